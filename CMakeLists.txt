@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.22)
+project(fmoe-doctor VERSION 0.1.0 LANGUAGES CXX)
+
+option(FMOE_TESTS "Build the tests and benchmarks" OFF)
+option(FMOE_WERROR "Treat warnings as errors" OFF)
+set(FMOE_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${FMOE_WERROR}>:-Werror>)
+if(FMOE_SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=${FMOE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${FMOE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+include(cmake/Layers.cmake)
+
+foreach(layer core runtime reference kernels probes python suites selection reports cli)
+  add_subdirectory(${layer})
+endforeach()
+
+if(FMOE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,35 @@
+# fmoe_layer(<folder> SOURCES ... USES <folder>...)
+# Each layer exports an include root that holds only itself, so including a layer that is not in USES
+# fails to compile.
+function(fmoe_layer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  set(root ${PROJECT_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${name} SYMBOLIC)
+  add_library(fmoe_${name} STATIC ${ARG_SOURCES})
+  target_include_directories(fmoe_${name} PUBLIC ${root})
+  list(TRANSFORM ARG_USES PREPEND fmoe_)
+  target_link_libraries(fmoe_${name} PUBLIC ${ARG_USES})
+endfunction()
+
+# fmoe_embed(<target> <function> BASE <dir> FILES ...)
+# Defines `std::span<const EmbeddedFile> fmoe::<function>()`; files are named relative to BASE.
+function(fmoe_embed target function)
+  cmake_parse_arguments(ARG "" "BASE" "FILES" ${ARGN})
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DFUNCTION=${function} -DBASE=${ARG_BASE}
+            "-DFILES=${ARG_FILES}" -P ${script}
+    DEPENDS ${ARG_FILES} ${script}
+    VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+endfunction()
+
+# The result needs only glibc. Sanitizer runtimes bring their own libstdc++.
+function(fmoe_link_standalone target)
+  if(NOT FMOE_SANITIZE)
+    target_link_options(${target} PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+  endif()
+endfunction()

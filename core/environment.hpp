@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace fmoe {
+
+using Variables = std::map<std::string, std::string>;
+
+Variables process_variables();
+
+// Unset and empty read alike.
+std::optional<std::string> variable(const std::string& name);
+
+// $FMOE_STATE_DIR, else the XDG default. Empty when there is no home.
+std::filesystem::path state_directory();
+
+// $FMOE_CACHE_DIR, else the XDG default. Empty when there is no home.
+std::filesystem::path cache_directory();
+
+std::string host_name();
+
+// The cores that this process may run on.
+int usable_cores();
+
+// MemAvailable, limited by the cgroup. Nothing when unknown.
+std::optional<size_t> available_host_memory();
+
+std::string utc_now();
+
+}  // namespace fmoe

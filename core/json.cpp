@@ -1,0 +1,49 @@
+#include "core/json.hpp"
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/files.hpp"
+
+namespace fmoe {
+namespace {
+
+constexpr int kDeepestNesting = 64;
+
+std::u16string utf16_units(std::string_view bytes, bool big_endian) {
+  std::u16string units;
+  for (size_t i = 0; i + 1 < bytes.size(); i += 2) {
+    const auto high = static_cast<unsigned char>(bytes[big_endian ? i : i + 1]);
+    const auto low = static_cast<unsigned char>(bytes[big_endian ? i + 1 : i]);
+    units.push_back(static_cast<char16_t>(high << 8 | low));
+  }
+  return units;
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view source) {
+  const Json::parser_callback_t limit_depth = [&](int depth, Json::parse_event_t, Json&) {
+    if (depth > kDeepestNesting) {
+      throw UsageError(fmt::format("{} is nested more than {} deep", source, kDeepestNesting));
+    }
+    return true;
+  };
+  const bool big_endian = text.starts_with("\xFE\xFF") || text.starts_with('\0');
+  const bool little_endian = text.starts_with("\xFF\xFE") || (text.size() > 1 && text[1] == '\0');
+  try {
+    if (big_endian || little_endian) return Json::parse(utf16_units(text, big_endian), limit_depth);
+    return Json::parse(text, limit_depth);
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();
+    throw UsageError(fmt::format("{} is not valid JSON: {:.200}", source, cause.substr(cause.find("] ") + 2)));
+  }
+}
+
+Json read_json(const fs::path& path) { return parse_json(read_file(path), path.string()); }
+
+std::string dump_json(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace fmoe

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+namespace fmoe {
+
+using Json = nlohmann::json;
+
+// Takes UTF-8 or UTF-16, with or without a byte-order mark, nested at most 64 deep. Throws UsageError.
+Json parse_json(std::string_view text, std::string_view source);
+Json read_json(const std::filesystem::path& path);
+
+// Invalid UTF-8, which drivers and compilers do print, becomes U+FFFD.
+std::string dump_json(const Json& value, int indent = -1);
+
+}  // namespace fmoe

@@ -1,0 +1,45 @@
+#pragma once
+
+// Enumerations with public spellings. FMOE_NAMES lists them in the enumerators' order.
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "core/shapes.hpp"
+
+#define FMOE_NAMES(Enum, ...)                                                              \
+  constexpr auto names_of(Enum) { return std::to_array<std::string_view>({__VA_ARGS__}); } \
+  template <typename JsonType>                                                             \
+  void to_json(JsonType& json, Enum value) {                                               \
+    json = name_of(value);                                                                 \
+  }                                                                                        \
+  template <typename JsonType>                                                             \
+  void from_json(const JsonType& json, Enum& value) {                                      \
+    value = from_name<Enum>(json.template get<std::string>());                             \
+  }
+
+namespace fmoe {
+
+template <typename Enum>
+std::string name_of(Enum value) {
+  return std::string(names_of(value).at(static_cast<size_t>(value)));
+}
+
+// Unlike nlohmann's own enum mapping, an unknown name is an error and not the first enumerator.
+template <typename Enum>
+Enum from_name(std::string_view name) {
+  constexpr auto kNames = names_of(Enum{});
+  const auto found = std::ranges::find(kNames, name);
+  if (found == kNames.end()) throw std::invalid_argument("unknown name '" + std::string(name) + "'");
+  return static_cast<Enum>(found - kNames.begin());
+}
+
+FMOE_NAMES(RouterKind, "softmax", "gpt_oss", "gemma4", "grouped_sigmoid", "grouped_max", "deepseek_v4",
+           "deepseek_v4_hash")
+FMOE_NAMES(Activation, "silu", "gelu", "gelu_tanh", "swigluoai", "gpt_oss_swiglu", "silu_clamp",
+           "silu_then_clamp")
+
+}  // namespace fmoe

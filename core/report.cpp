@@ -1,0 +1,77 @@
+#include "core/report.hpp"
+
+#include <cmath>
+
+namespace fmoe {
+
+std::string tool_version() { return FMOE_VERSION; }
+
+int exit_code(Verdict verdict, bool strict) {
+  if (verdict == Verdict::unverified) return 3;
+  return verdict == Verdict::unsafe || (strict && verdict == Verdict::degraded) ? 1 : 0;
+}
+
+FMOE_DEFINE_JSON(Finding, id, severity, message, fix, evidence)
+FMOE_DEFINE_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses)
+FMOE_DEFINE_JSON(Outcome, implementation, passed, skipped, failures)
+FMOE_DEFINE_JSON(Coverage, models, ranges)
+FMOE_DEFINE_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict, coverage)
+
+void to_json(Json& json, const CaseResult& value) {
+  json = {{"id", value.id},     {"device", value.device}, {"op", value.op},         {"impl", value.impl},
+          {"mode", value.mode}, {"status", value.status}, {"detail", value.detail}, {"calls", value.calls}};
+  if (value.failed()) {
+    json.update({{"seed", value.seed}, {"intermittent", value.intermittent}, {"reproduce", value.reproduce}});
+  }
+}
+
+void from_json(const Json& json, CaseResult& value) {
+  value = {.id = json.at("id"),
+           .device = json.at("device"),
+           .op = json.at("op"),
+           .impl = json.at("impl"),
+           .mode = json.at("mode"),
+           .status = json.at("status"),
+           .detail = json.at("detail"),
+           .calls = json.value("calls", 0),
+           .seed = json.value("seed", uint64_t{0}),
+           .intermittent = json.value("intermittent", false),
+           .reproduce = json.value("reproduce", "")};
+}
+
+void to_json(Json& json, const Choice& choice) {
+  json = {{"device", choice.device},
+          {"op", choice.op},
+          {"impl", choice.impl ? Json(*choice.impl) : Json()},
+          {"forced", choice.forced},
+          {"reason", choice.reason},
+          {"variables", choice.variables},
+          {"verdict", choice.verdict}};
+  if (!choice.engine.empty()) {
+    json.update({{"engine", choice.engine}, {"plain_start_safe", choice.plain_start_safe}});
+  }
+}
+
+void to_json(Json& json, const Report& report) {
+  json = {{"schema_version", kSchemaVersion},
+          {"tool_version", tool_version()},
+          {"verdict", report.verdict},
+          {"reason", report.reason},
+          {"scope", report.scope()},
+          {"backend", report.backend},
+          {"fingerprint", report.fingerprint},
+          {"created", report.created},
+          {"level", report.level},
+          {"seed", report.seed},
+          {"seconds", std::round(report.seconds * 100) / 100},
+          {"partial", report.partial},
+          {"from_record", report.from_record},
+          {"injected", report.injected},
+          {"facts", report.facts},
+          {"findings", report.findings},
+          {"devices", report.devices},
+          {"cases", report.cases},
+          {"selection", report.selection}};
+}
+
+}  // namespace fmoe

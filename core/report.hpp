@@ -1,0 +1,168 @@
+#pragma once
+
+// The values that pass from probes to suites to selection to reports. docs/report.md describes the JSON.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/environment.hpp"
+#include "core/json.hpp"
+#include "core/names.hpp"
+
+namespace fmoe {
+
+std::string tool_version();
+
+constexpr int kSchemaVersion = 1;
+
+enum class Level { quick, standard, deep };
+FMOE_NAMES(Level, "quick", "standard", "deep")
+
+enum class Mode { eager, replay };
+FMOE_NAMES(Mode, "eager", "replay")
+
+// Ordered so that the larger wins when repeats of one case are merged.
+enum class Status { skip, pass, timeout, crash, fail };
+FMOE_NAMES(Status, "skip", "pass", "timeout", "crash", "fail")
+
+// Ordered so that the larger wins when devices and operations are combined.
+enum class Verdict { safe, degraded, unverified, unsafe };
+FMOE_NAMES(Verdict, "safe", "degraded", "unverified", "unsafe")
+
+enum class Severity { note, warning, error };
+FMOE_NAMES(Severity, "note", "warning", "error")
+
+int exit_code(Verdict verdict, bool strict);
+
+struct Finding {
+  std::string id;
+  Severity severity = Severity::note;
+  std::string message;
+  std::string fix;
+  Json evidence = Json::object();
+};
+
+// How an implementation takes part in the selection.
+enum class Role {
+  own,         // Ours. Listed best first.
+  plugin,      // Checked, never selected.
+  entry,       // What an engine runs at a plain start.
+  workaround,  // An engine's entry point under `variables`; it can stand in for `replaces`.
+  internal,    // Shipped by an engine, and not reachable by any switch.
+};
+FMOE_NAMES(Role, "own", "plugin", "entry", "workaround", "internal")
+
+struct Implementation {
+  std::string op;
+  std::string name;
+  Role role = Role::own;
+  std::string description;
+  std::string engine;
+  std::string replaces;
+  Variables variables;
+  std::vector<std::string> uses;  // "op/name" of the implementations that it calls.
+
+  std::string key() const { return op + "/" + name; }
+};
+
+struct CaseResult {
+  std::string id;
+  std::string device;
+  std::string op;
+  std::string impl;
+  Mode mode = Mode::eager;
+  Status status = Status::skip;
+  std::string detail;
+  int calls = 0;
+  uint64_t seed = 0;
+  bool intermittent = false;  // The same inputs also gave a right answer.
+  std::string reproduce;
+
+  bool failed() const { return status > Status::pass; }
+};
+
+// What one implementation did on one device.
+struct Outcome {
+  Implementation implementation;
+  int passed = 0;
+  int skipped = 0;
+  std::vector<CaseResult> failures;
+};
+
+struct Choice {
+  std::string device;
+  std::string op;
+  std::string engine;  // Empty for our own kernels.
+  std::optional<std::string> impl;
+  bool forced = false;
+  std::string reason;
+  Variables variables;  // Setting these applies the choice.
+  bool plain_start_safe = false;
+  Verdict verdict = Verdict::unverified;
+};
+
+struct Coverage {
+  std::vector<std::string> models;
+  Json ranges = Json::object();  // op -> parameter -> [smallest, largest] over the cases that passed.
+};
+
+struct DeviceReport {
+  std::string id;  // "cuda:0"
+  std::string name;
+  std::string uuid;
+  std::string pci;
+  std::string arch;
+  std::string evidence;  // "hardware" or "emulation"
+  Json code = Json::object();
+  std::string not_run;  // Why the device was not exercised, if it was not.
+  bool wedged = false;  // A worker on it survived SIGKILL.
+  Verdict verdict = Verdict::unverified;
+  Coverage coverage;
+};
+
+struct Report {
+  Verdict verdict = Verdict::unverified;
+  std::string reason;
+  std::string backend;
+  std::string fingerprint;
+  std::string created;
+  Level level = Level::standard;
+  uint64_t seed = 0;
+  double seconds = 0;
+  bool partial = false;  // A filter, plug-in or injected fault: the verdict covers only what ran.
+  bool from_record = false;  // Made by `status`: of the cases, it has only the failures.
+  std::vector<std::string> injected;
+  Json facts = Json::object();
+  std::vector<Finding> findings;
+  std::vector<DeviceReport> devices;
+  std::vector<CaseResult> cases;
+  std::vector<Choice> selection;
+
+  std::string scope() const { return backend == "cpu" ? "cpu-only" : "gpu"; }
+};
+
+void to_json(Json& json, const Report& report);
+void to_json(Json& json, const Choice& choice);
+
+#define FMOE_DECLARE_JSON(Type)                \
+  void to_json(Json& json, const Type& value); \
+  void from_json(const Json& json, Type& value)
+
+FMOE_DECLARE_JSON(Finding);
+FMOE_DECLARE_JSON(Implementation);
+FMOE_DECLARE_JSON(CaseResult);
+FMOE_DECLARE_JSON(Outcome);
+FMOE_DECLARE_JSON(Coverage);
+FMOE_DECLARE_JSON(DeviceReport);
+
+// nlohmann's field lists, but out of line: the conversions are slow to compile.
+#define FMOE_DEFINE_JSON(Type, ...)                                               \
+  void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {              \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))      \
+  }                                                                               \
+  void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) {            \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__))    \
+  }
+
+}  // namespace fmoe
