@@ -1,0 +1,33 @@
+#pragma once
+
+// What a kernel running on the emulator may call. `line` tells barriers apart.
+
+#include <cstddef>
+
+namespace fmoe::cpu {
+
+struct Position {
+  int thread;
+  int threads;
+  int block;
+  int blocks;
+  std::byte* shared;
+  int planted_fault;
+};
+
+extern constinit thread_local Position position;
+
+void sync_block(int line);
+
+// Every lane of the wave posts a pointer. The last to arrive calls `combine` with all of them, and only
+// then do the lanes go on.
+using Combine = void (*)(void* const* lanes);
+void wave_collective(void* mine, Combine combine, int line);
+
+// 16-byte copies land as late as the hardware may land them, so a missing wait reads stale data.
+// A null source copies zeros.
+void copy_async(void* destination, const void* source);
+void commit_copies();
+void wait_for_copies(int groups_left_pending);
+
+}  // namespace fmoe::cpu

@@ -1,0 +1,114 @@
+#pragma once
+
+// One interface over every back end. It holds only what the CUDA driver API and HIP's module API share.
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "core/embedded.hpp"
+
+namespace fmoe {
+
+class DeviceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class OutOfMemory : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+struct DeviceInfo {
+  std::string name;
+  std::string uuid;
+  std::string pci;
+  std::string arch;  // "sm_90", "gfx942"
+  int wave = 32;
+  bool bf16_tiles = true;   // Has matrix units for bf16.
+  bool exclusive = false;   // Only one process may use it at a time.
+  int other_processes = 0;  // Computing on it now.
+};
+
+// A kernel compiled by the host compiler, for the cpu back end.
+struct HostKernel {
+  const char* name;
+  void (*run)(const void* arguments);
+};
+
+// One translation unit of kernels, in every form that a back end can load.
+struct Program {
+  std::string name;                        // Its main source is "<name>.cuh".
+  std::span<const EmbeddedFile> sources;   // For the run-time compiler.
+  std::span<const EmbeddedFile> prebuilt;  // "<name>[.plantable].<arch>.ptx"
+  std::span<const HostKernel> wave32;
+  std::span<const HostKernel> wave64;
+};
+
+// Which code a back end really loaded.
+struct CodeOrigin {
+  std::string compiler;
+  std::string hash;
+  std::vector<std::string> rejected;  // Compilers that were passed over, each with the reason.
+};
+
+using Kernel = const void*;
+
+class Module {
+ public:
+  virtual ~Module() = default;
+  virtual Kernel kernel(const std::string& name) = 0;
+  virtual const CodeOrigin& origin() const = 0;
+};
+
+struct Launch {
+  Kernel kernel = nullptr;
+  int blocks = 1;  // Grids are one-dimensional: the other dimensions stop at 65535.
+  int threads = 1;
+  size_t shared_bytes = 0;
+  std::span<const std::byte> arguments;  // The kernel's one parameter, a struct. Copied at launch.
+};
+
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  // Queues the graph on the stream that captured it, which must outlive the graph.
+  virtual void replay() = 0;
+};
+
+class Stream {
+ public:
+  virtual ~Stream() = default;
+  virtual void launch(const Launch& launch) = 0;
+  virtual void begin_capture() = 0;
+  virtual std::unique_ptr<Graph> end_capture() = 0;
+  // Throws the first error of the queued work.
+  virtual void synchronize() = 0;
+
+  // Ordered after the queued work, and complete on return.
+  virtual void upload(void* device, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* device, size_t bytes) = 0;
+  virtual void fill(void* device, uint32_t word, size_t words) = 0;
+
+  // The vendor's handle, for plug-ins. Null on the cpu back end.
+  virtual void* native_handle() = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+  virtual const DeviceInfo& info() const = 0;
+  // Aligned to 256 bytes. Must not outlive the device.
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  virtual std::unique_ptr<Stream> create_stream() = 0;
+  // A non-zero `planted_fault` loads the build that has faults compiled in, and turns that one on.
+  virtual std::unique_ptr<Module> load(const Program& program, int planted_fault) = 0;
+  // Waits for whatever a plug-in queued on streams of its own.
+  virtual void finish_foreign_work() = 0;
+};
+
+}  // namespace fmoe
