@@ -1,0 +1,41 @@
+fmoe_layer(kernels USES core runtime SOURCES align.cpp experts.cpp launcher.cpp router.cpp)
+
+file(GLOB device_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/device/*.cuh)
+fmoe_embed(fmoe_kernels device_sources BASE ${CMAKE_CURRENT_SOURCE_DIR}/device FILES ${device_sources})
+
+foreach(wave 32 64)
+  add_library(fmoe_kernels_wave${wave} OBJECT host_kernels.cpp)
+  target_link_libraries(fmoe_kernels_wave${wave} PRIVATE fmoe_runtime)
+  target_include_directories(fmoe_kernels_wave${wave} PRIVATE ${PROJECT_BINARY_DIR}/include/kernels)
+  target_compile_definitions(fmoe_kernels_wave${wave} PRIVATE FMOE_EMULATED FMOE_WAVE=${wave})
+  # Device code reads memory at several widths, as GPU compilers allow.
+  target_compile_options(fmoe_kernels_wave${wave} PRIVATE -fno-strict-aliasing
+                                                          $<$<NOT:$<BOOL:${FMOE_SANITIZE}>>:-O3>)
+  target_sources(fmoe_kernels PRIVATE $<TARGET_OBJECTS:fmoe_kernels_wave${wave}>)
+endforeach()
+
+# PTX for hosts that have a driver and no NVRTC. clang emits it without a CUDA toolkit; the path that does
+# not exist stops an installed toolkit from raising the PTX version.
+find_program(FMOE_PTX_COMPILER NAMES clang++ clang++-22 clang++-19 clang++-18 clang++-16 clang++-14)
+set(ptx_files "")
+if(FMOE_PTX_COMPILER)
+  foreach(program moe_align router experts_bf16)
+    foreach(arch sm_60 sm_80)
+      foreach(suffix "" .plantable)
+        set(ptx ${CMAKE_CURRENT_BINARY_DIR}/${program}${suffix}.${arch}.ptx)
+        add_custom_command(
+          OUTPUT ${ptx}
+          COMMAND ${FMOE_PTX_COMPILER} -x cuda --cuda-device-only -nocudalib -nocudainc --cuda-path=/nonexistent
+                  --cuda-gpu-arch=${arch} -Xclang -target-feature -Xclang +ptx70 -std=c++17 -O3 -S
+                  -fno-strict-aliasing -DFMOE_PLANTABLE=$<BOOL:${suffix}>
+                  ${CMAKE_CURRENT_SOURCE_DIR}/device/${program}.cuh -o ${ptx}
+          DEPENDS ${device_sources}
+          VERBATIM)
+        list(APPEND ptx_files ${ptx})
+      endforeach()
+    endforeach()
+  endforeach()
+else()
+  message(WARNING "clang++ was not found: this build has no embedded PTX, and needs NVRTC to check a GPU.")
+endif()
+fmoe_embed(fmoe_kernels prebuilt_code BASE ${CMAKE_CURRENT_BINARY_DIR} FILES ${ptx_files})

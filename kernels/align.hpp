@@ -1,0 +1,20 @@
+#pragma once
+
+#include "core/shapes.hpp"
+#include "kernels/launcher.hpp"
+
+namespace fmoe {
+
+struct AlignBuffers {
+  const int32_t* ids;
+  int32_t* sorted_ids;
+  int32_t* expert_ids;
+  int32_t* num_post_pad;
+};
+
+using AlignPath = KernelPath<AlignShape, AlignBuffers>;
+
+extern const AlignPath kAlignTuned;
+extern const AlignPath kAlignPortable;
+
+}  // namespace fmoe

@@ -1,0 +1,95 @@
+#ifndef FMOE_EXPERTS_COMMON_CUH
+#define FMOE_EXPERTS_COMMON_CUH
+
+// Weight addressing and epilogues. Gate and up stay in fp32; a and each weighted route round to bf16.
+
+#include "prelude.cuh"
+
+namespace fmoe::device {
+
+enum class Stage { gate_up, down };
+
+// Abramowitz and Stegun 7.1.26, within 1.5e-7. ROCm's compilers have no erff without a device library.
+FMOE_DEVICE float normal_cdf(float x) {
+  const float z = larger(x, -x) * 0.7071067811865476F;
+  const float t = 1.0F / (1.0F + 0.3275911F * z);
+  const float series =
+      t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
+  const float tail = 0.5F * series * exponential(-z * z);
+  return x < 0 ? tail : 1.0F - tail;
+}
+
+FMOE_DEVICE float activate(const ActivationArguments& f, float gate, float up) {
+  const float g = smaller(gate, f.gate_limit);
+  const float u = larger(smaller(up, f.up_limit), -f.up_limit);
+  float factor = 0;
+  if (f.gate == Gate::erf) {
+    factor = normal_cdf(g);
+  } else {
+    // (1 + tanh(z)) / 2 = sigmoid(2z).
+    factor = sigmoid(f.gate == Gate::tanh ? 1.5957691216F * (g + 0.044715F * g * g * g) : f.slope * g);
+  }
+  return smaller(g * factor, f.product_limit) * (u + f.up_offset);
+}
+
+FMOE_DEVICE const bf16* gate_up_row(const ExpertsArguments& a, int expert, int unit, bool up) {
+  const int half = up ? 1 : 0;
+  const int row = a.interleaved ? 2 * unit + half : half * a.intermediate + unit;
+  return a.gate_up + (i64{expert} * 2 * a.intermediate + row) * a.hidden;
+}
+
+FMOE_DEVICE const bf16* down_row(const ExpertsArguments& a, int expert, int unit) {
+  return a.down + (i64{expert} * a.hidden + unit) * a.intermediate;
+}
+
+template <Stage S>
+FMOE_DEVICE int depth_of(const ExpertsArguments& a) {
+  return S == Stage::gate_up ? a.hidden : a.intermediate;
+}
+
+template <Stage S>
+FMOE_DEVICE int width_of(const ExpertsArguments& a) {
+  return S == Stage::gate_up ? a.intermediate : a.hidden;
+}
+
+template <Stage S>
+FMOE_DEVICE const bf16* input_row(const ExpertsArguments& a, int route) {
+  return S == Stage::gate_up ? a.x + i64{route / a.top_k} * a.hidden : a.activations + i64{route} * a.intermediate;
+}
+
+template <Stage S>
+FMOE_DEVICE bf16* output_row(const ExpertsArguments& a, int route) {
+  return (S == Stage::gate_up ? a.activations : a.route_outputs) + i64{route} * width_of<S>(a);
+}
+
+// The router weight if this stage applies it, else one.
+template <Stage S>
+FMOE_DEVICE float stage_weight(const ExpertsArguments& a, int route) {
+  return a.weight_on_input == (S == Stage::gate_up) ? a.weights[route] : 1.0F;
+}
+
+// The tuned kernels work on pairs of 16-row weight tiles: gate and up of 16 units, or 32 units of down.
+template <Stage S>
+FMOE_DEVICE int unit_of(int pair, int half, int row) {
+  return S == Stage::gate_up ? pair * kTile + row : (2 * pair + half) * kTile + row;
+}
+
+// Rows past the end repeat the last one; their results are not stored.
+template <Stage S>
+FMOE_DEVICE const bf16* weight_row(const ExpertsArguments& a, int expert, int pair, int half, int row) {
+  const int unit = smaller(unit_of<S>(pair, half, row), width_of<S>(a) - 1);
+  if (S == Stage::down) return down_row(a, expert, unit);
+  return gate_up_row(a, expert, unit, (half == 1) != planted(KernelFault::gate_up_swapped));
+}
+
+FMOE_DEVICE bf16 tuned_activation(const ExpertsArguments& a, float gate, float up) {
+  ActivationArguments f = a.activation;
+  if (planted(KernelFault::gelu_as_tanh) && f.gate == Gate::erf) f.gate = Gate::tanh;
+  if (planted(KernelFault::clamp_ignored)) f.up_limit = 3e38F;
+  const float value = activate(f, gate, up);
+  return narrow(planted(KernelFault::fp16_range) ? larger(smaller(value, 65504.0F), -65504.0F) : value);
+}
+
+}  // namespace fmoe::device
+
+#endif

@@ -1,0 +1,2 @@
+#include "align_portable.cuh"
+#include "align_tuned.cuh"

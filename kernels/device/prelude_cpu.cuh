@@ -1,0 +1,153 @@
+#ifndef FMOE_PRELUDE_CPU_CUH
+#define FMOE_PRELUDE_CPU_CUH
+
+#include <bit>
+#include <cmath>
+#include <vector>
+
+#include "runtime/cpu/intrinsics.hpp"
+#include "runtime/device.hpp"
+
+// Internal linkage, because the two wave sizes meet in one executable.
+#define FMOE_DEVICE [[maybe_unused]] static inline
+#define FMOE_UNROLL
+#define FMOE_HAS_TILES 1
+#define FMOE_KERNEL(name, most_threads, Arguments, parameter)                              \
+  static void name(const Arguments&);                                                      \
+  static const bool name##_registered = register_kernel(                                   \
+      {#name, [](const void* bytes) { name(*static_cast<const Arguments*>(bytes)); }});    \
+  static void name(const Arguments&(parameter))
+
+namespace fmoe::device {
+
+constexpr int kWave = FMOE_WAVE;
+
+FMOE_DEVICE std::vector<HostKernel>& registered_kernels() {
+  static std::vector<HostKernel> kernels;
+  return kernels;
+}
+
+FMOE_DEVICE bool register_kernel(HostKernel kernel) {
+  registered_kernels().push_back(kernel);
+  return true;
+}
+
+FMOE_DEVICE bool planted(KernelFault fault) { return cpu::position.planted_fault == static_cast<int>(fault); }
+
+FMOE_DEVICE int thread_index() { return cpu::position.thread; }
+FMOE_DEVICE int thread_count() { return cpu::position.threads; }
+FMOE_DEVICE int block_index() { return cpu::position.block; }
+FMOE_DEVICE int block_count() { return cpu::position.blocks; }
+
+template <typename T>
+FMOE_DEVICE T* shared_memory() {
+  return reinterpret_cast<T*>(cpu::position.shared);
+}
+
+FMOE_DEVICE void sync_block(int line = __builtin_LINE()) { cpu::sync_block(line); }
+
+FMOE_DEVICE void sync_wave(int line = __builtin_LINE()) {
+  cpu::wave_collective(nullptr, [](void* const*) {}, line);
+}
+
+FMOE_DEVICE u32 shuffle(u32 value, int from_lane, int line = __builtin_LINE()) {
+  struct Lane {
+    u32 value;
+    int from;
+    u32 result;
+  } mine{value, from_lane, 0};
+  const auto exchange = [](void* const* lanes) {
+    for (int i = 0; i < kWave; ++i) {
+      Lane& lane = *static_cast<Lane*>(lanes[i]);
+      lane.result = static_cast<Lane*>(lanes[lane.from & (kWave - 1)])->value;
+    }
+  };
+  cpu::wave_collective(&mine, exchange, line);
+  return mine.result;
+}
+
+FMOE_DEVICE u64 ballot(bool vote, int line = __builtin_LINE()) {
+  u64 mine = vote ? 1 : 0;
+  const auto gather = [](void* const* lanes) {
+    u64 mask = 0;
+    for (int i = 0; i < kWave; ++i) mask |= *static_cast<u64*>(lanes[i]) << i;
+    for (int i = 0; i < kWave; ++i) *static_cast<u64*>(lanes[i]) = mask;
+  };
+  cpu::wave_collective(&mine, gather, line);
+  return mine;
+}
+
+FMOE_DEVICE int shared_fetch_add(int* counter, int amount) { return (*counter += amount) - amount; }
+FMOE_DEVICE int count_bits(u64 mask) { return std::popcount(mask); }
+FMOE_DEVICE u32 bits_of(float value) { return std::bit_cast<u32>(value); }
+FMOE_DEVICE float float_from_bits(u32 bits) { return std::bit_cast<float>(bits); }
+FMOE_DEVICE float power_of_two(float x) { return std::exp2(x); }
+FMOE_DEVICE float square_root(float x) { return std::sqrt(x); }
+FMOE_DEVICE Pack load_streaming(const bf16* source) { return *reinterpret_cast<const Pack*>(source); }
+
+FMOE_DEVICE void copy_async(Pack* destination, const bf16* source, bool present) {
+  cpu::copy_async(destination, present ? source : nullptr);
+}
+
+FMOE_DEVICE void commit_copies() { cpu::commit_copies(); }
+
+template <int GroupsLeftPending>
+FMOE_DEVICE void wait_for_copies() {
+  cpu::wait_for_copies(GroupsLeftPending);
+}
+
+}  // namespace fmoe::device
+
+#include "tile_layout.cuh"
+
+namespace fmoe::device {
+namespace {
+
+struct TileLane {
+  Result* result;
+  const Operand* a;
+  const Operand* b;
+};
+
+void multiply_posted_tiles(void* const* lanes) {
+  float a[kTile][kTileDepth];
+  float b[kTileDepth][kTile];
+  for (int lane = 0; lane < kWave; ++lane) {
+    const TileLane& posted = *static_cast<TileLane*>(lanes[lane]);
+    for (int pack = 0; pack < kOperandPacks; ++pack) {
+      const auto* from_a = reinterpret_cast<const bf16*>(&posted.a->packs[pack]);
+      const auto* from_b = reinterpret_cast<const bf16*>(&posted.b->packs[pack]);
+      for (int i = 0; i < 8; ++i) {
+        a[operand_row(lane, pack)][operand_depth(lane) + i] = float_from_bits(u32{from_a[i]} << 16);
+        b[operand_depth(lane) + i][operand_row(lane, pack)] = float_from_bits(u32{from_b[i]} << 16);
+      }
+    }
+  }
+  using Quad = float __attribute__((vector_size(16), aligned(4)));
+  Quad product[kTile][kTile / 4];
+  for (int row = 0; row < kTile; ++row) {
+    Quad sums[kTile / 4] = {};
+    for (int depth = 0; depth < kTileDepth; ++depth) {
+      for (int i = 0; i < kTile / 4; ++i) sums[i] += a[row][depth] * reinterpret_cast<Quad*>(b[depth])[i];
+    }
+    for (int i = 0; i < kTile / 4; ++i) product[row][i] = sums[i];
+  }
+  for (int lane = 0; lane < kWave; ++lane) {
+    Result& result = *static_cast<TileLane*>(lanes[lane])->result;
+    for (int i = 0; i < kResultValues; ++i) {
+      const int column = result_column(lane, i);
+      result.values[i] += product[result_row(lane, i)][column / 4][column % 4];
+    }
+  }
+}
+
+}  // namespace
+
+FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b, int line = __builtin_LINE()) {
+  TileLane mine{&result, &a, &b};
+  cpu::wave_collective(&mine, multiply_posted_tiles, line);
+}
+
+}  // namespace fmoe::device
+
+#endif

@@ -1,0 +1,16 @@
+// The device source, built by the host compiler for the cpu back end. Compiled once for each wave size.
+
+#include "kernels/host_kernels.hpp"
+
+#include "kernels/device/experts_bf16.cuh"
+#include "kernels/device/moe_align.cuh"
+#include "kernels/device/router.cuh"
+
+namespace fmoe {
+
+template <>
+std::span<const HostKernel> host_kernels<FMOE_WAVE>() {
+  return device::registered_kernels();
+}
+
+}  // namespace fmoe

@@ -1,0 +1,84 @@
+#include "kernels/router.hpp"
+
+#include "kernels/device/arguments.cuh"
+
+namespace fmoe {
+namespace {
+
+constexpr const char* kProgram = "router";
+
+Score score_of(const RouterShape& shape) {
+  switch (shape.kind) {
+    case RouterKind::softmax:
+      return shape.renormalize ? Score::top_softmax : Score::softmax;
+    case RouterKind::gpt_oss:
+    case RouterKind::gemma4:
+      return Score::top_softmax;
+    case RouterKind::grouped_sigmoid:
+    case RouterKind::grouped_max:
+      return Score::sigmoid;
+    default:
+      return Score::sqrt_softplus;
+  }
+}
+
+size_t token_key_bytes(const RouterShape& shape) { return sizeof(u32) * (shape.experts + shape.groups); }
+
+RouterArguments arguments(const RouterShape& shape, const RouterBuffers& buffers, std::byte* workspace) {
+  return {.logits = buffers.logits,
+          .bias = buffers.bias,
+          .expert_scale = buffers.expert_scale,
+          .token_ids = buffers.token_ids,
+          .table = buffers.table,
+          .real_tokens = buffers.real_tokens,
+          .weights = buffers.weights,
+          .ids = buffers.ids,
+          .keys = reinterpret_cast<u32*>(workspace),
+          .tokens = shape.tokens,
+          .top_k = shape.top_k,
+          .experts = shape.experts,
+          .groups = shape.groups,
+          .top_groups = shape.top_groups,
+          .score = score_of(shape),
+          .renormalize = shape.renormalize,
+          .epsilon = shape.kind == RouterKind::grouped_sigmoid ? 1e-20F : 0.0F,
+          .scale = shape.scale};
+}
+
+void launch_tuned(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers, std::byte* workspace) {
+  if (shape.tokens == 0) return;
+  const int waves = shape.experts <= 1024 ? 4 : 1;
+  launcher.launch(kProgram, "router_tuned", ceil_div(shape.tokens, waves), waves * launcher.wave(),
+                  waves * token_key_bytes(shape), arguments(shape, buffers, workspace));
+}
+
+void launch_portable(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers, std::byte* workspace) {
+  constexpr int kThreads = 64;
+  if (shape.tokens == 0) return;
+  launcher.launch(kProgram, "router_portable", ceil_div(shape.tokens, kThreads), kThreads, 0,
+                  arguments(shape, buffers, workspace));
+}
+
+}  // namespace
+
+const RouterPath kRouterTuned = {
+    .name = "tuned",
+    .description = "one wave for each token",
+    .why_unsupported = [](const DeviceInfo&, const RouterShape& shape) -> std::optional<std::string> {
+      if (shape.experts > 4096 || shape.top_k > 32 || shape.groups > 32) {
+        return "more than 4096 experts, 32 routes a token or 32 groups";
+      }
+      return std::nullopt;
+    },
+    .workspace_bytes = [](const RouterShape&) { return size_t{0}; },
+    .launch = launch_tuned,
+};
+
+const RouterPath kRouterPortable = {
+    .name = "portable",
+    .description = "one thread for each token",
+    .workspace_bytes = [](const RouterShape& shape) { return shape.tokens * token_key_bytes(shape); },
+    .launch = launch_portable,
+};
+
+}  // namespace fmoe

@@ -1,0 +1,58 @@
+#include "reference/align.hpp"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+namespace fmoe::reference {
+
+Alignment align(const AlignShape& shape, std::span<const int32_t> ids) {
+  std::vector<std::vector<int32_t>> bins(shape.bins());
+  for (int route = 0; route < shape.routes(); ++route) {
+    if (ids[route] >= 0 && ids[route] < shape.bins()) bins[ids[route]].push_back(route);
+  }
+  Alignment result;
+  for (int id = 0; id < shape.bins(); ++id) {
+    std::vector<int32_t>& bin = bins[id];
+    while (bin.size() % shape.block != 0) bin.push_back(shape.routes());
+    result.sorted_ids.insert(result.sorted_ids.end(), bin.begin(), bin.end());
+    result.expert_ids.insert(result.expert_ids.end(), bin.size() / shape.block, id);
+  }
+  return result;
+}
+
+std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignment& expected,
+                                           std::span<const int32_t> sorted_ids,
+                                           std::span<const int32_t> expert_ids, int32_t num_post_pad) {
+  if (num_post_pad != std::ssize(expected.sorted_ids)) {
+    return fmt::format("num_post_pad is {}, expected {}", num_post_pad, expected.sorted_ids.size());
+  }
+  for (size_t block = 0; block < expected.expert_ids.size(); ++block) {
+    if (expert_ids[block] != expected.expert_ids[block]) {
+      return fmt::format("expert_ids[{}] is {}, expected {}", block, expert_ids[block], expected.expert_ids[block]);
+    }
+  }
+  const int32_t sentinel = shape.routes();
+  std::vector<int32_t> unplaced_in_bin(shape.routes(), -1);
+  const auto bin_at = [&](size_t slot) { return expected.expert_ids[slot / shape.block]; };
+  for (size_t slot = 0; slot < expected.sorted_ids.size(); ++slot) {
+    if (expected.sorted_ids[slot] != sentinel) unplaced_in_bin[expected.sorted_ids[slot]] = bin_at(slot);
+  }
+  // Equal counts and no repeat make each bin the right set.
+  for (size_t slot = 0; slot < expected.sorted_ids.size(); ++slot) {
+    const int32_t got = sorted_ids[slot];
+    if (expected.sorted_ids[slot] == sentinel) {
+      if (got == sentinel) continue;
+      return fmt::format("sorted_ids[{}] is {}, expected the sentinel {} that pads expert {}", slot, got, sentinel,
+                         bin_at(slot));
+    }
+    if (got < 0 || got >= sentinel || unplaced_in_bin[got] != bin_at(slot)) {
+      return fmt::format("sorted_ids[{}] is {}, which is not one of the remaining routes of expert {}", slot, got,
+                         bin_at(slot));
+    }
+    unplaced_in_bin[got] = -1;
+  }
+  return std::nullopt;
+}
+
+}  // namespace fmoe::reference

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/shapes.hpp"
+
+namespace fmoe::reference {
+
+// One right answer, without the undefined tails: each bin is in ascending order.
+struct Alignment {
+  std::vector<int32_t> sorted_ids;
+  std::vector<int32_t> expert_ids;
+};
+
+Alignment align(const AlignShape& shape, std::span<const int32_t> ids);
+
+// Nothing when the output is right, in any order within each bin; else what differed, and where.
+std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignment& expected,
+                                           std::span<const int32_t> sorted_ids,
+                                           std::span<const int32_t> expert_ids, int32_t num_post_pad);
+
+}  // namespace fmoe::reference

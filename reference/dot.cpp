@@ -1,0 +1,86 @@
+#include "reference/dot.hpp"
+
+#include <array>
+#include <limits>
+
+namespace fmoe::reference {
+namespace {
+
+constexpr size_t kMostExactTerms = 4;
+
+double lowest_set_bit(double value) {
+  int exponent = 0;
+  const auto mantissa = static_cast<uint64_t>(std::ldexp(std::frexp(std::abs(value), &exponent), 53));
+  return std::ldexp(1.0, exponent - 53 + std::countr_zero(mantissa));
+}
+
+}  // namespace
+
+bool sum_is_exact(std::span<const double> terms) {
+  double quantum = std::numeric_limits<double>::infinity();
+  double total = 0;
+  for (const double term : terms) {
+    if (term != 0) quantum = std::min(quantum, lowest_set_bit(term));
+    total += std::abs(term);
+  }
+  // Two bits short of fp32, because matrix units align their terms before they add.
+  return total <= quantum * 0x1p22;
+}
+
+void WeightRow::load(std::span<const uint16_t> bits) {
+  m_values.resize(bits.size());
+  double* values = m_values.data();
+  unsigned terms = 0;
+#pragma omp simd reduction(+ : terms)
+  for (size_t i = 0; i < bits.size(); ++i) {
+    values[i] = decode_bf16(bits[i]);
+    terms += (bits[i] & 0x7FFF) != 0 ? 1 : 0;
+  }
+  m_terms = terms;
+  m_nonzero.clear();
+  for (size_t i = 0; m_terms <= kMostExactTerms && i < bits.size(); ++i) {
+    if (values[i] != 0) m_nonzero.push_back(i);
+  }
+}
+
+Dot WeightRow::dot(std::span<const double> input) const {
+  const double* weights = m_values.data();
+  const double* inputs = input.data();
+  double sum = 0;
+  double magnitude = 0;
+  double squares = 0;
+#pragma omp simd simdlen(4) reduction(+ : sum, magnitude, squares)
+  for (size_t i = 0; i < input.size(); ++i) {
+    const double product = weights[i] * inputs[i];
+    sum += product;
+    magnitude += std::abs(product);
+    squares += product * product;
+  }
+  std::array<double, kMostExactTerms> products{};
+  for (size_t i = 0; i < m_nonzero.size(); ++i) products[i] = weights[m_nonzero[i]] * inputs[m_nonzero[i]];
+  return {.centre = sum,
+          .accumulation = (4 + std::sqrt(static_cast<double>(m_terms))) * 0x1p-23 * magnitude,
+          .squares = squares,
+          .exact = m_terms <= kMostExactTerms && sum_is_exact(products)};
+}
+
+Dot WeightRow::dot(const UncertainVector& input) const {
+  const double* weights = m_values.data();
+  const double* radii = input.radius.data();
+  const double* variances = input.variance.data();
+  double worst = 0;
+  double variance = 0;
+#pragma omp simd simdlen(4) reduction(+ : worst, variance)
+  for (size_t i = 0; i < m_values.size(); ++i) {
+    worst += std::abs(weights[i]) * radii[i];
+    variance += weights[i] * weights[i] * variances[i];
+  }
+  Dot result = dot(input.centre);
+  result.inherited_worst = worst;
+  result.inherited_variance = variance;
+  result.accumulation += worst * 0x1p-16;
+  result.exact = result.exact && worst == 0;
+  return result;
+}
+
+}  // namespace fmoe::reference

@@ -1,0 +1,52 @@
+#pragma once
+
+// Dot products of a weight row with inputs that are known only to within a radius. docs/checks.md derives
+// the bounds.
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "reference/interval.hpp"
+
+namespace fmoe::reference {
+
+// Independent errors are allowed this many times their root sum of squares. By Hoeffding's inequality a right
+// value falls outside with probability below 2 exp(-7.5^2 / 2) = 1.3e-12.
+constexpr double kSigmas = 7.5;
+
+struct UncertainVector {
+  explicit UncertainVector(size_t size) : centre(size), radius(size), variance(size) {}
+
+  std::vector<double> centre;
+  std::vector<double> radius;
+  std::vector<double> variance;  // The square of each error's size, for the root sum of squares.
+};
+
+struct Dot {
+  double centre = 0;
+  double inherited_worst = 0;     // From the inputs' radii, if all conspire.
+  double inherited_variance = 0;  // From the same, if they do not.
+  double accumulation = 0;        // From adding in fp32, in any order.
+  double squares = 0;             // The sum of the squared products.
+  bool exact = false;             // No order of addition can round.
+
+  double inherited() const { return std::min(inherited_worst, kSigmas * std::sqrt(inherited_variance)); }
+};
+
+class WeightRow {
+ public:
+  void load(std::span<const uint16_t> bits);
+  Dot dot(std::span<const double> input) const;
+  Dot dot(const UncertainVector& input) const;
+
+ private:
+  std::vector<double> m_values;
+  std::vector<size_t> m_nonzero;  // Only for rows with few enough to be exact.
+  size_t m_terms = 0;
+};
+
+// Whether fp32, or a matrix unit, adds these without rounding in every order.
+bool sum_is_exact(std::span<const double> terms);
+
+}  // namespace fmoe::reference

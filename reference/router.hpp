@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/shapes.hpp"
+
+namespace fmoe::reference {
+
+// Inputs that the router's kind does not take are empty.
+struct RouterInputs {
+  std::span<const float> logits;
+  std::span<const float> bias;
+  std::span<const float> expert_scale;
+  std::span<const int32_t> token_ids;
+  std::span<const int32_t> table;
+  int real_tokens = 0;
+};
+
+// Nothing when the routing is right; else what differed, and where. Ties may go either way and routes come in
+// any order, except where the router's contract fixes both.
+std::optional<std::string> judge_routing(const RouterShape& shape, const RouterInputs& inputs,
+                                         std::span<const float> weights, std::span<const int32_t> ids);
+
+}  // namespace fmoe::reference
