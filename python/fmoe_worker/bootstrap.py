@@ -1,0 +1,47 @@
+"""Given to `python -c`: imports fmoe_worker from the first request, then serves."""
+
+from __future__ import annotations
+
+import sys
+
+# The current folder must not shadow the installed packages.
+sys.path[:] = [entry for entry in sys.path if entry]
+
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import json
+import os
+import socket
+import types
+
+PACKAGE = "fmoe_worker"
+WORKER_DESCRIPTOR = 3
+
+
+class EmbeddedPackage(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, modules: dict[str, str]) -> None:
+        self._sources = {f"{PACKAGE}.{name}": text for name, text in modules.items()}
+        self._sources[PACKAGE] = modules["__init__"]
+
+    def find_spec(
+        self, fullname: str, path: object = None, target: object = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if fullname not in self._sources:
+            return None
+        return importlib.util.spec_from_loader(fullname, self, is_package=fullname == PACKAGE)
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        exec(compile(self._sources[module.__name__], f"<{module.__name__}>", "exec"), vars(module))
+
+
+def main() -> None:
+    os.set_inheritable(WORKER_DESCRIPTOR, False)
+    stream = socket.socket(fileno=WORKER_DESCRIPTOR).makefile("rwb")
+    request = json.loads(stream.read(int.from_bytes(stream.read(4), "little")))
+    sys.meta_path.insert(0, EmbeddedPackage(request["modules"]))
+    importlib.import_module(f"{PACKAGE}.server").serve(stream, request)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/buffer.hpp"
+#include "core/report.hpp"
+#include "reference/rounding.hpp"
+
+namespace fmoe {
+
+enum class DType { int32, float32, bfloat16 };
+FMOE_NAMES(DType, "int32", "float32", "bfloat16")
+
+struct TensorSpec {
+  std::string name;
+  DType dtype = DType::int32;
+  std::vector<int64_t> shape;
+
+  size_t element_bytes() const { return dtype == DType::bfloat16 ? 2 : 4; }
+  size_t bytes() const;
+};
+
+struct Signature {
+  std::vector<TensorSpec> fixed;   // Inputs too large to change between calls.
+  std::vector<TensorSpec> inputs;  // New contents at the same addresses, every call.
+  std::vector<TensorSpec> outputs;
+  std::string fixed_key;  // Equal keys mean equal contents, so a worker may keep them.
+
+  size_t bytes() const;
+};
+
+FMOE_DECLARE_JSON(TensorSpec);
+FMOE_DECLARE_JSON(Signature);
+
+using Tensors = std::vector<Buffer>;
+
+// A case's inputs and the judge of its outputs, shared by every implementation and device.
+class Trial {
+ public:
+  virtual ~Trial() = default;
+
+  // Nothing when the outputs are right for that input set. Thread-safe.
+  virtual std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding rounding) = 0;
+
+  Tensors fixed;
+  std::vector<Tensors> input_sets;
+};
+
+// Where a case is affordable.
+enum class Reach {
+  everywhere,
+  not_emulated,  // On a GPU, and for plug-ins, which run natively on the cpu back end.
+  gpu,
+};
+
+struct Case {
+  std::string op;
+  std::string parameters;  // The last part of a case id.
+  Level level = Level::standard;
+  Reach reach = Reach::everywhere;
+  int calls = 0;                 // Zero for one call with each input set.
+  bool fresh_processes = false;  // Its replay repeats in new processes.
+  std::vector<std::string> models;
+  Json shape;  // What the worker is told.
+  Signature signature;
+  // Inputs derive from the run's seed and the parameters, and from nothing else.
+  std::function<std::unique_ptr<Trial>(uint64_t run_seed, const std::string& parameters)> prepare;
+
+  std::string id(const std::string& impl, Mode mode) const;
+};
+
+// The calls of an endurance case. A fault that strikes one call in 50 escapes both modes once in 30,000 runs.
+constexpr int kEnduranceCalls = 256;
+
+}  // namespace fmoe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "suites/suite.hpp"
+
+namespace fmoe {
+
+// An installed engine whose kernels meet the same cases as ours. Its adapter is fmoe_worker/<name>.py.
+struct Engine {
+  std::string name;  // Of the package too.
+  std::vector<Implementation> implementations;
+  reference::Rounding (*rounding)(const Implementation&);
+  // False for a case of another kind altogether. Limits of a version are skips, which the adapter reports.
+  bool (*takes)(const Implementation&, const Json& shape);
+};
+
+Engine freetoken_engine();
+
+const std::vector<Suite>& suites();
+const Suite& suite_of(const std::string& op);
+const std::vector<Engine>& engines();
+
+// Best first within each operation.
+std::vector<Implementation> own_implementations();
+
+// Of every level, in the order that they run.
+const std::vector<Case>& all_cases();
+
+reference::Rounding declared_rounding(const Implementation& implementation);
+bool is_case_for(const Implementation& implementation, const Case& test);
+
+}  // namespace fmoe

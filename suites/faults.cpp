@@ -1,0 +1,65 @@
+#include "suites/faults.hpp"
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace fmoe {
+
+const std::vector<PlantedFault>& planted_faults() {
+  using enum KernelFault;
+  constexpr const char* kAlign = "moe_align";
+  constexpr const char* kRouter = "router";
+  constexpr const char* kExperts = "experts_bf16";
+  static const std::vector<PlantedFault> faults = {
+      {"histogram-fold", kAlign, "comparisons on the histogram fold to false, as in Triton 3.8 on ROCm", histogram_fold},
+      {"extra-expert-dropped", kAlign, "id E is dropped, not kept in the last bin", align_drops_extra_expert},
+      {"negative-ids-kept", kAlign, "negative ids go to expert 0", align_keeps_negative_ids},
+      {"token-indices", kAlign, "token indices are written for route indices", align_token_indices},
+      {"no-sentinel", kAlign, "padding is left unwritten", align_no_sentinel},
+      {"rank-wraps", kAlign, "an expert's counter wraps at 256", align_rank_wraps},
+      {"write-past-end", kAlign, "one element is written past sorted_ids", align_overrun},
+      {"last-route-lost", kAlign, "the large-batch path loses its last route", align_loses_last_route},
+      {"expert-limit", kAlign, "experts from 1024 on are dropped", align_1024_experts},
+      {.id = "divergent-barrier", .op = kAlign, .description = "one thread returns before a barrier",
+       .kernel = divergent_barrier, .cpu_only = true},
+      {"wild-write", kAlign, "the kernel writes to an unmapped address", wild_write},
+      {"launch-segfault", kAlign, "the launcher dies of SIGSEGV", launch_segfaults},
+      {"launch-hang", kAlign, "the launcher never returns", launch_hangs},
+      {"tie-order", kRouter, "ties go to the higher id", router_tie_order},
+      {"bias-in-weights", kRouter, "the selection bias leaks into the weights", router_bias_in_weights},
+      {"padding-routed", kRouter, "padding rows keep their experts", router_ignores_padding},
+      {"groups-ignored", kRouter, "experts are chosen from every group", router_ignores_groups},
+      {"softmax-overflow", kRouter, "the softmax does not subtract its maximum", router_exp_overflows},
+      {"gate-up-swapped", kExperts, "gate and up change places", gate_up_swapped},
+      {"bf16-accumulator", kExperts, "decode accumulates in bf16", bf16_accumulator},
+      {"bf16-route-sum", kExperts, "routes are summed in bf16", bf16_route_sum},
+      {"fp16-range", kExperts, "activations saturate at 65504", fp16_range},
+      {"last-token-scaled", kExperts, "the last token of a batch is 2% too large", last_token_scaled},
+      {"ragged-tail", kExperts, "decode drops a partial last tile", ragged_tail_dropped},
+      {"ninth-route", kExperts, "routes after the eighth are dropped", ninth_route_dropped},
+      {"gelu-as-tanh", kExperts, "gelu is computed as gelu_tanh", gelu_as_tanh},
+      {"clamp-ignored", kExperts, "up is not clamped", clamp_ignored},
+      {"output-truncated", kExperts, "the output is truncated, not rounded", output_truncated},
+      {"output-accumulated", kExperts, "the output is added to what was there", output_accumulated},
+      {"input-overwritten", kExperts, "one bit of x is changed", input_overwritten},
+      {"missing-barrier", kExperts, "waves read partial sums before all are written", missing_barrier},
+      {.id = "rare-wrong-call", .op = kExperts, .description = "one call in 60 has a wrong gate slope",
+       .kernel = rare_wrong_call, .level = Level::standard, .cases = "*T=3,*calls=*"},
+      {"replay-drops-node", kAlign, "a graph loses its last node", none, RuntimeFault::replay_drops_node},
+      {"replay-reordered", kExperts, "a graph runs its nodes backwards", none, RuntimeFault::replay_reverses_nodes},
+      {"replay-stale-input", kRouter, "a replay reads the inputs of its capture", none, RuntimeFault::replay_stale_input},
+      {"replay-empty", kRouter, "a capture records nothing", none, RuntimeFault::replay_does_nothing},
+  };
+  return faults;
+}
+
+const PlantedFault& find_fault(const std::string& id) {
+  std::vector<std::string> ids;
+  for (const PlantedFault& fault : planted_faults()) {
+    if (fault.id == id) return fault;
+    ids.push_back(fault.id);
+  }
+  throw UsageError("unknown fault '" + id + "'; valid: " + join(ids, ", "));
+}
+
+}  // namespace fmoe

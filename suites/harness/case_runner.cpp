@@ -1,0 +1,80 @@
+#include "suites/harness/case_runner.hpp"
+
+#include <fmt/format.h>
+
+#include "suites/catalog.hpp"
+
+namespace fmoe {
+namespace {
+
+constexpr int kRetries = 2;
+
+std::optional<std::string> size_mismatch(const std::vector<TensorSpec>& specs, const Tensors& outputs) {
+  if (outputs.size() != specs.size()) return fmt::format("{} outputs, expected {}", outputs.size(), specs.size());
+  for (size_t i = 0; i < specs.size(); ++i) {
+    if (outputs[i].size() != specs[i].bytes()) {
+      return fmt::format("{} has {} bytes, expected {}", specs[i].name, outputs[i].size(), specs[i].bytes());
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+CaseRunner::Reply CaseRunner::request(const Message& message) {
+  const Clock::time_point start = Clock::now();
+  Message reply = m_worker.request(message, deadline_in(m_seconds_left));
+  m_seconds_left -= std::chrono::duration<double>(Clock::now() - start).count();
+  return {reply.header.at("status"), reply.header.value("detail", ""), std::move(reply.blobs)};
+}
+
+CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding rounding) {
+  Reply reply = request({{{"do", "call"}}, trial.input_sets[set]});
+  if (reply.status != Status::pass) return reply;
+  auto problem = size_mismatch(m_signature->outputs, reply.outputs);
+  if (!problem) problem = trial.judge(set, reply.outputs, rounding);
+  return problem ? Reply{Status::fail, *problem} : reply;
+}
+
+CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, reference::Rounding rounding, CaseResult& result) {
+  const size_t sets = trial.input_sets.size();
+  const bool replay = result.mode == Mode::replay;
+  // A replay case starts with one eager call, as engines do before they capture.
+  const size_t calls = std::max<size_t>(test.calls, sets) + (replay ? 1 : 0);
+  for (size_t index = 0; index < calls; ++index) {
+    if (replay && index == 1) {
+      Reply captured = request({{{"do", "capture"}}});
+      if (captured.status != Status::pass) return captured;
+    }
+    ++result.calls;
+    Reply reply = call(trial, index % sets, rounding);
+    if (reply.status == Status::pass) continue;
+    if (reply.status != Status::fail) return reply;
+
+    const std::string when = replay && index > 0 ? fmt::format("replay {}", index) : fmt::format("call {}", index + 1);
+    reply.detail = fmt::format("{}: {}", when, reply.detail);
+    result.intermittent = index >= sets + (replay ? 1 : 0);
+    // From here a lost worker must not hide the wrong answer.
+    result.status = Status::fail;
+    result.detail = reply.detail;
+    for (int retry = 0; retry < kRetries && !result.intermittent; ++retry) {
+      result.intermittent = call(trial, index % sets, rounding).status == Status::pass;
+    }
+    return reply;
+  }
+  return request({{{"do", "end"}}});
+}
+
+void CaseRunner::run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result) {
+  m_signature = &test.signature;
+  Message begin{{{"do", "begin"}, {"op", test.op}, {"impl", implementation.name}, {"shape", test.shape}, {"signature", test.signature}}};
+  if (m_resident_key != test.signature.fixed_key) begin.blobs = trial.fixed;
+  Reply reply = request(begin);
+  if (reply.status == Status::pass) reply = make_calls(test, trial, declared_rounding(implementation), result);
+  // After anything but a pass, the worker may never have stored them, or they may be damaged.
+  m_resident_key = reply.status == Status::pass ? test.signature.fixed_key : "";
+  result.status = reply.status;
+  result.detail = reply.detail;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "core/process.hpp"
+#include "suites/case.hpp"
+
+namespace fmoe {
+
+// Takes one implementation through one case in one mode, on a worker that has its device open.
+class CaseRunner {
+ public:
+  // `resident_key` names the fixed tensors that the worker holds, and is kept up to date.
+  CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds)
+      : m_worker(worker), m_resident_key(resident_key), m_seconds_left(timeout_seconds) {}
+
+  // Fills in the status, detail, calls and intermittence. Throws WorkerLost.
+  void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
+
+ private:
+  struct Reply {
+    Status status;
+    std::string detail;
+    Tensors outputs;
+  };
+
+  Reply request(const Message& message);
+  Reply call(Trial& trial, size_t set, reference::Rounding rounding);
+  Reply make_calls(const Case& test, Trial& trial, reference::Rounding rounding, CaseResult& result);
+
+  WorkerProcess& m_worker;
+  std::string& m_resident_key;
+  double m_seconds_left;  // Only the worker's time counts, not the reference's.
+  const Signature* m_signature = nullptr;
+};
+
+}  // namespace fmoe

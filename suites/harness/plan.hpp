@@ -1,0 +1,38 @@
+#pragma once
+
+#include "core/process.hpp"
+#include "suites/case.hpp"
+#include "suites/harness/targets.hpp"
+
+namespace fmoe {
+
+struct Job {
+  size_t case_index;  // Into all_cases().
+  Implementation implementation;
+  Mode mode;
+};
+
+// The jobs of one worker process, in the order of the cases.
+struct Lane {
+  std::string device;
+  std::string variant;  // "wave 64" on the cpu back end.
+  std::string engine;
+  Command command;
+  Json open;
+  std::vector<Job> jobs;
+};
+
+// Lanes that run side by side, and share their references.
+using Phase = std::vector<Lane>;
+
+std::vector<Phase> plan_run(const std::vector<Target>& targets, const RunOptions& options);
+
+// What the level, model, filters and back end leave for these implementations.
+std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options, bool emulated);
+
+// Ours, every engine's whether installed or not, and the plug-ins'. Best first within each operation.
+std::vector<Implementation> known_implementations(const RunOptions& options);
+
+bool passes_filters(const std::string& case_id, const RunOptions& options);
+
+}  // namespace fmoe

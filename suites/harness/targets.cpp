@@ -1,0 +1,105 @@
+#include "suites/harness/targets.hpp"
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "suites/catalog.hpp"
+#include "suites/worker/worker.hpp"
+
+namespace fmoe {
+namespace {
+
+struct Answer {
+  Json reply;
+  std::string error;
+  bool lost = false;
+  bool survived_kill = false;
+};
+
+Answer ask_new_worker(const Json& request, double seconds) {
+  try {
+    const Json reply = WorkerProcess(native_worker_command()).request({request}, deadline_in(seconds)).header;
+    return {reply, reply.value("detail", "")};
+  } catch (const WorkerLost& lost) {
+    return {.error = lost.what(), .lost = true, .survived_kill = lost.survived_kill};
+  }
+}
+
+}  // namespace
+
+Discovery discover_targets(const DeviceRequest& request, bool allow_busy) {
+  const Answer answer = ask_new_worker({{"do", "list_devices"}, {"backend", request.backend}}, kStartSeconds);
+  if (!answer.error.empty()) return {.error = answer.error};
+  const auto list = answer.reply.at("list").get<DeviceList>();
+  Discovery discovery{.api_version = list.api_version, .error = list.devices.empty() ? "the driver lists no device" : ""};
+  for (const DeviceInfo& info : list.devices) {
+    Target target{.request = request, .exclusive = info.exclusive};
+    target.request.index = static_cast<int>(discovery.targets.size());
+    target.report = {.id = fmt::format("{}:{}", request.backend, target.request.index),
+                     .name = info.name,
+                     .uuid = info.uuid,
+                     .pci = info.pci,
+                     .arch = info.arch,
+                     .evidence = target.emulated() ? "emulation" : "hardware"};
+    if (info.other_processes > 0 && !allow_busy) {
+      target.report.not_run = "another process is computing on it; --allow-busy checks it anyway";
+    }
+    discovery.targets.push_back(target);
+  }
+  return discovery;
+}
+
+std::vector<Finding> prepare_target(Target& target) {
+  const auto open = [&] { return ask_new_worker({{"do", "open"}, {"device", target.request}}, kStartSeconds); };
+  std::vector<Finding> findings;
+  Answer answer = open();
+  if (answer.lost && !answer.survived_kill && !target.request.compilers.empty()) {
+    const Json evidence = {{"compilers", target.request.compilers}, {"error", answer.error}};
+    target.request.compilers.clear();
+    answer = open();
+    if (answer.error.empty()) {
+      findings.push_back({"compiler-crashed", Severity::warning,
+                          fmt::format("The run-time compiler crashed or hung for {}; the embedded code ran instead.", target.report.id),
+                          "Reinstall NVRTC, or name a working one in FMOE_NVRTC.", evidence});
+    }
+  }
+  target.report.not_run = answer.error;
+  target.report.wedged = answer.survived_kill;
+  if (!target.usable()) return findings;
+
+  std::vector<std::string> rejected;
+  target.report.code = answer.reply.at("code");
+  for (Json& origin : target.report.code) {
+    for (const Json& reason : origin.at("rejected")) add_once(rejected, reason.get<std::string>());
+    origin.erase("rejected");
+  }
+  if (!rejected.empty()) {
+    findings.push_back({"compiler-passed-over", Severity::note,
+                        fmt::format("Not used for {}: {}", target.report.id, join(rejected, "; ")), "", {{"reasons", rejected}}});
+  }
+  return findings;
+}
+
+Plugin inspect_plugin(const std::string& path, double timeout_seconds) {
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) {
+    throw UsageError(fmt::format("cannot load plug-in {}: {}", path, error ? error.message() : "not a regular file"));
+  }
+  Plugin plugin{.path = fs::absolute(path).lexically_normal()};
+  const Answer answer = ask_new_worker({{"do", "inspect_plugin"}, {"plugin", plugin.path}}, std::max(timeout_seconds, 5.0));
+  if (!answer.error.empty()) throw UsageError(fmt::format("cannot load plug-in {}: {}", path, answer.error));
+  std::vector<std::string> symbols;
+  for (const Suite& suite : suites()) {
+    if (suite.plugin_symbol != nullptr) symbols.emplace_back(suite.plugin_symbol);
+    if (!contains(answer.reply.at("ops"), Json(suite.op))) continue;
+    plugin.implementations.push_back({.op = suite.op, .name = "plugin." + fs::path(path).stem().string(),
+                                      .role = Role::plugin, .description = plugin.path});
+  }
+  if (plugin.implementations.empty()) {
+    throw UsageError(fmt::format("plug-in {} exports none of {} (are they extern \"C\"?)", path, join(symbols, ", ")));
+  }
+  return plugin;
+}
+
+}  // namespace fmoe

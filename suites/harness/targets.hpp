@@ -1,0 +1,34 @@
+#pragma once
+
+#include "runtime/backend.hpp"
+#include "suites/harness/run_options.hpp"
+
+namespace fmoe {
+
+// A device that the run covers, whether or not it can be exercised.
+struct Target {
+  DeviceReport report;
+  DeviceRequest request;
+  bool exclusive = false;
+
+  bool emulated() const { return request.backend == "cpu"; }
+  bool usable() const { return report.not_run.empty(); }
+};
+
+struct Discovery {
+  std::string api_version;
+  std::vector<Target> targets;
+  std::string error;  // Why there is no device, if there is none.
+};
+
+// Asks a worker for the back end's devices. `request.index` is ignored.
+Discovery discover_targets(const DeviceRequest& request, bool allow_busy);
+
+// Opens the device and loads our kernels once, which fills the cache. A compiler that kills the worker is
+// given up for the embedded code; a device that still cannot be opened becomes unusable.
+std::vector<Finding> prepare_target(Target& target);
+
+// Throws UsageError unless the library loads and exports an entry point.
+Plugin inspect_plugin(const std::string& path, double timeout_seconds);
+
+}  // namespace fmoe

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+
+#include "suites/harness/plan.hpp"
+
+namespace fmoe {
+
+// Prepares each case once for all the lanes of a phase, and frees it when the last has moved on.
+// A fast lane waits once too much memory is held; the slowest never does, so none can deadlock.
+class TrialPool {
+ public:
+  TrialPool(const Phase& phase, uint64_t seed);
+
+  // Tells the pool that the lane has finished with every earlier case.
+  void advance(size_t lane, size_t case_index);
+
+  // For the case that the lane has advanced to. Throws std::bad_alloc when the host cannot hold it.
+  std::shared_ptr<Trial> acquire(size_t case_index);
+
+ private:
+  struct Entry {
+    std::vector<size_t> lanes;
+    bool admitted = false;
+    std::mutex preparing;
+    std::shared_ptr<Trial> trial;
+  };
+
+  uint64_t m_seed;
+  std::mutex m_mutex;
+  std::condition_variable m_changed;
+  std::vector<size_t> m_positions;
+  std::map<size_t, Entry> m_entries;
+  size_t m_held_bytes = 0;
+};
+
+}  // namespace fmoe

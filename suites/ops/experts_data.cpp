@@ -1,0 +1,128 @@
+#include "suites/ops/experts_data.hpp"
+
+#include <bit>
+#include <cmath>
+#include <numeric>
+
+#include "core/parallel.hpp"
+#include "core/random.hpp"
+
+namespace fmoe {
+namespace {
+
+// Column 0 of x and the gate's one weight both hold this, so g = 64 and the gate is exactly one.
+constexpr float kGateAnchor = 8;
+
+uint16_t truncated(float value) { return static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16); }
+
+float power_of_two(Random& random, int lowest, int highest) { return std::ldexp(1.0F, random.between(lowest, highest)); }
+
+bool has_exact_activations(ExpertsData data) { return data == ExpertsData::down || data == ExpertsData::exact; }
+
+// Each row has its own generator, so the result does not depend on the number of threads.
+template <typename Fill>
+Buffer matrix(size_t rows, size_t columns, uint64_t seed, Fill fill) {
+  Buffer buffer(rows * columns * sizeof(uint16_t));
+  parallel_for(rows, threads_for(rows * columns), [&](size_t row) {
+    Random random(Random(seed + row).next());
+    fill(row, buffer.as<uint16_t>().subspan(row * columns, columns), random);
+  });
+  return buffer;
+}
+
+void fill_dense(std::span<uint16_t> row, float scale, Random& random) {
+  for (uint16_t& value : row) value = truncated(random.bell() * scale);
+}
+
+void fill_selector(std::span<uint16_t> row, size_t column, float value) {
+  std::ranges::fill(row, 0);
+  row[column % row.size()] = truncated(value);
+}
+
+float unit_variance(int depth) { return 1 / std::sqrt(static_cast<float>(depth)); }
+
+}  // namespace
+
+Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, uint64_t seed) {
+  // 2^-20 underflows fp16 and 2^17 overflows it; 4 and 16 reach the clamps.
+  constexpr std::array kScales = {1.0F, 0x1p9F, 0x1p-20F, 4.0F, 1.0F, 16.0F, 0x1p-7F, 1.0F, 0x1p17F, 1.0F, 0.0F};
+  Buffer x = matrix(shape.tokens, shape.hidden, seed, [&](size_t token, std::span<uint16_t> row, Random& random) {
+    const float scale = kScales.at(token % kScales.size());
+    // Exact data has no zero token: every token must be able to show an error of scale.
+    fill_dense(row, has_exact_activations(data) && scale == 0 ? 1 : scale, random);
+    if (has_exact_activations(data)) row[0] = truncated(kGateAnchor);
+  });
+  Random random(seed);
+  const auto row = [&](size_t token) { return x.as<uint16_t>().subspan(token * shape.hidden, shape.hidden); };
+  for (int token = distinct; token < shape.tokens; ++token) std::ranges::copy(row(random.below(distinct)), row(token).begin());
+  return x;
+}
+
+Buffer draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
+  const size_t units = shape.intermediate;
+  return matrix(2 * units * shape.experts, shape.hidden, seed, [&](size_t index, std::span<uint16_t> row, Random& random) {
+    const bool is_gate = (shape.interleaved() ? index : index / units) % 2 == 0;
+    if (!has_exact_activations(data)) {
+      fill_dense(row, 1.5F * unit_variance(shape.hidden), random);
+    } else if (is_gate) {
+      fill_selector(row, 0, kGateAnchor);
+    } else {
+      const int column = random.between(1, std::max(shape.hidden - 1, 1));
+      const float sign = random.sign();
+      fill_selector(row, column, sign * power_of_two(random, -7, -5));
+    }
+  });
+}
+
+Buffer draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
+  const size_t shift = Random(seed).below(shape.intermediate);
+  const size_t rows = static_cast<size_t>(shape.hidden) * shape.experts;
+  return matrix(rows, shape.intermediate, seed, [&](size_t index, std::span<uint16_t> row, Random& random) {
+    if (data == ExpertsData::dense || data == ExpertsData::down) {
+      fill_dense(row, unit_variance(shape.intermediate), random);
+    } else {
+      // Consecutive columns show as many different activations as there are rows; experts start apart.
+      const float sign = random.sign();
+      fill_selector(row, index + index / shape.hidden + shift, sign * power_of_two(random, -1, 1));
+    }
+  });
+}
+
+Buffer draw_route_weights(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
+  // Routers scale their weights, or leave them unnormalised and tiny.
+  constexpr std::array kScales = {1.0F, 1.0F, 2.5F, 0x1p-14F};
+  Random random(seed);
+  std::vector<float> weights;
+  for (int token = 0; token < shape.tokens; ++token) {
+    const bool one_route = data == ExpertsData::down || (data == ExpertsData::gate_up && random.below(2) == 0);
+    const bool exact = data == ExpertsData::exact || (one_route && random.below(2) == 0);
+    const int live = random.below(shape.top_k);
+    const float scale = kScales.at(random.below(kScales.size()));
+    for (int j = 0; j < shape.top_k; ++j) {
+      const float weight = exact ? power_of_two(random, -3, 0) : scale * (0.05F + random.uniform());
+      weights.push_back(one_route && j != live ? 0 : weight);
+    }
+  }
+  return Buffer::of(weights);
+}
+
+Buffer draw_routes(const ExpertsShape& shape, Routing routing, uint64_t seed) {
+  Random random(seed);
+  std::vector<int32_t> preference(shape.experts);
+  std::iota(preference.rbegin(), preference.rend(), 0);
+  random.shuffle(std::span(preference).subspan(routing == Routing::same ? 1 : 0));
+  std::vector<int32_t> ids;
+  for (int token = 0; token < shape.tokens; ++token) {
+    std::vector<int32_t> left = preference;
+    if (routing == Routing::same) left.resize(shape.top_k);
+    for (int j = 0; j < shape.top_k; ++j) {
+      int pick = random.below(static_cast<int>(left.size()));
+      if (routing == Routing::skewed || routing == Routing::repeated) pick = random.below(1 + random.below(1 + pick));
+      ids.push_back(left[pick]);
+      if (routing != Routing::repeated) left.erase(left.begin() + pick);
+    }
+  }
+  return Buffer::of(ids);
+}
+
+}  // namespace fmoe

@@ -1,0 +1,34 @@
+#pragma once
+
+// Inputs for the expert layer. Dense data has the loosest bounds, so the other kinds each make part of the
+// arithmetic exact, and leave the rest in plain view.
+
+#include "core/buffer.hpp"
+#include "core/names.hpp"
+
+namespace fmoe {
+
+enum class ExpertsData {
+  dense,
+  gate_up,  // `down` picks one activation for each output.
+  down,     // The activations are exact in bf16, and one route of each token has all the weight.
+  exact,    // Every route is exact in bf16, so the output is fixed to the bit.
+};
+FMOE_NAMES(ExpertsData, "dense", "gate_up", "down", "exact")
+
+enum class Routing {
+  uniform,
+  skewed,
+  same,      // Every token takes the same experts, the last among them; the others are empty.
+  repeated,  // A token may take one expert several times.
+};
+FMOE_NAMES(Routing, "uniform", "skewed", "same", "repeated")
+
+// Tokens are tiny, ordinary, large or zero. Only `distinct` of them differ, which bounds a reference's cost.
+Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, uint64_t seed);
+Buffer draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
+Buffer draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
+Buffer draw_route_weights(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
+Buffer draw_routes(const ExpertsShape& shape, Routing routing, uint64_t seed);
+
+}  // namespace fmoe

@@ -1,0 +1,86 @@
+#include "suites/worker/guarded_buffer.hpp"
+
+#include <fmt/format.h>
+
+#include "core/hash.hpp"
+
+namespace fmoe {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{4} << 20;
+
+// NaN as fp32 and as two bf16, and far out of range as an int32.
+uint32_t poison_word(int turn) { return turn % 2 == 0 ? 0x7FA57FA5 : 0xFFDAFFDA; }
+
+std::string digest_of(const std::byte* data, size_t bytes) { return digest({reinterpret_cast<const char*>(data), bytes}); }
+
+}  // namespace
+
+GuardedBuffer::GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes)
+    : m_stream(stream),
+      m_spec(std::move(spec)),
+      m_guard_bytes(guard_bytes),
+      m_memory(device.allocate(ceil_div<size_t>(m_spec.bytes(), 4) * 4 + 2 * guard_bytes)) {}
+
+void GuardedBuffer::poison(int turn) {
+  m_guard_word = poison_word(turn);
+  m_stream.fill(m_memory.get(), m_guard_word, ceil_div<size_t>(m_spec.bytes() + 2 * m_guard_bytes, 4));
+}
+
+void GuardedBuffer::renew_guards(uint32_t word) {
+  m_guard_word = word;
+  if (m_guard_bytes == 0) return;
+  m_stream.fill(m_memory.get(), word, m_guard_bytes / 4);
+  m_stream.fill(address() + m_spec.bytes() / 4 * 4, word, ceil_div<size_t>(m_spec.bytes() % 4 + m_guard_bytes, 4));
+}
+
+void GuardedBuffer::write(const Buffer& content, int turn) {
+  // Kernels drop an id that is out of range, so a read past the ids shows only if it finds a valid one.
+  renew_guards(m_spec.dtype == DType::int32 && turn % 2 == 1 ? 1 : poison_word(turn));
+  m_stream.upload(address(), content.data(), content.size());
+  m_digests.clear();
+  for (size_t at = 0; at < content.size(); at += kPieceBytes) {
+    m_digests.push_back(digest_of(content.data() + at, std::min(kPieceBytes, content.size() - at)));
+  }
+}
+
+Buffer GuardedBuffer::read() const {
+  Buffer content(m_spec.bytes());
+  m_stream.download(content.data(), address(), content.size());
+  return content;
+}
+
+std::optional<std::string> GuardedBuffer::find_damage() const {
+  if (auto damage = find_guard_damage(static_cast<int64_t>(m_spec.bytes()))) return damage;
+  if (auto damage = find_guard_damage(-static_cast<int64_t>(m_guard_bytes))) return damage;
+  return find_change();
+}
+
+std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) const {
+  std::vector<uint16_t> band(m_guard_bytes / 2);
+  m_stream.download(band.data(), address() + offset, m_guard_bytes);
+  const auto element_bytes = static_cast<int64_t>(m_spec.element_bytes());
+  for (const uint16_t half : band) {
+    if (half != static_cast<uint16_t>(offset % 4 == 0 ? m_guard_word : m_guard_word >> 16)) {
+      const int64_t index = (offset < 0 ? offset - element_bytes + 1 : offset) / element_bytes;
+      return fmt::format("wrote {}[{}], outside its {} elements", name(), index, m_spec.bytes() / element_bytes);
+    }
+    offset += 2;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> GuardedBuffer::find_change() const {
+  if (m_digests.empty()) return std::nullopt;
+  const Buffer piece(std::min(kPieceBytes, m_spec.bytes()));
+  for (size_t i = 0; i < m_digests.size(); ++i) {
+    const size_t bytes = std::min(kPieceBytes, m_spec.bytes() - i * kPieceBytes);
+    m_stream.download(piece.data(), address() + i * kPieceBytes, bytes);
+    if (digest_of(piece.data(), bytes) != m_digests[i]) {
+      return fmt::format("the input {} does not hold what was written to it", name());
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace fmoe

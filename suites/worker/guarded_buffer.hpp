@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/device.hpp"
+#include "suites/case.hpp"
+
+namespace fmoe {
+
+// A tensor in device memory, between two guard bands. The rear band starts at the first byte past its end.
+class GuardedBuffer {
+ public:
+  GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes);
+
+  const std::string& name() const { return m_spec.name; }
+  std::byte* address() const { return m_memory.get() + m_guard_bytes; }
+
+  // Both renew the guards. The poison differs between `turn`s, so no one value can pass for it.
+  void poison(int turn);
+  void write(const Buffer& content, int turn);
+
+  Buffer read() const;
+  // The first sign of a write outside it, or of a change since write().
+  std::optional<std::string> find_damage() const;
+
+ private:
+  void renew_guards(uint32_t word);
+  std::optional<std::string> find_guard_damage(int64_t offset) const;
+  std::optional<std::string> find_change() const;
+
+  Stream& m_stream;
+  TensorSpec m_spec;
+  size_t m_guard_bytes;
+  std::shared_ptr<std::byte> m_memory;
+  uint32_t m_guard_word = 0;
+  std::vector<std::string> m_digests;  // Of each piece as written. A copy could be gigabytes.
+};
+
+}  // namespace fmoe
