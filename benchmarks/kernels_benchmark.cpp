@@ -1,0 +1,128 @@
+// Times the tuned kernels under graph replay, at Qwen3-30B-A3B's shape. compare_freetoken.py times FreeToken
+// the same way. Without a GPU every benchmark reports an error.
+
+#include <chrono>
+
+#include <benchmark/benchmark.h>
+
+#include "core/model.hpp"
+#include "kernels/align.hpp"
+#include "kernels/experts.hpp"
+#include "kernels/router.hpp"
+#include "probes/libraries.hpp"
+#include "runtime/backend.hpp"
+#include "suites/ops/experts_data.hpp"
+
+namespace fmoe {
+namespace {
+
+// Each call of a graph has its own routing, so weights do not stay in cache.
+constexpr int kCallsPerGraph = 16;
+// Queued together, which hides the cost of launching a graph.
+constexpr int kReplaysPerSample = 10;
+
+const Model& model() { return find_model("qwen3-30b-a3b"); }
+
+class Bench {
+ public:
+  template <typename T>
+  T* allocate(size_t count) {
+    return reinterpret_cast<T*>(m_memory.emplace_back(m_device->allocate(count * sizeof(T))).get());
+  }
+
+  template <typename T>
+  T* upload(const Buffer& content) {
+    T* address = allocate<T>(content.size() / sizeof(T));
+    m_stream->upload(address, content.data(), content.size());
+    return address;
+  }
+
+  template <typename Shape, typename Buffers>
+  void time(benchmark::State& state, const KernelPath<Shape, Buffers>& path, const Shape& shape, const std::vector<Buffers>& calls) {
+    auto* workspace = allocate<std::byte>(path.workspace_bytes(shape));
+    path.launch(m_launcher, shape, calls.front(), workspace);
+    m_stream->synchronize();
+    m_stream->begin_capture();
+    for (const Buffers& buffers : calls) path.launch(m_launcher, shape, buffers, workspace);
+    const std::unique_ptr<Graph> graph = m_stream->end_capture();
+    const auto sample = [&] {
+      const auto start = std::chrono::steady_clock::now();
+      for (int i = 0; i < kReplaysPerSample; ++i) graph->replay();
+      m_stream->synchronize();
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
+    sample();
+    for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(sample() / (kReplaysPerSample * kCallsPerGraph));
+  }
+
+ private:
+  std::unique_ptr<Device> m_device = open_device({.backend = "cuda", .compilers = find_nvrtc("/", {})});
+  std::unique_ptr<Stream> m_stream = m_device->create_stream();
+  Launcher m_launcher{*m_device, *m_stream};
+  std::vector<std::shared_ptr<std::byte>> m_memory;
+};
+
+ExpertsShape layer_with(int tokens) {
+  ExpertsShape shape = model().experts;
+  shape.tokens = tokens;
+  return shape;
+}
+
+void align(Bench& bench, benchmark::State& state, int tokens) {
+  const ExpertsShape layer = layer_with(tokens);
+  const AlignShape shape{tokens, layer.top_k, layer.experts, tokens <= layer.experts ? 16 : 64};
+  std::vector<AlignBuffers> calls(kCallsPerGraph, {nullptr, bench.allocate<int32_t>(shape.capacity()),
+                                                   bench.allocate<int32_t>(shape.block_capacity()), bench.allocate<int32_t>(1)});
+  for (int i = 0; i < kCallsPerGraph; ++i) calls[i].ids = bench.upload<int32_t>(draw_routes(layer, Routing::uniform, i));
+  bench.time(state, kAlignTuned, shape, calls);
+}
+
+void router(Bench& bench, benchmark::State& state, int tokens) {
+  RouterShape shape = model().router;
+  shape.tokens = tokens;
+  const ExpertsShape one_weight_per_expert{.tokens = tokens, .top_k = shape.experts};
+  const size_t routes = layer_with(tokens).routes();
+  const RouterBuffers buffers{.logits = bench.upload<float>(draw_route_weights(one_weight_per_expert, ExpertsData::dense, 0)),
+                              .weights = bench.allocate<float>(routes), .ids = bench.allocate<int32_t>(routes)};
+  bench.time(state, kRouterTuned, shape, std::vector(kCallsPerGraph, buffers));
+}
+
+void experts(Bench& bench, benchmark::State& state, int tokens) {
+  constexpr ExpertsData kDense = ExpertsData::dense;
+  const ExpertsShape shape = layer_with(tokens);
+  static const auto* const gate_up = bench.upload<uint16_t>(draw_gate_up(shape, kDense, 1));
+  static const auto* const down = bench.upload<uint16_t>(draw_down(shape, kDense, 2));
+  std::vector<ExpertsBuffers> calls(kCallsPerGraph, {bench.upload<uint16_t>(draw_tokens(shape, kDense, tokens, 3)), gate_up, down,
+                                                     bench.upload<float>(draw_route_weights(shape, kDense, 4)), nullptr,
+                                                     bench.allocate<uint16_t>(static_cast<size_t>(tokens) * shape.hidden)});
+  for (int i = 0; i < kCallsPerGraph; ++i) calls[i].ids = bench.upload<int32_t>(draw_routes(shape, Routing::uniform, i));
+  bench.time(state, kExpertsTuned, shape, calls);
+}
+
+Bench& shared_bench() {
+  // Never destroyed: the driver may shut down first.
+  static auto* const bench = new Bench;
+  return *bench;
+}
+
+template <void (*Body)(Bench&, benchmark::State&, int)>
+void on_gpu(benchmark::State& state) {
+  try {
+    Body(shared_bench(), state, static_cast<int>(state.range(0)));
+  } catch (const DeviceError& error) {
+    state.SkipWithError(error.what());
+  }
+}
+
+void as_samples(benchmark::internal::Benchmark* family) {
+  family->ArgName("T")->UseManualTime()->Iterations(1)->Repetitions(9)->ReportAggregatesOnly()->Unit(benchmark::kMicrosecond);
+}
+
+BENCHMARK(on_gpu<align>)->Name("moe_align")->ArgsProduct({{1, 16, 128, 1024, 4096, 16384}})->Apply(as_samples);
+BENCHMARK(on_gpu<router>)->Name("router")->ArgsProduct({{1, 128, 4096}})->Apply(as_samples);
+BENCHMARK(on_gpu<experts>)->Name("experts_bf16")->ArgsProduct({{1, 4, 16, 128, 1024, 4096}})->Apply(as_samples);
+
+}  // namespace
+}  // namespace fmoe
+
+BENCHMARK_MAIN();

@@ -1,0 +1,170 @@
+#include <fmt/format.h>
+
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "cli/recorder.hpp"
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "core/text.hpp"
+#include "reports/json_report.hpp"
+#include "reports/terminal.hpp"
+#include "selection/outcomes.hpp"
+#include "selection/select.hpp"
+#include "suites/faults.hpp"
+#include "suites/harness/harness.hpp"
+
+namespace fmoe {
+namespace {
+
+void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
+  findings.insert(findings.end(), more.begin(), more.end());
+}
+
+RunOptions check_run_options(const Options& options, const Setup& setup) {
+  RunOptions run = run_options(options);
+  run.fault = options.inject;
+  run.guard_bands = !options.no_guard_bands;
+  run.python = setup.host.python.executable;
+  for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
+  if (run.fault && find_fault(*run.fault).cpu_only && setup.backend != "cpu") {
+    throw UsageError(fmt::format("--inject {} could hang a GPU; it needs --backend cpu", *run.fault));
+  }
+  for (const std::string& path : options.plugins) {
+    const Plugin plugin = inspect_plugin(path, run.timeout_seconds);
+    for (const Plugin& other : run.plugins) {
+      if (other.implementations[0].name == plugin.implementations[0].name) {
+        throw UsageError(fmt::format("plug-ins {} and {} would share a name; rename one", other.path, plugin.path));
+      }
+    }
+    run.plugins.push_back(plugin);
+  }
+  return run;
+}
+
+// A mistyped pattern beside a good one would otherwise pass in silence.
+void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
+  if (std::ranges::none_of(targets, &Target::usable)) return;
+  const auto require_cases = [&](const std::string& what) {
+    if (plan_run(targets, run).empty()) {
+      throw UsageError(fmt::format("{} no case at the {} level (see: list cases)", what, name_of(run.level)));
+    }
+  };
+  const std::vector<std::string> only = std::exchange(run.only, {});
+  const std::vector<std::string> skip = std::exchange(run.skip, {});
+  for (const auto& [option, patterns] : {std::pair("--only", &only), std::pair("--skip", &skip)}) {
+    for (const std::string& pattern : *patterns) {
+      run.only = {pattern};
+      require_cases(fmt::format("{} '{}' matches", option, pattern));
+    }
+  }
+  run.only = only;
+  run.skip = skip;
+  if (!skip.empty()) require_cases("the filters leave");
+}
+
+std::string reproduce_command(const Options& options, const RunOptions& run, const CaseResult& failure) {
+  const std::vector<std::string> device = split(failure.device, ':');
+  std::vector<std::string> words = {options.program, "--backend", device[0]};
+  const auto add = [&](const char* option, const std::string& value) { words.insert(words.end(), {option, value}); };
+  if (device[0] != "cpu") add("--device", device[1]);
+  if (run.level != Level::standard) add("--level", name_of(run.level));
+  if (run.seed != 0) add("--seed", std::to_string(run.seed));
+  if (options.timeout) add("--timeout", fmt::to_string(*options.timeout));
+  if (run.model) add("--model", *run.model);
+  if (run.fault) add("--inject", *run.fault);
+  if (options.allow_busy) words.emplace_back("--allow-busy");
+  for (const std::string& engine : run.engines) {
+    if (failure.impl.starts_with(engine + ".")) add("--python", run.python);
+  }
+  for (const Plugin& plugin : run.plugins) {
+    if (plugin.implementations[0].name == failure.impl) add("--plugin", plugin.path);
+  }
+  add("--only", glob_escape(failure.id));
+  for (std::string& word : words) word = shell_quote(word);
+  return join(words, " ");
+}
+
+void run_suites(const Options& options, RunOptions run, std::vector<Target>& targets, Report& report) {
+  std::vector<std::vector<Finding>> findings(targets.size());
+  parallel_for(targets.size(), targets.size(), [&](size_t i) {
+    if (targets[i].usable()) findings[i] = prepare_target(targets[i]);
+  });
+  for (const std::vector<Finding>& more : findings) append(report.findings, more);
+
+  Progress progress;
+  run.progress = [&](size_t done, size_t total, const std::string& id) { progress.show(done, total, id); };
+  RunResults results = run_phases(plan_run(targets, run), run);
+  append(report.findings, results.findings);
+  report.cases = std::move(results.cases);
+  for (CaseResult& result : report.cases) {
+    if (result.failed()) result.reproduce = reproduce_command(options, run, result);
+  }
+  for (const Target& target : targets) {
+    DeviceReport& device = report.devices.emplace_back(target.report);
+    device.wedged = device.wedged || contains(results.wedged_devices, device.id);
+  }
+}
+
+// Fills in the selection and the verdicts.
+Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOptions& run, const Overrides& overrides) {
+  Recorder::Outcomes outcomes;
+  Judgement whole;
+  if (report.devices.empty()) whole.worsen(Verdict::unverified, "no GPU could be exercised");
+  for (DeviceReport& device : report.devices) {
+    const auto known = earlier.devices.find(device.uuid);
+    const DeviceRecord before = known == earlier.devices.end() ? DeviceRecord{} : known->second;
+    add_standing_failures(device.id, before.outcomes, report.cases);
+    outcomes[device.id] = tally(device.id, known_implementations(run), report.cases);
+    Decision decision = decide(device, outcomes[device.id], overrides);
+    device.coverage = coverage_of(device.id, report.cases, decision.choices);
+    // An earlier run of the same code still vouches for the models that it covered.
+    if (decision.judgement.verdict == Verdict::safe && before.device.verdict == Verdict::safe) {
+      for (const std::string& model : before.device.coverage.models) add_once(device.coverage.models, model);
+    }
+    device.verdict = decision.judgement.verdict;
+    weigh_model(decision.judgement, device, run.model);
+    whole.worsen(decision.judgement.verdict, decision.judgement.reason);
+    report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());
+  }
+  weigh_findings(whole, report.findings);
+  report.verdict = whole.verdict;
+  report.reason = whole.reason;
+  return outcomes;
+}
+
+}  // namespace
+
+Report perform_check(const Options& options) {
+  const Clock::time_point start = Clock::now();
+  const Overrides overrides = current_overrides();
+  Setup setup = set_up(options);
+  const RunOptions run = check_run_options(options, setup);
+  require_filters_match(setup.targets, run);
+
+  const Variables fingerprint = current_fingerprint(setup.host);
+  Report report{.backend = setup.backend,
+                .fingerprint = fingerprint_digest(fingerprint),
+                .created = utc_now(),
+                .level = options.level,
+                .seed = options.seed,
+                .partial = options.is_partial(),
+                .facts = facts_of(setup.host),
+                .findings = setup.findings};
+  if (options.inject) report.injected = {*options.inject};
+  if (!setup.discovery.api_version.empty()) report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
+
+  Recorder recorder(options, setup, fingerprint, report.findings);
+  run_suites(options, run, setup.targets, report);
+  recorder.finish(report, [&](const Record& earlier) { return conclude(report, earlier, run, overrides); });
+  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return report;
+}
+
+int check_command(const Options& options) {
+  const Output output(options);
+  const Report report = perform_check(options);
+  output.both(render_terminal(report, output.colour()), render_json(report));
+  return exit_code(report.verdict, options.strict);
+}
+
+}  // namespace fmoe

@@ -1,0 +1,25 @@
+#pragma once
+
+// Each command returns the exit code, and throws UsageError for exit 2.
+
+#include "cli/options.hpp"
+
+namespace fmoe {
+
+int run_command_line(const std::vector<std::string>& arguments);
+
+Report perform_check(const Options& options);
+
+int check_command(const Options& options);
+int self_test_command(const Options& options);
+
+int status_command(const Options& options);
+int env_command(const Options& options);
+int run_command(const Options& options);
+int forget_command(const Options& options);
+
+int list_command(const Options& options);
+int explain_command(const Options& options);
+int schema_command(const Options& options);
+
+}  // namespace fmoe

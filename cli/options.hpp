@@ -1,0 +1,32 @@
+#pragma once
+
+#include "core/report.hpp"
+
+namespace fmoe {
+
+// The command line, validated. An option that was not given is empty.
+struct Options {
+  std::string program;
+  std::string backend;
+  std::vector<int> devices;
+  std::string python;
+  std::optional<std::string> model;
+  Level level = Level::standard;
+  uint64_t seed = 0;
+  std::optional<double> timeout;
+  std::vector<std::string> only;
+  std::vector<std::string> skip;
+  std::vector<std::string> plugins;
+  std::optional<std::string> inject;
+  std::optional<std::string> json;
+  bool allow_busy = false;
+  bool strict = false;
+  bool no_guard_bands = false;
+  bool check_first = false;
+  std::string subject;               // Of `list` and `explain`.
+  std::vector<std::string> command;  // Of `run`.
+
+  bool is_partial() const { return !only.empty() || !skip.empty() || !plugins.empty() || inject || no_guard_bands; }
+};
+
+}  // namespace fmoe

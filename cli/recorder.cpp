@@ -1,0 +1,66 @@
+#include "cli/recorder.hpp"
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace fmoe {
+
+Recorder::Recorder(const Options& options, const Setup& setup, Variables fingerprint, std::vector<Finding>& findings)
+    : m_setup(setup), m_fingerprint(std::move(fingerprint)), m_store(state_directory(), host_name()), m_enabled(!options.is_partial()) {
+  if (!m_enabled) return;
+  if (const auto problem = prepare_directory(m_store.directory())) {
+    give_up(findings, fmt::format("cannot write {}: {}", m_store.directory().string(), *problem));
+  }
+  for (const Target& target : setup.targets) {
+    if (target.usable()) m_running.push_back(target.report.uuid);
+  }
+  update(findings, [&](Record& record) {
+    View view{.error = setup.discovery.error};
+    for (const Target& target : setup.discovery.targets) view.uuids.push_back(target.report.uuid);
+    record.views[view_key(device_masks())] = view;
+    for (const std::string& uuid : m_running) record.devices[uuid].complete = false;
+    const bool names_program = !options.python.empty() && options.python != "none";
+    m_store.save_last_run({setup.backend, names_program ? setup.host.python.executable : options.python, options.devices});
+  });
+}
+
+void Recorder::finish(Report& report, const std::function<Outcomes(const Record&)>& conclude) {
+  std::optional<Outcomes> outcomes;
+  update(report.findings, [&](Record& record) {
+    outcomes = conclude(record);
+    record.findings = report.findings;
+    for (const DeviceReport& device : report.devices) {
+      if (!contains(m_running, device.uuid)) continue;
+      DeviceRecord& saved = record.devices[device.uuid];
+      saved = {device, true, report.created, report.level, (*outcomes)[device.id]};
+      for (const Choice& choice : report.selection) {
+        if (choice.device == device.id) saved.selection.push_back(choice);
+      }
+    }
+  });
+  if (!outcomes) conclude({});
+}
+
+void Recorder::update(std::vector<Finding>& findings, const std::function<void(Record&)>& change) {
+  if (!m_enabled) return;
+  try {
+    m_store.update(m_setup.backend, m_setup.host.python.executable, [&](Record& record) {
+      if (!describe_changes(record.fingerprint, m_fingerprint).empty()) record = {.fingerprint = m_fingerprint};
+      record.python = m_setup.host.python;
+      change(record);
+    });
+  } catch (const UsageError& error) {
+    give_up(findings, error.what());
+  }
+}
+
+void Recorder::give_up(std::vector<Finding>& findings, const std::string& problem) {
+  // Before the run, a folder that the user named is an error. After it, the results must still be shown.
+  if (variable("FMOE_STATE_DIR") && m_running.empty()) throw UsageError("FMOE_STATE_DIR: " + problem);
+  m_enabled = false;
+  findings.push_back({"state-unwritable", Severity::note, "The record was not saved; " + problem, "Set FMOE_STATE_DIR."});
+}
+
+}  // namespace fmoe

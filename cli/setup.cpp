@@ -1,0 +1,106 @@
+#include "cli/setup.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "suites/catalog.hpp"
+#include "suites/harness/plan.hpp"
+
+namespace fmoe {
+namespace {
+
+// Cached code is run, so a folder that someone else can write will not do.
+std::string private_temporary_directory() {
+  const std::string path = fmt::format("{}/fmoe-doctor-{}", variable("TMPDIR").value_or("/tmp"), getuid());
+  mkdir(path.c_str(), 0700);
+  struct stat status {};
+  const bool is_ours = lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == getuid() &&
+                       (status.st_mode & 077) == 0;
+  return is_ours ? path : "";
+}
+
+std::string usable_cache(std::vector<Finding>& findings) {
+  const fs::path directory = cache_directory();
+  const auto problem = prepare_directory(directory);
+  if (!problem) return directory;
+  const std::string message = fmt::format("cannot write {}: {}", directory.string(), *problem);
+  if (variable("FMOE_CACHE_DIR")) throw UsageError("FMOE_CACHE_DIR: " + message);
+  findings.push_back({"cache-unwritable", Severity::note, "The cache is in temporary space; " + message, "Set FMOE_CACHE_DIR."});
+  return private_temporary_directory();
+}
+
+Host probe(const Options& options, std::vector<Finding>& findings) {
+  std::vector<std::string> names;
+  for (const Engine& engine : engines()) names.push_back(engine.name);
+  PythonEnvironment python = probe_python(find_interpreter(options.python), names);
+  if (!python.error.empty()) {
+    const std::string message = fmt::format("{} does not work as Python 3: {}", python.executable, python.error);
+    if (!options.python.empty()) throw UsageError("--python " + message);
+    findings.push_back({"python-unusable", Severity::warning, message, "Pass --python EXE, or --python none."});
+  }
+  return probe_host(std::move(python));
+}
+
+}  // namespace
+
+std::string likely_backend(const GpuFacts& gpus) {
+  const Variables masks = device_masks();
+  if (gpus.nvidia_present && !hides_all_devices(masks, "cuda")) return "cuda";
+  return gpus.amd_present && !hides_all_devices(masks, "hip") ? "hip" : "cpu";
+}
+
+Setup set_up(const Options& options) {
+  Setup setup;
+  setup.host = probe(options, setup.findings);
+  const std::string cache = usable_cache(setup.findings);
+  const auto discover = [&](const std::string& backend) {
+    setup.backend = backend;
+    const std::vector<std::string> compilers = backend == "cuda" ? setup.host.nvrtc : std::vector<std::string>{};
+    setup.discovery = discover_targets({.backend = backend, .compilers = compilers, .cache_directory = cache}, options.allow_busy);
+  };
+  const bool automatic = options.backend.empty() || options.backend == "auto";
+  const std::string backend = automatic ? likely_backend(setup.host.gpus) : options.backend;
+  // Under WSL, and in some sandboxes, only the driver library shows that there is a GPU.
+  if (automatic && backend == "cpu" && !setup.host.cuda_driver_library.empty()) discover("cuda");
+  if (setup.discovery.targets.empty()) discover(backend);
+
+  const std::vector<Target>& visible = setup.discovery.targets;
+  if (visible.empty()) {
+    setup.findings.push_back({"gpu-unusable", Severity::warning,
+                              fmt::format("The {} back end has no usable device: {}", backend, setup.discovery.error),
+                              "Repair the driver, or pass --backend cpu to check the CPU paths alone."});
+    return setup;
+  }
+  if (options.devices.empty()) setup.targets = visible;
+  for (const int index : options.devices) {
+    if (index >= std::ssize(visible)) {
+      throw UsageError(fmt::format("--device {}: the {} back end has {}", index, setup.backend, count_of(visible.size(), "device")));
+    }
+    setup.targets.push_back(visible[index]);
+  }
+  return setup;
+}
+
+std::vector<Implementation> builtin_implementations() { return known_implementations({}); }
+
+Overrides current_overrides() { return read_overrides(process_variables(), builtin_implementations()); }
+
+Variables current_fingerprint(const Host& host) {
+  std::vector<std::string> switches;
+  for (const Implementation& implementation : builtin_implementations()) {
+    for (const auto& [name, value] : implementation.variables) add_once(switches, name);
+  }
+  return fingerprint_parts(host, switches);
+}
+
+RunOptions run_options(const Options& options) {
+  RunOptions run{.level = options.level, .seed = options.seed, .only = options.only, .skip = options.skip, .model = options.model};
+  run.timeout_seconds = options.timeout.value_or(run.timeout_seconds);
+  return run;
+}
+
+}  // namespace fmoe

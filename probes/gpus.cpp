@@ -1,0 +1,59 @@
+#include "probes/gpus.hpp"
+
+#include "core/text.hpp"
+
+namespace fmoe {
+namespace {
+
+std::string text_of(const fs::path& path) { return trim(try_read_file(path).value_or("")); }
+
+bool is_there(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(path, error);
+}
+
+bool is_nvidia_gpu(const fs::path& pci_device) {
+  // A GPU bound to vfio belongs to a virtual machine.
+  std::error_code error;
+  return text_of(pci_device / "vendor") == "0x10de" && text_of(pci_device / "class").starts_with("0x03") &&
+         fs::read_symlink(pci_device / "driver", error).filename() != "vfio-pci";
+}
+
+}  // namespace
+
+FMOE_DEFINE_JSON(GpuFacts, nvidia_driver, nvidia_gpus, nvidia_present, amd_present)
+
+GpuFacts probe_gpus(const fs::path& root) {
+  GpuFacts facts{.nvidia_driver = text_of(root / "sys/module/nvidia/version")};
+  if (facts.nvidia_driver.empty()) {
+    facts.nvidia_driver = read_field(root / "proc/driver/nvidia/version", "NVRM version", ':').value_or("");
+  }
+  for (const fs::path& gpu : list_directory(root / "proc/driver/nvidia/gpus")) {
+    // The folder's `information` file wakes the GPU, which takes seconds without persistence mode.
+    facts.nvidia_gpus.push_back(gpu.filename());
+  }
+  facts.nvidia_present = !list_directory(root / "dev", "nvidia[0-9]*").empty() || !facts.nvidia_gpus.empty() ||
+                         std::ranges::any_of(list_directory(root / "sys/bus/pci/devices"), is_nvidia_gpu);
+  facts.amd_present = is_there(root / "dev/kfd");
+  return facts;
+}
+
+Variables device_masks() {
+  Variables masks = process_variables();
+  std::erase_if(masks, [](const auto& item) {
+    constexpr std::array kNames = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"};
+    return !contains(kNames, item.first);
+  });
+  return masks;
+}
+
+bool hides_all_devices(const Variables& masks, const std::string& backend) {
+  return std::ranges::any_of(masks, [&](const auto& item) {
+    const bool applies = item.first == "CUDA_VISIBLE_DEVICES" || (backend == "hip" && item.first.ends_with("_DEVICES"));
+    const std::string value = trim(item.second);
+    // Slurm writes NoDevFiles for a job without GPUs. Any other bad value is a mistake to report.
+    return applies && (value.empty() || value.starts_with("-1") || value == "NoDevFiles");
+  });
+}
+
+}  // namespace fmoe

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/files.hpp"
+#include "core/report.hpp"
+
+namespace fmoe {
+
+// What files say about the GPUs, with no driver loaded.
+struct GpuFacts {
+  std::string nvidia_driver;  // The loaded kernel module's version.
+  std::vector<std::string> nvidia_gpus;
+  bool nvidia_present = false;  // On the bus or in /dev, whether or not a driver works.
+  bool amd_present = false;
+};
+
+GpuFacts probe_gpus(const fs::path& root);
+
+// The variables that choose and order the visible devices.
+Variables device_masks();
+
+bool hides_all_devices(const Variables& masks, const std::string& backend);
+
+FMOE_DECLARE_JSON(GpuFacts);
+
+}  // namespace fmoe

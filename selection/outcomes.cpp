@@ -1,0 +1,57 @@
+#include "selection/outcomes.hpp"
+
+namespace fmoe {
+namespace {
+
+constexpr std::string_view kStanding = "from an earlier run: ";
+
+}  // namespace
+
+std::vector<Outcome> tally(const std::string& device, const std::vector<Implementation>& implementations,
+                           const std::vector<CaseResult>& cases) {
+  std::vector<Outcome> outcomes;
+  for (const Implementation& implementation : implementations) {
+    Outcome outcome{implementation};
+    for (const CaseResult& result : cases) {
+      if (result.device != device || result.op != implementation.op || result.impl != implementation.name) continue;
+      outcome.passed += result.status == Status::pass ? 1 : 0;
+      outcome.skipped += result.status == Status::skip ? 1 : 0;
+      if (result.failed()) outcome.failures.push_back(result);
+    }
+    if (outcome.passed + outcome.skipped > 0 || !outcome.failures.empty()) outcomes.push_back(outcome);
+  }
+  return outcomes;
+}
+
+std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& devices) {
+  std::vector<Outcome> common = devices.empty() ? std::vector<Outcome>{} : devices.front();
+  for (size_t i = 1; i < devices.size(); ++i) {
+    for (Outcome& outcome : common) {
+      const auto twin = std::ranges::find(devices[i], outcome.implementation.key(),
+                                          [](const Outcome& other) { return other.implementation.key(); });
+      const Outcome other = twin == devices[i].end() ? Outcome{} : *twin;
+      outcome.passed = std::min(outcome.passed, other.passed);
+      outcome.failures.insert(outcome.failures.end(), other.failures.begin(), other.failures.end());
+    }
+  }
+  return common;
+}
+
+void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier, std::vector<CaseResult>& cases) {
+  for (const Outcome& outcome : earlier) {
+    for (CaseResult failure : outcome.failures) {
+      failure.device = device;
+      if (!failure.detail.starts_with(kStanding)) failure.detail.insert(0, kStanding);
+      const auto now = std::ranges::find_if(cases, [&](const CaseResult& result) { return result.device == device && result.id == failure.id; });
+      if (now == cases.end()) {
+        cases.push_back(failure);
+      } else if (now->failed()) {
+        now->intermittent = now->intermittent || failure.intermittent;
+      } else if (now->status != Status::pass || now->seed != failure.seed || failure.intermittent) {
+        *now = failure;
+      }
+    }
+  }
+}
+
+}  // namespace fmoe

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/report.hpp"
+
+namespace fmoe {
+
+// One for each implementation with a result on the device, in the order given.
+std::vector<Outcome> tally(const std::string& device, const std::vector<Implementation>& implementations,
+                           const std::vector<CaseResult>& cases);
+
+// What holds on all of the devices at once.
+std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& devices);
+
+// A failure stands until the same case passes with the same seed; an intermittent one stands regardless.
+// Puts each earlier failure that stands into `cases`, in place of any result that did not fail.
+void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier, std::vector<CaseResult>& cases);
+
+}  // namespace fmoe

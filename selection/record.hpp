@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+
+#include "core/report.hpp"
+
+namespace fmoe {
+
+struct DeviceRecord {
+  DeviceReport device;
+  bool complete = false;
+  std::string checked;
+  Level level = Level::quick;
+  std::vector<Outcome> outcomes;
+  Json selection = Json::array();  // As it was made. Readers choose again, under their own overrides.
+};
+
+// What one set of device masks shows.
+struct View {
+  std::vector<std::string> uuids;  // By device index.
+  std::string error;               // Why there is none.
+};
+
+// What is known about one host's devices, for one back end and Python environment, under one fingerprint.
+struct Record {
+  Variables fingerprint;
+  Json python;
+  std::vector<Finding> findings;
+  std::map<std::string, View> views;
+  std::map<std::string, DeviceRecord> devices;  // By UUID.
+};
+
+// The options of the last recorded run, which `status`, `env` and `run` reuse.
+struct LastRun {
+  std::string backend;
+  std::string python;  // Empty for the active environment.
+  std::vector<int> devices;
+};
+
+FMOE_DECLARE_JSON(Record);
+FMOE_DECLARE_JSON(LastRun);
+
+std::string view_key(const Variables& device_masks);
+std::string fingerprint_digest(const Variables& parts);
+
+// "package triton: 3.7.1 -> 3.8.0" for each part that differs.
+std::vector<std::string> describe_changes(const Variables& before, const Variables& after);
+
+}  // namespace fmoe

@@ -1,0 +1,173 @@
+#include "selection/select.hpp"
+
+#include <fmt/format.h>
+
+#include "core/model.hpp"
+#include "core/text.hpp"
+
+namespace fmoe {
+namespace {
+
+using Group = std::vector<const Outcome*>;
+
+class Selector {
+ public:
+  Selector(const std::vector<Outcome>& outcomes, const Overrides& overrides) : m_outcomes(outcomes), m_overrides(overrides) {}
+
+  void choose_own(const Group& group, Choice& choice) const {
+    const auto forced = m_overrides.own.find(choice.op);
+    choice.forced = forced != m_overrides.own.end();
+    std::vector<std::string> reasons;
+    if (choice.forced) reasons.push_back(fmt::format("{}={} is forced", override_variable(choice.op), forced->second));
+    bool rejected_any = false;
+    for (const Outcome* outcome : group) {
+      const std::string& name = outcome->implementation.name;
+      if (choice.impl || (choice.forced && name != forced->second)) continue;
+      reasons.push_back(describe(*outcome));
+      rejected_any = rejected_any || is_rejected(*outcome);
+      if (is_usable(*outcome)) choice.impl = name;
+    }
+    if (choice.impl) {
+      choice.variables = {{override_variable(choice.op), *choice.impl}};
+      choice.verdict = note_other_failures(group, reasons) || rejected_any ? Verdict::degraded : Verdict::safe;
+    } else {
+      choice.verdict = rejected_any ? Verdict::unsafe : Verdict::unverified;
+    }
+    choice.reason = join(reasons, "; ");
+  }
+
+  // An engine picks among its entry points by itself, so every one needs a safe path.
+  void choose_for_engine(const Group& group, Choice& choice) const {
+    Judgement judgement;
+    std::vector<std::string> reasons;
+    std::vector<std::string> chosen;
+    choice.plain_start_safe = true;
+    for (const Outcome* entry : entry_points(group)) {
+      const Outcome* forced = stand_in(group, *entry, [&](const Outcome& o) { return is_forced(o); });
+      const Outcome* path = forced != nullptr ? forced : entry;
+      choice.forced = choice.forced || forced != nullptr;
+      choice.plain_start_safe = choice.plain_start_safe && is_usable(*entry);
+      reasons.push_back(describe(*path));
+      if (forced == nullptr && is_rejected(*entry)) {
+        if (const Outcome* workaround = stand_in(group, *entry, [&](const Outcome& o) { return is_usable(o); })) {
+          path = workaround;
+          reasons.push_back(describe(*path));
+          judgement.worsen(Verdict::degraded, "");
+        }
+      }
+      if (!is_usable(*path)) judgement.worsen(is_rejected(*path) ? Verdict::unsafe : Verdict::unverified, "");
+      chosen.push_back(path->implementation.name);
+      choice.variables.insert(path->implementation.variables.begin(), path->implementation.variables.end());
+    }
+    if (note_other_failures(group, reasons)) judgement.worsen(Verdict::degraded, "");
+    choice.verdict = judgement.verdict;
+    choice.reason = join(reasons, "; ");
+    if (choice.verdict <= Verdict::degraded) {
+      choice.impl = chosen.front();
+    } else {
+      choice.variables.clear();
+    }
+  }
+
+  std::string describe(const Outcome& outcome) const {
+    const std::string& name = outcome.implementation.name;
+    if (!outcome.failures.empty()) return fmt::format("{} failed {}", name, count_of(outcome.failures.size(), "case"));
+    if (const auto callee = failed_callee(outcome)) return fmt::format("{} calls {}, which failed", name, *callee);
+    if (outcome.passed == 0) return name + " skipped every case";
+    return fmt::format("{} passed {}", name, count_of(outcome.passed, "case"));
+  }
+
+  bool is_rejected(const Outcome& outcome) const { return !outcome.failures.empty() || failed_callee(outcome); }
+  bool is_usable(const Outcome& outcome) const { return outcome.passed > 0 && !is_rejected(outcome); }
+
+ private:
+  std::optional<std::string> failed_callee(const Outcome& caller) const {
+    for (const Outcome& other : m_outcomes) {
+      const std::string key = other.implementation.key();
+      if (!other.failures.empty() && contains(caller.implementation.uses, key)) return key;
+    }
+    return std::nullopt;
+  }
+
+  bool is_forced(const Outcome& workaround) const {
+    return std::ranges::includes(m_overrides.engine_switches, workaround.implementation.variables);
+  }
+
+  // When a filter leaves no entry point, whatever ran speaks for the engine.
+  static Group entry_points(const Group& group) {
+    Group entries = group;
+    std::erase_if(entries, [](const Outcome* outcome) { return outcome->implementation.role != Role::entry; });
+    return entries.empty() ? group : entries;
+  }
+
+  template <typename Accept>
+  static const Outcome* stand_in(const Group& group, const Outcome& entry, Accept accept) {
+    for (const Outcome* outcome : group) {
+      if (outcome->implementation.replaces == entry.implementation.name && accept(*outcome)) return outcome;
+    }
+    return nullptr;
+  }
+
+  bool note_other_failures(const Group& group, std::vector<std::string>& reasons) const {
+    bool any = false;
+    for (const Outcome* outcome : group) {
+      if (outcome->failures.empty()) continue;
+      add_once(reasons, describe(*outcome));
+      any = true;
+    }
+    return any;
+  }
+
+  const std::vector<Outcome>& m_outcomes;
+  const Overrides& m_overrides;
+};
+
+}  // namespace
+
+Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes, const Overrides& overrides) {
+  const Selector selector(outcomes, overrides);
+  Decision decision;
+  Judgement& judgement = decision.judgement;
+  if (device.wedged) judgement.worsen(Verdict::unsafe, "a worker on " + device.id + " survived SIGKILL");
+  if (!device.not_run.empty()) judgement.worsen(Verdict::unverified, device.id + " was not checked: " + device.not_run);
+  if (outcomes.empty()) judgement.worsen(Verdict::unverified, "nothing ran on " + device.id);
+
+  std::vector<std::pair<std::string, std::string>> keys;
+  std::map<std::pair<std::string, std::string>, Group> groups;
+  for (const Outcome& outcome : outcomes) {
+    const Implementation& implementation = outcome.implementation;
+    if (implementation.role != Role::plugin) {
+      add_once(keys, std::pair(implementation.engine, implementation.op));
+      groups[{implementation.engine, implementation.op}].push_back(&outcome);
+    } else if (!selector.is_usable(outcome)) {
+      judgement.worsen(selector.is_rejected(outcome) ? Verdict::unsafe : Verdict::unverified,
+                       implementation.op + ": " + selector.describe(outcome));
+    }
+  }
+  for (const auto& key : keys) {
+    Choice choice{.device = device.id, .op = key.second, .engine = key.first};
+    choice.engine.empty() ? selector.choose_own(groups[key], choice) : selector.choose_for_engine(groups[key], choice);
+    judgement.worsen(choice.verdict, choice.op + ": " + choice.reason);
+    if (device.wedged) choice = {.device = device.id, .op = choice.op, .engine = choice.engine, .reason = judgement.reason, .verdict = Verdict::unsafe};
+    decision.choices.push_back(choice);
+  }
+  return decision;
+}
+
+void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings) {
+  for (const Finding& finding : findings) {
+    if (finding.severity == Severity::error && judgement.verdict != Verdict::unverified) {
+      judgement.worsen(Verdict::unsafe, finding.message);
+    }
+  }
+}
+
+void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<std::string>& model) {
+  if (!model || contains(device.coverage.models, *model)) return;
+  const std::string& format = find_model(*model).format;
+  judgement.worsen(Verdict::unverified,
+                   format == "bf16" ? fmt::format("{0} was not checked on {1}; run fmoe-doctor --model {0}", *model, device.id)
+                                    : fmt::format("{} has {} experts, and this release checks only bf16", *model, format));
+}
+
+}  // namespace fmoe

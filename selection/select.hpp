@@ -1,0 +1,31 @@
+#pragma once
+
+#include "selection/overrides.hpp"
+
+namespace fmoe {
+
+// A verdict with its first cause. Safe until something worse is found.
+struct Judgement {
+  Verdict verdict = Verdict::safe;
+  std::string reason;
+
+  void worsen(Verdict other, const std::string& why) {
+    if (other > verdict) *this = {other, why};
+  }
+};
+
+struct Decision {
+  Judgement judgement;
+  std::vector<Choice> choices;
+};
+
+// Chooses for each operation that has outcomes: ours, then each engine's. Only what ran and passed is chosen.
+Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes, const Overrides& overrides);
+
+// An error finding makes a host unsafe, unless it is already unverified.
+void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings);
+
+// A model outside the coverage is unverified.
+void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<std::string>& model);
+
+}  // namespace fmoe
