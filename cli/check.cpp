@@ -25,7 +25,10 @@ RunOptions check_run_options(const Options& options, const Setup& setup) {
   run.fault = options.inject;
   run.guard_bands = !options.no_guard_bands;
   run.python = setup.host.python.executable;
-  for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
+  // Their kernels need a GPU.
+  if (setup.backend != "cpu") {
+ for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
+}
   if (run.fault && find_fault(*run.fault).cpu_only && setup.backend != "cpu") {
     throw UsageError(fmt::format("--inject {} could hang a GPU; it needs --backend cpu", *run.fault));
   }

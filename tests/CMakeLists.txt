@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+
+# One library for each operation. $TEST_PLUGIN chooses a legal variant or a fault.
+foreach(name align experts)
+  add_library(${name}_plugin MODULE plugins/${name}_plugin.cpp)
+  set_target_properties(${name}_plugin PROPERTIES PREFIX "" OUTPUT_NAME ${name}
+                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries)
+  # Their faults are deliberate, and it is the doctor that must find them.
+  target_compile_options(${name}_plugin PRIVATE -O2 -fno-sanitize=all)
+endforeach()
+
+# Stands in for both libcuda and NVML.
+add_library(stand_in_driver MODULE stand_ins/driver.cpp)
+set_target_properties(stand_in_driver PROPERTIES PREFIX "" OUTPUT_NAME driver
+                                                 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries)
+
+add_executable(fmoe-unit-tests
+  unit/main.cpp unit/core_test.cpp unit/emulator_test.cpp unit/engine_test.cpp unit/probes_test.cpp
+  unit/reference_test.cpp unit/selection_test.cpp)
+target_link_libraries(fmoe-unit-tests PRIVATE fmoe_cli GTest::gtest)
+target_compile_definitions(fmoe-unit-tests PRIVATE STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand_ins"
+                                                   TEST_PYTHON="${Python3_EXECUTABLE}")
+include(GoogleTest)
+gtest_discover_tests(fmoe-unit-tests DISCOVERY_MODE PRE_TEST)
+
+file(GLOB command_line_tests CONFIGURE_DEPENDS cli/test_*.py)
+foreach(file IN LISTS command_line_tests)
+  get_filename_component(name ${file} NAME_WE)
+  add_test(NAME cli.${name} COMMAND ${Python3_EXECUTABLE} -B -m pytest -q -p no:cacheprovider ${file})
+  set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT FMOE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 1500)
+endforeach()

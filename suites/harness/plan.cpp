@@ -47,8 +47,7 @@ class Planner {
   std::vector<Lane> engine_lanes() const {
     std::vector<Lane> lanes;
     for (const Engine& engine : engines()) {
-      // Their kernels need a GPU.
-      if (m_target.emulated() || !contains(m_options.engines, engine.name)) continue;
+      if (!contains(m_options.engines, engine.name)) continue;
       Lane lane = make_lane(python_worker_command(m_options.python), engine.implementations);
       lane.engine = engine.name;
       lane.open.update({{"engine", engine.name}, {"implementations", engine.implementations}, {"modules", python_worker_modules()}});

@@ -1,0 +1,42 @@
+import pytest
+from plugin_support import check_plugin
+
+# The slowest cases add nothing to these verdicts.
+SMALL = ("--skip", "*H=2048,*", "--skip", "*T=130,*", "--skip", "*T=8200,*", "--skip", "*T=300,*")
+
+
+def test_the_engines_rounding_passes_every_case(doctor):
+    assert {case["status"] for case in check_plugin(doctor, "experts", "", expect=0)["cases"]} == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("seed", "variant"), list(enumerate(["unrounded", "double", "backwards", "tanh-sigmoid", "rounds-route-factors"]))
+)
+def test_any_legal_order_or_rounding_passes(doctor, seed, variant):
+    assert check_plugin(doctor, "experts", variant, *SMALL, "--seed", seed, expect=0)["verdict"] == "safe"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "half-percent",
+        "token-1024",
+        "rare",
+        "11-bit-gate-up-sum",
+        "11-bit-down-sum",
+        "bf16-products",
+        "bf16-route-sum",
+        "truncates-a",
+        "ties-away",
+        "coarse-sigmoid",
+        "overflowing-sigmoid",
+        "skips-light-routes",
+        "merges-repeats",
+        "8-bit-ids",
+        "caches-weights",
+        "writes-past-odd-end",
+    ],
+)
+def test_a_wrong_kernel_fails(doctor, fault):
+    report = check_plugin(doctor, "experts", fault, *SMALL, "--skip", "*/replay/*", expect=1)
+    assert {case["status"] for case in report["failures"]} == {"fail"}

@@ -1,0 +1,71 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <vector>
+
+#include "variant.hpp"
+
+namespace {
+
+int bin_of(int32_t id, int32_t experts) {
+  if (variant() == "narrow-ids") id = static_cast<int16_t>(id);
+  if (variant() == "keeps-above-extra" && id == experts + 1) return experts;
+  if (variant() == "2048-experts" && id >= 2048) return -1;
+  return id >= 0 && id <= experts ? id : -1;
+}
+
+void misbehave_as_a_process() {
+  if (variant() == "segfault") std::raise(SIGSEGV);
+  if (variant() == "exit") std::exit(0);
+  if (variant() == "noisy") std::puts("{\"noise\": true}");
+  while (variant() == "hang") pause();
+}
+
+}  // namespace
+
+extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t top_k, int32_t experts, int32_t block,
+                                     int32_t* sorted_ids, int32_t* expert_ids, int32_t* num_post_pad, void*) {
+  static int calls = 0;
+  static std::vector<int32_t> seen;
+  static const int32_t* seen_at = nullptr;
+  ++calls;
+  misbehave_as_a_process();
+  const int routes = tokens * top_k;
+  if (variant() == "declines-all" || (variant() == "declines-some" && experts > 256)) return 1;
+  if (variant() == "error") return 7;
+  if (variant() == "empty-batch" && routes == 0) return 0;
+
+  const bool looks_cached = variant() == "caches-on-a-sample" && seen_at == ids && std::ssize(seen) == routes &&
+                            routes > 8 && std::equal(ids, ids + 8, seen.begin());
+  if (!looks_cached) seen.assign(ids, ids + routes + (variant() == "reads-past-end" ? 1 : 0));
+  seen_at = ids;
+  std::vector<std::vector<int32_t>> bins(experts + 1);
+  for (int route = 0; route < std::ssize(seen); ++route) {
+    const int bin = bin_of(seen[route], experts);
+    if (bin >= 0) bins[bin].push_back(variant() == "16-bit-routes" ? route & 0xFFFF : route);
+  }
+
+  const int capacity = routes <= experts ? routes * block : routes + (experts + 1) * (block - 1);
+  if (variant() == "dirty-tails") std::fill_n(sorted_ids, capacity, -7);
+  int total = 0;
+  for (int bin = 0; bin <= experts; ++bin) {
+    std::vector<int32_t>& mine = bins[bin];
+    if (variant() == "descending") std::ranges::reverse(mine);
+    if (variant() == "rare" && calls % 70 == 0 && !mine.empty()) mine[0] = routes;
+    if (variant() == "pads-full-blocks" && std::ssize(mine) == block) mine.push_back(routes);
+    while (mine.size() % block != 0) mine.push_back(routes);
+    for (const int32_t route : mine) {
+      if (total == capacity) break;
+      expert_ids[total / block] = bin;
+      sorted_ids[total++] = route;
+    }
+  }
+  *num_post_pad = total;
+  if (variant() == "writes-before") expert_ids[-1] = 0;
+  if (variant() == "sentinel-after-total") sorted_ids[total] = routes;
+  if (variant() == "sorts-its-input") std::sort(const_cast<int32_t*>(ids), const_cast<int32_t*>(ids) + routes);
+  return 0;
+}

@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "variant.hpp"
+
+namespace {
+
+float widen(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+float keep_bits(float value, int significant) {
+  const int dropped = 24 - significant;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return std::bit_cast<float>((bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped);
+}
+
+float bf(float value) { return keep_bits(value, 8); }
+float truncate(float value) { return widen(std::bit_cast<uint32_t>(value) >> 16); }
+
+struct Behaviour {
+  bool is(const char* name) const { return chosen == name; }
+
+  std::string chosen = variant();
+  bool unrounded = is("unrounded") || is("double");
+  bool in_double = is("double");
+  bool backwards = is("backwards");
+  bool round_products = is("bf16-products");
+  int gate_up_bits = is("11-bit-gate-up-sum") ? 11 : 24;
+  int down_bits = is("11-bit-down-sum") ? 11 : 24;
+  bool truncate_a = is("truncates-a");
+  bool coarse_sigmoid = is("coarse-sigmoid");
+  bool tanh_sigmoid = is("tanh-sigmoid");
+  bool naive_sigmoid = is("overflowing-sigmoid");
+  bool round_factors = is("rounds-route-factors");
+  bool bf16_route_sum = is("bf16-route-sum");
+};
+
+float dot(const Behaviour& b, const uint16_t* weights, const std::vector<float>& input, int bits) {
+  const int size = static_cast<int>(input.size());
+  double wide = 0;
+  float sum = 0;
+  for (int step = 0; step < size; ++step) {
+    const int i = b.backwards ? size - 1 - step : step;
+    const float product = widen(weights[i]) * input[i];
+    if (b.in_double) wide += static_cast<double>(widen(weights[i])) * input[i];
+    sum += b.round_products ? bf(product) : product;
+    if (bits < 24) sum = keep_bits(sum, bits);
+  }
+  return b.in_double ? static_cast<float>(wide) : sum;
+}
+
+float activate(const Behaviour& b, float g, float u) {
+  if (!b.unrounded) {
+    g = bf(g);
+    u = bf(u);
+  }
+  float sigmoid = 1 / (1 + std::exp(-g));
+  if (b.tanh_sigmoid) sigmoid = (1 + std::tanh(g / 2)) / 2;
+  if (b.naive_sigmoid) sigmoid = std::exp(g) / (1 + std::exp(g));
+  if (b.coarse_sigmoid && g < -8) sigmoid = 0;
+  const float a = g * sigmoid * u;
+  if (b.truncate_a) return truncate(a);
+  return b.unrounded ? a : bf(a);
+}
+
+}  // namespace
+
+extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, const uint16_t* w2, const float* weights,
+                                        const int32_t* ids, int32_t tokens, int32_t top_k, int32_t experts,
+                                        int32_t hidden, int32_t intermediate, uint16_t* y, void*) {
+  static const Behaviour b;
+  static int calls = 0;
+  static std::vector<uint16_t> kept_w2;
+  static const uint16_t* kept_at = nullptr;
+  ++calls;
+  const size_t width = hidden;
+  const size_t units = intermediate;
+  if (b.is("caches-weights")) {
+    if (kept_at != w2 || kept_w2.size() != experts * width * units) kept_w2.assign(w2, w2 + experts * width * units);
+    kept_at = w2;
+    w2 = kept_w2.data();
+  }
+  std::vector<float> input(width);
+  std::vector<float> a(units);
+  for (size_t t = 0; t < static_cast<size_t>(tokens); ++t) {
+    std::transform(x + t * width, x + (t + 1) * width, input.begin(), widen);
+    std::vector<float> sums(width);
+    for (size_t route = t * top_k; route < (t + 1) * top_k; ++route) {
+      const float weight = weights[route];
+      const size_t expert = b.is("8-bit-ids") ? ids[route] & 0xFF : ids[route];
+      if (b.is("skips-light-routes") && weight < 1e-3F) continue;
+      if (b.is("merges-repeats") && std::find(ids + t * top_k, ids + route, ids[route]) != ids + route) continue;
+      for (size_t i = 0; i < units; ++i) {
+        const uint16_t* gate = w1 + (expert * 2 * units + i) * width;
+        a[i] = activate(b, dot(b, gate, input, b.gate_up_bits), dot(b, gate + units * width, input, b.gate_up_bits));
+      }
+      for (size_t h = 0; h < width; ++h) {
+        const float out = dot(b, w2 + (expert * width + h) * units, a, b.down_bits);
+        const float weighted = b.round_factors ? bf(out) * bf(weight) : out * weight;
+        sums[h] += b.unrounded ? weighted : bf(weighted);
+        if (b.bf16_route_sum) sums[h] = bf(sums[h]);
+      }
+    }
+    const bool scaled = b.is("half-percent") || (b.is("token-1024") && t == 1024) || (b.is("rare") && calls % 70 == 0 && t == 0);
+    const bool ties_away = b.is("ties-away");
+    for (size_t h = 0; h < width; ++h) {
+      const float sum = sums[h] * (scaled ? 1.005F : 1.0F);
+      y[t * width + h] = (ties_away ? std::bit_cast<uint32_t>(sum) + 0x8000 : std::bit_cast<uint32_t>(bf(sum))) >> 16;
+    }
+  }
+  if (b.is("writes-past-odd-end") && tokens * width % 2 == 1) y[tokens * width] = 0;
+  return 0;
+}

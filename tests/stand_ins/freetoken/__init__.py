@@ -1,0 +1,11 @@
+"""Stands in for FreeToken on CPU tensors: its module names and signatures, over our own plain arithmetic.
+
+$STAND_IN is a comma-separated list of the behaviours to turn on.
+"""
+
+import os
+
+BEHAVIOURS = set(os.environ.get("STAND_IN", "").split(","))
+
+if "broken-import" in BEHAVIOURS:
+    raise ImportError("libcudart.so.13: cannot open shared object file")

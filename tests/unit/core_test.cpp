@@ -1,0 +1,118 @@
+#include <sys/stat.h>
+
+#include <gtest/gtest.h>
+
+#include "core/error.hpp"
+#include "core/hash.hpp"
+#include "core/parallel.hpp"
+#include "core/process.hpp"
+#include "core/random.hpp"
+#include "core/text.hpp"
+#include "runtime/code_cache.hpp"
+#include "scratch.hpp"
+
+namespace fmoe {
+namespace {
+
+TEST(Text, StarCrossesSlashes) {
+  EXPECT_TRUE(glob_match("moe_align/*B=16*", "moe_align/tuned/replay/E=128,B=16,ids=skewed"));
+  EXPECT_FALSE(glob_match("moe_align/tuned", "moe_align/tuned/replay/E=1"));
+}
+
+TEST(Text, AnEscapedIdMatchesOnlyItself) {
+  EXPECT_TRUE(glob_match(glob_escape("plugin.a[1]*"), "plugin.a[1]*"));
+  EXPECT_FALSE(glob_match(glob_escape("plugin.a[1]*"), "plugin.a1x"));
+}
+
+TEST(Text, ShellQuotingIsMinimalAndSafe) {
+  EXPECT_EQ(shell_quote("a/b=1,c"), "a/b=1,c");
+  EXPECT_EQ(shell_quote("it's $HOME"), "'it'\\''s $HOME'");
+  EXPECT_EQ(shell_quote(""), "''");
+}
+
+// Case inputs must not change between hosts or releases.
+TEST(Random, MatchesThePublishedVectors) {
+  EXPECT_EQ(Random(0).next(), 0xE220A8397B1DCDAFULL);
+  EXPECT_EQ(derive_seed(0, ""), 0xEF46DB3751D8E999ULL);
+}
+
+TEST(Json, ReadsEveryUsualEncoding) {
+  using namespace std::string_literals;
+  for (const std::string& text : {"[1]\r\n"s, "\xEF\xBB\xBF[1]"s, "\xFF\xFE[\0001\0]\0"s, "\xFE\xFF\0[\0001\0]"s, "[\0001\0]\0"s}) {
+    EXPECT_EQ(parse_json(text, "text"), Json::array({1}));
+  }
+}
+
+TEST(Json, RefusesDepthAndTruncation) {
+  EXPECT_THROW(parse_json(std::string(100000, '['), "text"), UsageError);
+  EXPECT_THROW(parse_json("{\"a\":", "text"), UsageError);
+}
+
+TEST(Files, ReplacingKeepsTheLinkAndTheMode) {
+  const Scratch scratch;
+  const fs::path target = scratch.add("target", "old");
+  chmod(target.c_str(), 0640);
+  fs::create_symlink("target", scratch.root / "link");
+  write_file(scratch.root / "link", "new");
+  EXPECT_TRUE(fs::is_symlink(scratch.root / "link"));
+  EXPECT_EQ(read_file(target), "new");
+  EXPECT_EQ(fs::status(target).permissions(), static_cast<fs::perms>(0640));
+  EXPECT_EQ(list_directory(scratch.root).size(), 2U);
+}
+
+TEST(Files, AFifoIsRefusedWithoutBlocking) {
+  const Scratch scratch;
+  mkfifo((scratch.root / "fifo").c_str(), 0600);
+  EXPECT_THROW(read_file(scratch.root / "fifo"), UsageError);
+}
+
+TEST(Parallel, RethrowsAfterAllHaveStopped) {
+  const auto body = [](size_t i) {
+    if (i == 7) throw std::runtime_error("seven");
+  };
+  EXPECT_THROW(parallel_for(100, 4, body), std::runtime_error);
+}
+
+WorkerLost lose_worker(const std::string& script, double seconds) {
+  try {
+    WorkerProcess({{"/bin/sh", "-c", script}}).request({Json::object()}, deadline_in(seconds));
+  } catch (const WorkerLost& lost) {
+    return lost;
+  }
+  throw std::logic_error("the worker answered");
+}
+
+TEST(WorkerProcess, ADeathCarriesItsStatusAndLastWords) {
+  const WorkerLost lost = lose_worker("yes | head -c 1000000; echo last words; exit 5", 60);
+  EXPECT_FALSE(lost.timed_out);
+  EXPECT_TRUE(glob_match("*status 5*last words", lost.what())) << lost.what();
+}
+
+TEST(WorkerProcess, ADeathIsSeenWhileAChildHoldsTheSocket) { EXPECT_FALSE(lose_worker("sleep 600 & exit 1", 60).timed_out); }
+
+TEST(WorkerProcess, SilenceMeetsTheDeadline) { EXPECT_TRUE(lose_worker("sleep 600", 0.05).timed_out); }
+
+TEST(CodeCache, RebuildsOnlyWhatIsMissingOrDamaged) {
+  const Scratch scratch;
+  int builds = 0;
+  const auto code = [&](const std::string& key) {
+    return cached_code(scratch.root, key, [&] {
+      ++builds;
+      return "code for " + key;
+    });
+  };
+  EXPECT_EQ(code("a"), "code for a");
+  EXPECT_EQ(code("a"), "code for a");
+  EXPECT_EQ(builds, 1);
+  const fs::path entry = list_directory(scratch.root).at(0);
+  const std::string whole = read_file(entry);
+  for (const std::string& damaged : {std::string(), whole.substr(0, whole.size() - 1), whole + "x"}) {
+    write_file(entry, damaged);
+    EXPECT_EQ(code("a"), "code for a");
+  }
+  EXPECT_EQ(builds, 4);
+  EXPECT_EQ(code("b"), "code for b");
+}
+
+}  // namespace
+}  // namespace fmoe

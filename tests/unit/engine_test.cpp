@@ -1,0 +1,106 @@
+// The Python worker and FreeToken's adapter, against a stand-in package on CPU tensors.
+
+#include <gtest/gtest.h>
+
+#include "core/text.hpp"
+#include "probes/python.hpp"
+#include "selection/outcomes.hpp"
+#include "selection/select.hpp"
+#include "suites/harness/harness.hpp"
+
+namespace fmoe {
+namespace {
+
+class Engine : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (probe_python(TEST_PYTHON, {"torch"}).engines.empty()) {
+      ASSERT_FALSE(variable("FMOE_REQUIRE_TORCH")) << TEST_PYTHON << " has no torch";
+      GTEST_SKIP() << "needs torch (python3-torch)";
+    }
+    setenv("PYTHONPATH", STAND_INS, 1);
+    setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
+  }
+  void TearDown() override { unsetenv("FREETOKEN_MOE_ALIGN_IMPL"); }
+
+  void check(const char* behaviours, const std::string& op) {
+    setenv("STAND_IN", behaviours, 1);
+    const RunOptions options{.level = Level::quick, .only = {op + "/freetoken.*"}, .python = TEST_PYTHON, .engines = {"freetoken"}};
+    const Target target = discover_targets({.backend = "cpu"}, false).targets.at(0);
+    results = run_phases(plan_run({target}, options), options);
+    const std::vector<Implementation> known = known_implementations(options);
+    decision = decide(target.report, tally(target.report.id, known, results.cases), read_overrides(process_variables(), known));
+  }
+
+  std::string first_failure() const {
+    const auto found = std::ranges::find_if(results.cases, &CaseResult::failed);
+    return found == results.cases.end() ? "" : found->id + ": " + found->detail;
+  }
+
+  RunResults results;
+  Decision decision;
+};
+
+TEST_F(Engine, AHealthyOneIsSafeAndQuiet) {
+  check("", "*");
+  EXPECT_EQ(first_failure(), "");
+  EXPECT_EQ(decision.judgement.verdict, Verdict::safe) << decision.judgement.reason;
+  EXPECT_EQ(decision.choices.size(), 3U);
+  EXPECT_TRUE(results.findings.empty());
+}
+
+TEST_F(Engine, AFoldWithNoSwitchIsUnsafe) {
+  setenv("FREETOKEN_MOE_ALIGN_IMPL", "torch", 1);
+  check("fold", "moe_align");
+  EXPECT_EQ(decision.judgement.verdict, Verdict::unsafe);
+  EXPECT_EQ(decision.choices.at(0).impl, std::nullopt);
+  EXPECT_EQ(results.findings.at(0).id, "engine-switch-ignored");
+}
+
+TEST_F(Engine, AFoldWithASwitchGetsTheWorkaround) {
+  check("fold,switch", "moe_align");
+  const Choice& choice = decision.choices.at(0);
+  EXPECT_EQ(choice.verdict, Verdict::degraded);
+  EXPECT_EQ(choice.variables, (Variables{{"FREETOKEN_MOE_ALIGN_IMPL", "torch"}}));
+  EXPECT_FALSE(choice.plain_start_safe);
+}
+
+TEST_F(Engine, ForcingTheFoldedPathIsUnsafe) {
+  setenv("FREETOKEN_MOE_ALIGN_IMPL", " Triton ", 1);
+  check("fold,switch", "moe_align");
+  EXPECT_EQ(decision.judgement.verdict, Verdict::unsafe);
+  EXPECT_TRUE(decision.choices.at(0).forced);
+}
+
+TEST_F(Engine, ItsOwnAllocationsHaveGuards) {
+  check("overrun", "moe_align");
+  EXPECT_TRUE(glob_match("*wrote past the end of the engine's*", first_failure())) << first_failure();
+}
+
+TEST_F(Engine, ItsOwnAllocationsArePoisoned) {
+  check("skips-last-token", "experts_bf16");
+  EXPECT_TRUE(glob_match("*y?3??0? is *nan*", first_failure())) << first_failure();
+}
+
+TEST_F(Engine, ACrashCostsOnlyItsImplementation) {
+  check("abort", "moe_align");
+  EXPECT_TRUE(glob_match("*dispatch*signal 6*", first_failure())) << first_failure();
+  EXPECT_EQ(results.cases.back().impl, "freetoken.staged");
+  EXPECT_EQ(results.cases.back().status, Status::pass);
+}
+
+TEST_F(Engine, ABrokenImportIsUnverified) {
+  check("broken-import", "*");
+  EXPECT_EQ(decision.judgement.verdict, Verdict::unverified);
+  ASSERT_EQ(results.findings.size(), 1U);
+  EXPECT_TRUE(glob_match("*libcudart.so.13*", results.findings[0].message));
+}
+
+TEST_F(Engine, AnUnknownSignatureIsUnverified) {
+  check("new-signature", "router");
+  EXPECT_EQ(decision.judgement.verdict, Verdict::unverified);
+  EXPECT_EQ(results.findings.at(0).id, "engine-entry-unknown");
+}
+
+}  // namespace
+}  // namespace fmoe
