@@ -77,7 +77,9 @@ def their_microseconds(op: str, tokens: int) -> float:
         torch.rand(tokens, TOP_K, device="cuda"),
     )
     paths = [fused.fused_experts_decode_impl] if tokens <= MOST_DECODE_TOKENS else []
-    return min(microseconds(functools.partial(path, *inputs), tokens) for path in [*paths, fused.fused_experts_impl])
+    return min(
+        microseconds(functools.partial(path, *inputs), tokens) for path in [*paths, fused.fused_experts_impl]
+    )
 
 
 def main() -> None:
@@ -85,7 +87,9 @@ def main() -> None:
     parser.add_argument("program", nargs="?", default="build/bin/fmoe-benchmark")
     ours = our_microseconds(parser.parse_args().program)
     torch.manual_seed(0)
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in ("freetoken", "torch", "triton"))
+    versions = ", ".join(
+        f"{name} {importlib.metadata.version(name)}" for name in ("freetoken", "torch", "triton")
+    )
     print(f"{torch.cuda.get_device_name()}; {versions}\n")
     print("| Operation | Tokens | Ours, µs | FreeToken, µs | Speed-up |\n|---|--:|--:|--:|--:|")
     for (op, tokens), our_time in ours.items():

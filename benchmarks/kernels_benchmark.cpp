@@ -38,7 +38,8 @@ class Bench {
   }
 
   template <typename Shape, typename Buffers>
-  void time(benchmark::State& state, const KernelPath<Shape, Buffers>& path, const Shape& shape, const std::vector<Buffers>& calls) {
+  void time(benchmark::State& state, const KernelPath<Shape, Buffers>& path, const Shape& shape,
+            const std::vector<Buffers>& calls) {
     auto* workspace = allocate<std::byte>(path.workspace_bytes(shape));
     path.launch(m_launcher, shape, calls.front(), workspace);
     m_stream->synchronize();
@@ -52,7 +53,8 @@ class Bench {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     };
     sample();
-    for ([[maybe_unused]] auto iteration : state) state.SetIterationTime(sample() / (kReplaysPerSample * kCallsPerGraph));
+    for ([[maybe_unused]] auto iteration : state)
+      state.SetIterationTime(sample() / (kReplaysPerSample * kCallsPerGraph));
   }
 
  private:
@@ -71,9 +73,11 @@ ExpertsShape layer_with(int tokens) {
 void align(Bench& bench, benchmark::State& state, int tokens) {
   const ExpertsShape layer = layer_with(tokens);
   const AlignShape shape{tokens, layer.top_k, layer.experts, tokens <= layer.experts ? 16 : 64};
-  std::vector<AlignBuffers> calls(kCallsPerGraph, {nullptr, bench.allocate<int32_t>(shape.capacity()),
-                                                   bench.allocate<int32_t>(shape.block_capacity()), bench.allocate<int32_t>(1)});
-  for (int i = 0; i < kCallsPerGraph; ++i) calls[i].ids = bench.upload<int32_t>(draw_routes(layer, Routing::uniform, i));
+  std::vector<AlignBuffers> calls(
+      kCallsPerGraph, {nullptr, bench.allocate<int32_t>(shape.capacity()),
+                       bench.allocate<int32_t>(shape.block_capacity()), bench.allocate<int32_t>(1)});
+  for (int i = 0; i < kCallsPerGraph; ++i)
+    calls[i].ids = bench.upload<int32_t>(draw_routes(layer, Routing::uniform, i));
   bench.time(state, kAlignTuned, shape, calls);
 }
 
@@ -82,8 +86,10 @@ void router(Bench& bench, benchmark::State& state, int tokens) {
   shape.tokens = tokens;
   const ExpertsShape one_weight_per_expert{.tokens = tokens, .top_k = shape.experts};
   const size_t routes = layer_with(tokens).routes();
-  const RouterBuffers buffers{.logits = bench.upload<float>(draw_route_weights(one_weight_per_expert, ExpertsData::dense, 0)),
-                              .weights = bench.allocate<float>(routes), .ids = bench.allocate<int32_t>(routes)};
+  const RouterBuffers buffers{
+      .logits = bench.upload<float>(draw_route_weights(one_weight_per_expert, ExpertsData::dense, 0)),
+      .weights = bench.allocate<float>(routes),
+      .ids = bench.allocate<int32_t>(routes)};
   bench.time(state, kRouterTuned, shape, std::vector(kCallsPerGraph, buffers));
 }
 
@@ -92,10 +98,12 @@ void experts(Bench& bench, benchmark::State& state, int tokens) {
   const ExpertsShape shape = layer_with(tokens);
   static const auto* const gate_up = bench.upload<uint16_t>(draw_gate_up(shape, kDense, 1));
   static const auto* const down = bench.upload<uint16_t>(draw_down(shape, kDense, 2));
-  std::vector<ExpertsBuffers> calls(kCallsPerGraph, {bench.upload<uint16_t>(draw_tokens(shape, kDense, tokens, 3)), gate_up, down,
-                                                     bench.upload<float>(draw_route_weights(shape, kDense, 4)), nullptr,
-                                                     bench.allocate<uint16_t>(static_cast<size_t>(tokens) * shape.hidden)});
-  for (int i = 0; i < kCallsPerGraph; ++i) calls[i].ids = bench.upload<int32_t>(draw_routes(shape, Routing::uniform, i));
+  std::vector<ExpertsBuffers> calls(
+      kCallsPerGraph, {bench.upload<uint16_t>(draw_tokens(shape, kDense, tokens, 3)), gate_up, down,
+                       bench.upload<float>(draw_route_weights(shape, kDense, 4)), nullptr,
+                       bench.allocate<uint16_t>(static_cast<size_t>(tokens) * shape.hidden)});
+  for (int i = 0; i < kCallsPerGraph; ++i)
+    calls[i].ids = bench.upload<int32_t>(draw_routes(shape, Routing::uniform, i));
   bench.time(state, kExpertsTuned, shape, calls);
 }
 
@@ -115,12 +123,19 @@ void on_gpu(benchmark::State& state) {
 }
 
 void as_samples(benchmark::internal::Benchmark* family) {
-  family->ArgName("T")->UseManualTime()->Iterations(1)->Repetitions(9)->ReportAggregatesOnly()->Unit(benchmark::kMicrosecond);
+  family->ArgName("T")->UseManualTime()->Iterations(1)->Repetitions(9)->ReportAggregatesOnly()->Unit(
+      benchmark::kMicrosecond);
 }
 
-BENCHMARK(on_gpu<align>)->Name("moe_align")->ArgsProduct({{1, 16, 128, 1024, 4096, 16384}})->Apply(as_samples);
+BENCHMARK(on_gpu<align>)
+    ->Name("moe_align")
+    ->ArgsProduct({{1, 16, 128, 1024, 4096, 16384}})
+    ->Apply(as_samples);
 BENCHMARK(on_gpu<router>)->Name("router")->ArgsProduct({{1, 128, 4096}})->Apply(as_samples);
-BENCHMARK(on_gpu<experts>)->Name("experts_bf16")->ArgsProduct({{1, 4, 16, 128, 1024, 4096}})->Apply(as_samples);
+BENCHMARK(on_gpu<experts>)
+    ->Name("experts_bf16")
+    ->ArgsProduct({{1, 4, 16, 128, 1024, 4096}})
+    ->Apply(as_samples);
 
 }  // namespace
 }  // namespace fmoe

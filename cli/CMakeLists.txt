@@ -1,6 +1,7 @@
 fmoe_layer(cli USES core probes suites selection reports SOURCES
   catalog_commands.cpp check.cpp command_line.cpp output.cpp recorder.cpp saved.cpp self_test.cpp setup.cpp)
 target_link_libraries(fmoe_cli PRIVATE CLI11::CLI11)
+target_compile_options(fmoe_cli PRIVATE -O1)
 
 add_executable(fmoe-doctor main.cpp)
 target_link_libraries(fmoe-doctor PRIVATE fmoe_cli)

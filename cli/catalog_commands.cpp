@@ -27,7 +27,8 @@ Rows case_rows(const Options& options) {
   std::vector<Implementation> implementations = own_implementations();
   for (const Engine& engine : engines()) {
     if (emulated || probe_python(find_interpreter(options.python), {engine.name}).engines.empty()) continue;
-    implementations.insert(implementations.end(), engine.implementations.begin(), engine.implementations.end());
+    implementations.insert(implementations.end(), engine.implementations.begin(),
+                           engine.implementations.end());
   }
   Rows rows;
   for (const Job& job : plan_jobs(implementations, run_options(options), emulated)) {
@@ -40,16 +41,19 @@ Rows rows_of(const Options& options) {
   Rows rows;
   if (options.subject == "cases") return case_rows(options);
   if (options.subject == "impls") {
-    for (const Implementation& implementation : builtin_implementations()) rows.emplace_back(implementation.key(), implementation.description);
+    for (const Implementation& implementation : builtin_implementations())
+      rows.emplace_back(implementation.key(), implementation.description);
   } else if (options.subject == "rules") {
     for (const FindingText& text : finding_texts()) rows.emplace_back(text.id, text.summary);
   } else if (options.subject == "faults") {
-    for (const PlantedFault& fault : planted_faults()) rows.emplace_back(fault.id, fault.op + ": " + fault.description);
+    for (const PlantedFault& fault : planted_faults())
+      rows.emplace_back(fault.id, fault.op + ": " + fault.description);
   } else {
     for (const Model& model : model_presets()) {
       const ExpertsShape& s = model.experts;
-      rows.emplace_back(model.name, fmt::format("E={} k={} H={} I={}, {}, {} router, {}", s.experts, s.top_k, s.hidden,
-                                                s.intermediate, name_of(s.activation), name_of(model.router.kind), model.format));
+      rows.emplace_back(model.name, fmt::format("E={} k={} H={} I={}, {}, {} router, {}", s.experts, s.top_k,
+                                                s.hidden, s.intermediate, name_of(s.activation),
+                                                name_of(model.router.kind), model.format));
     }
   }
   std::erase_if(rows, [&](const auto& row) { return !passes_filters(row.first, run_options(options)); });
@@ -59,7 +63,8 @@ Rows rows_of(const Options& options) {
 std::string describe_tensors(const std::vector<TensorSpec>& tensors) {
   std::vector<std::string> parts;
   parts.reserve(tensors.size());
-  for (const TensorSpec& tensor : tensors) parts.push_back(fmt::format("{} {}{}", tensor.name, name_of(tensor.dtype), tensor.shape));
+  for (const TensorSpec& tensor : tensors)
+    parts.push_back(fmt::format("{} {}{}", tensor.name, name_of(tensor.dtype), tensor.shape));
   return parts.empty() ? "none" : join(parts, ", ");
 }
 
@@ -67,15 +72,20 @@ std::optional<std::string> explain_case(const std::string& id, const std::string
   const std::vector<std::string> parts = split(id, '/');
   if (parts.size() != 4 || (parts[2] != "eager" && parts[2] != "replay")) return std::nullopt;
   const std::vector<Implementation> known = builtin_implementations();
-  const bool has_impl = parts[1].starts_with("plugin.") || std::ranges::count(known, parts[0] + "/" + parts[1], &Implementation::key) > 0;
+  const bool has_impl = parts[1].starts_with("plugin.") ||
+                        std::ranges::count(known, parts[0] + "/" + parts[1], &Implementation::key) > 0;
   for (const Case& test : all_cases()) {
     if (!has_impl || test.op != parts[0] || test.parameters != parts[3]) continue;
     constexpr std::array kReach = {"on every back end", "on a GPU, and for plug-ins", "on a GPU"};
-    return fmt::format("{}\n\nmode     {}\nruns     from the {} level, {}\nmodels   {}\ninputs   {}\nresident {}\noutputs  {}\nrepeat   {} --level {} --only {}\n",
+    return fmt::format(
+        "{}\n\nmode     {}\nruns     from the {} level, {}\nmodels   {}\ninputs   {}\nresident {}\noutputs  "
+        "{}\nrepeat   {} --level {} --only {}\n",
         suite_of(test.op).description,
-        parts[2] == "eager" ? "called directly, with new inputs each time" : "captured once, then replayed with new inputs each time",
-        name_of(test.level), kReach.at(static_cast<size_t>(test.reach)), test.models.empty() ? "none" : join(test.models, ", "),
-        describe_tensors(test.signature.inputs), describe_tensors(test.signature.fixed), describe_tensors(test.signature.outputs),
+        parts[2] == "eager" ? "called directly, with new inputs each time"
+                            : "captured once, then replayed with new inputs each time",
+        name_of(test.level), kReach.at(static_cast<size_t>(test.reach)),
+        test.models.empty() ? "none" : join(test.models, ", "), describe_tensors(test.signature.inputs),
+        describe_tensors(test.signature.fixed), describe_tensors(test.signature.outputs),
         shell_quote(program), name_of(test.level), shell_quote(glob_escape(id)));
   }
   return std::nullopt;
@@ -88,15 +98,17 @@ std::optional<std::string> explanation(const std::string& id, const std::string&
   for (const PlantedFault& fault : planted_faults()) {
     if (fault.id != id) continue;
     return fmt::format("A fault planted in {}: {}.\n\nThe {} level catches it. See it with: {} --inject {}\n",
-                       fault.kernel == KernelFault::none ? "the runtime" : fault.op + "/tuned", fault.description,
-                       name_of(fault.level), shell_quote(program), id);
+                       fault.kernel == KernelFault::none ? "the runtime" : fault.op + "/tuned",
+                       fault.description, name_of(fault.level), shell_quote(program), id);
   }
   for (const Implementation& implementation : builtin_implementations()) {
     if (implementation.key() != id) continue;
-    return fmt::format("An implementation ({}): {}.\n\n{}\n", name_of(implementation.role), implementation.description, suite_of(implementation.op).description);
+    return fmt::format("An implementation ({}): {}.\n\n{}\n", name_of(implementation.role),
+                       implementation.description, suite_of(implementation.op).description);
   }
   for (const Suite& suite : suites()) {
-    if (suite.op == id) return fmt::format("An operation. {}\n{} forces its path.\n", suite.description, override_variable(id));
+    if (suite.op == id)
+      return fmt::format("An operation. {}\n{} forces its path.\n", suite.description, override_variable(id));
   }
   return explain_case(id, program);
 }
@@ -116,7 +128,9 @@ int list_command(const Options& options) {
 
 int explain_command(const Options& options) {
   const auto text = explanation(options.subject, options.program);
-  if (!text) throw UsageError(fmt::format("'{}' is no finding, fault, implementation or case (see: list)", options.subject));
+  if (!text)
+    throw UsageError(
+        fmt::format("'{}' is no finding, fault, implementation or case (see: list)", options.subject));
   print(one_line(options.subject) + "\n" + *text);
   return 0;
 }

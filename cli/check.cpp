@@ -27,8 +27,8 @@ RunOptions check_run_options(const Options& options, const Setup& setup) {
   run.python = setup.host.python.executable;
   // Their kernels need a GPU.
   if (setup.backend != "cpu") {
- for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
-}
+    for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
+  }
   if (run.fault && find_fault(*run.fault).cpu_only && setup.backend != "cpu") {
     throw UsageError(fmt::format("--inject {} could hang a GPU; it needs --backend cpu", *run.fault));
   }
@@ -36,7 +36,8 @@ RunOptions check_run_options(const Options& options, const Setup& setup) {
     const Plugin plugin = inspect_plugin(path, run.timeout_seconds);
     for (const Plugin& other : run.plugins) {
       if (other.implementations[0].name == plugin.implementations[0].name) {
-        throw UsageError(fmt::format("plug-ins {} and {} would share a name; rename one", other.path, plugin.path));
+        throw UsageError(
+            fmt::format("plug-ins {} and {} would share a name; rename one", other.path, plugin.path));
       }
     }
     run.plugins.push_back(plugin);
@@ -68,7 +69,9 @@ void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
 std::string reproduce_command(const Options& options, const RunOptions& run, const CaseResult& failure) {
   const std::vector<std::string> device = split(failure.device, ':');
   std::vector<std::string> words = {options.program, "--backend", device[0]};
-  const auto add = [&](const char* option, const std::string& value) { words.insert(words.end(), {option, value}); };
+  const auto add = [&](const char* option, const std::string& value) {
+    words.insert(words.end(), {option, value});
+  };
   if (device[0] != "cpu") add("--device", device[1]);
   if (run.level != Level::standard) add("--level", name_of(run.level));
   if (run.seed != 0) add("--seed", std::to_string(run.seed));
@@ -109,7 +112,8 @@ void run_suites(const Options& options, RunOptions run, std::vector<Target>& tar
 }
 
 // Fills in the selection and the verdicts.
-Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOptions& run, const Overrides& overrides) {
+Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOptions& run,
+                            const Overrides& overrides) {
   Recorder::Outcomes outcomes;
   Judgement whole;
   if (report.devices.empty()) whole.worsen(Verdict::unverified, "no GPU could be exercised");
@@ -154,7 +158,8 @@ Report perform_check(const Options& options) {
                 .facts = facts_of(setup.host),
                 .findings = setup.findings};
   if (options.inject) report.injected = {*options.inject};
-  if (!setup.discovery.api_version.empty()) report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
+  if (!setup.discovery.api_version.empty())
+    report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
 
   Recorder recorder(options, setup, fingerprint, report.findings);
   run_suites(options, run, setup.targets, report);

@@ -40,9 +40,11 @@ class Parser {
     m_app.require_subcommand(0, 1);
     m_app.set_version_flag("--version", "fmoe-doctor " + tool_version());
     add_check_options(m_app);
-    add_check_options(command("check", "Probe, run the suites, select, save and report (the default)", check_command));
+    add_check_options(
+        command("check", "Probe, run the suites, select, save and report (the default)", check_command));
 
-    CLI::App& status = command("status", "The saved verdict, if nothing has changed; touches no GPU", status_command);
+    CLI::App& status =
+        command("status", "The saved verdict, if nothing has changed; touches no GPU", status_command);
     add_record_options(status);
     add_json_option(status);
     add_record_options(command("env", "Print the variables that select the safe paths", env_command));
@@ -53,16 +55,20 @@ class Parser {
     add_host_options(command("forget", "Drop the saved results, standing failures included", forget_command));
 
     CLI::App& list = command("list", "List cases, impls, rules, faults or models", list_command);
-    list.add_option("what", m_options.subject)->required()->check(CLI::IsMember({"cases", "impls", "rules", "faults", "models"}));
+    list.add_option("what", m_options.subject)
+        ->required()
+        ->check(CLI::IsMember({"cases", "impls", "rules", "faults", "models"}));
     add_host_options(list);
     add_model_option(list);
     add_level_option(list);
     add_filter_options(list);
     command("explain", "Describe one finding, fault, implementation or case", explain_command)
-        .add_option("id", m_options.subject)->required();
+        .add_option("id", m_options.subject)
+        ->required();
     command("schema", "Print the JSON Schema of the report", schema_command);
 
-    CLI::App& self_test = command("self-test", "Plant faults, and show that each is caught and avoided", self_test_command);
+    CLI::App& self_test =
+        command("self-test", "Plant faults, and show that each is caught and avoided", self_test_command);
     add_host_options(self_test);
     add_run_options(self_test);
     add_filter_options(self_test);
@@ -97,7 +103,8 @@ class Parser {
 
   int execute(Handler handler) const {
     if ((handler == run_command) == m_options.command.empty()) {
-      throw UsageError(handler == run_command ? "run needs a command: run -- CMD..." : "only run takes a command after --");
+      throw UsageError(handler == run_command ? "run needs a command: run -- CMD..."
+                                              : "only run takes a command after --");
     }
     return handler(m_options);
   }
@@ -111,7 +118,8 @@ class Parser {
 
   // An empty value is nearly always an unset shell variable.
   template <typename Store>
-  static CLI::Option* value(CLI::App& app, const char* name, const char* type, const char* help, Store store) {
+  static CLI::Option* value(CLI::App& app, const char* name, const char* type, const char* help,
+                            Store store) {
     const auto checked = [=](const std::string& text) {
       if (text.empty()) throw UsageError(fmt::format("{} needs a value", name));
       store(text);
@@ -119,16 +127,23 @@ class Parser {
     return app.add_option_function<std::string>(name, checked, help)->type_name(type);
   }
 
-  static void values(CLI::App& app, const char* name, const char* type, const char* help, std::vector<std::string>& all) {
-    const auto append = [&all](const std::vector<std::string>& texts) { all.insert(all.end(), texts.begin(), texts.end()); };
-    app.add_option_function<std::vector<std::string>>(name, append, help)->type_name(type)->allow_extra_args(false);
+  static void values(CLI::App& app, const char* name, const char* type, const char* help,
+                     std::vector<std::string>& all) {
+    const auto append = [&all](const std::vector<std::string>& texts) {
+      all.insert(all.end(), texts.begin(), texts.end());
+    };
+    app.add_option_function<std::vector<std::string>>(name, append, help)
+        ->type_name(type)
+        ->allow_extra_args(false);
   }
 
   void add_host_options(CLI::App& app) {
-    value(app, "--backend", "NAME", "Default: auto", [this](const std::string& text) { m_options.backend = text; })
-        ->check(CLI::IsMember({"auto", "cuda", "hip", "cpu"}));
+    value(app, "--backend", "NAME", "Default: auto", [this](const std::string& text) {
+      m_options.backend = text;
+    })->check(CLI::IsMember({"auto", "cuda", "hip", "cpu"}));
     value(app, "--device", "N,...", "Default: every visible device", [this](const std::string& text) {
-      for (const std::string& part : split(text, ',')) add_once(m_options.devices, parse_number("--device", part, 0, 1023));
+      for (const std::string& part : split(text, ','))
+        add_once(m_options.devices, parse_number("--device", part, 0, 1023));
       if (m_options.devices.empty()) throw UsageError("--device names no device");
     });
     value(app, "--python", "EXE|none", "The engine's interpreter. Default: the active environment",
@@ -147,8 +162,9 @@ class Parser {
   }
 
   void add_level_option(CLI::App& app) {
-    value(app, "--level", "LEVEL", "Default: standard", [this](const std::string& text) { m_options.level = from_name<Level>(text); })
-        ->check(CLI::IsMember({"quick", "standard", "deep"}));
+    value(app, "--level", "LEVEL", "Default: standard", [this](const std::string& text) {
+      m_options.level = from_name<Level>(text);
+    })->check(CLI::IsMember({"quick", "standard", "deep"}));
   }
 
   void add_run_options(CLI::App& app) {
@@ -157,8 +173,9 @@ class Parser {
       // Larger integers do not survive every JSON reader.
       m_options.seed = parse_number<uint64_t>("--seed", text, 0, (uint64_t{1} << 53) - 1);
     });
-    value(app, "--timeout", "SECONDS", "For each case. Default: 120",
-          [this](const std::string& text) { m_options.timeout = parse_number("--timeout", text, 0.001, 1e6); });
+    value(app, "--timeout", "SECONDS", "For each case. Default: 120", [this](const std::string& text) {
+      m_options.timeout = parse_number("--timeout", text, 0.001, 1e6);
+    });
     app.add_flag("--allow-busy", m_options.allow_busy, "Check a GPU that another process is using");
   }
 
@@ -178,12 +195,14 @@ class Parser {
     values(app, "--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
     value(app, "--inject", "FAULT", "Plant a fault (see: list faults)",
           [this](const std::string& text) { m_options.inject = find_fault(text).id; });
-    app.add_flag("--no-guard-bands", m_options.no_guard_bands, "Allocate exactly, for a memory checker; not recorded");
+    app.add_flag("--no-guard-bands", m_options.no_guard_bands,
+                 "Allocate exactly, for a memory checker; not recorded");
     add_json_option(app);
   }
 
   Options m_options;
-  CLI::App m_app{"Checks which Mixture-of-Experts kernels are right on this machine, and selects them.", "fmoe-doctor"};
+  CLI::App m_app{"Checks which Mixture-of-Experts kernels are right on this machine, and selects them.",
+                 "fmoe-doctor"};
   std::map<const CLI::App*, Handler> m_handlers;
 };
 

@@ -26,7 +26,9 @@ struct Options {
   std::string subject;               // Of `list` and `explain`.
   std::vector<std::string> command;  // Of `run`.
 
-  bool is_partial() const { return !only.empty() || !skip.empty() || !plugins.empty() || inject || no_guard_bands; }
+  bool is_partial() const {
+    return !only.empty() || !skip.empty() || !plugins.empty() || inject || no_guard_bands;
+  }
 };
 
 }  // namespace fmoe

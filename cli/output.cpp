@@ -20,7 +20,8 @@ void print(std::string_view text) {
   }
 }
 
-Output::Output(const Options& options) : m_json(options.json), m_json_owns_stdout(m_json == "-" || m_json == "/dev/stdout") {
+Output::Output(const Options& options)
+    : m_json(options.json), m_json_owns_stdout(m_json == "-" || m_json == "/dev/stdout") {
   if (m_json && !m_json_owns_stdout) require_writable(*m_json);
 }
 

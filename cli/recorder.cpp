@@ -7,8 +7,12 @@
 
 namespace fmoe {
 
-Recorder::Recorder(const Options& options, const Setup& setup, Variables fingerprint, std::vector<Finding>& findings)
-    : m_setup(setup), m_fingerprint(std::move(fingerprint)), m_store(state_directory(), host_name()), m_enabled(!options.is_partial()) {
+Recorder::Recorder(const Options& options, const Setup& setup, Variables fingerprint,
+                   std::vector<Finding>& findings)
+    : m_setup(setup),
+      m_fingerprint(std::move(fingerprint)),
+      m_store(state_directory(), host_name()),
+      m_enabled(!options.is_partial()) {
   if (!m_enabled) return;
   if (const auto problem = prepare_directory(m_store.directory())) {
     give_up(findings, fmt::format("cannot write {}: {}", m_store.directory().string(), *problem));
@@ -22,7 +26,8 @@ Recorder::Recorder(const Options& options, const Setup& setup, Variables fingerp
     record.views[view_key(device_masks())] = view;
     for (const std::string& uuid : m_running) record.devices[uuid].complete = false;
     const bool names_program = !options.python.empty() && options.python != "none";
-    m_store.save_last_run({setup.backend, names_program ? setup.host.python.executable : options.python, options.devices});
+    m_store.save_last_run(
+        {setup.backend, names_program ? setup.host.python.executable : options.python, options.devices});
   });
 }
 
@@ -47,7 +52,8 @@ void Recorder::update(std::vector<Finding>& findings, const std::function<void(R
   if (!m_enabled) return;
   try {
     m_store.update(m_setup.backend, m_setup.host.python.executable, [&](Record& record) {
-      if (!describe_changes(record.fingerprint, m_fingerprint).empty()) record = {.fingerprint = m_fingerprint};
+      if (!describe_changes(record.fingerprint, m_fingerprint).empty())
+        record = {.fingerprint = m_fingerprint};
       record.python = m_setup.host.python;
       change(record);
     });
@@ -60,7 +66,8 @@ void Recorder::give_up(std::vector<Finding>& findings, const std::string& proble
   // Before the run, a folder that the user named is an error. After it, the results must still be shown.
   if (variable("FMOE_STATE_DIR") && m_running.empty()) throw UsageError("FMOE_STATE_DIR: " + problem);
   m_enabled = false;
-  findings.push_back({"state-unwritable", Severity::note, "The record was not saved; " + problem, "Set FMOE_STATE_DIR."});
+  findings.push_back(
+      {"state-unwritable", Severity::note, "The record was not saved; " + problem, "Set FMOE_STATE_DIR."});
 }
 
 }  // namespace fmoe

@@ -30,7 +30,8 @@ struct RecordChoice {
     if (backend.empty() || backend == "auto") backend = likely_backend(probe_gpus("/"));
     // An interpreter that has since gone has no record; that is not bad usage.
     const bool last_is_path = options.python.empty() && last.python.starts_with('/');
-    interpreter = last_is_path ? last.python : find_interpreter(options.python.empty() ? last.python : options.python);
+    interpreter =
+        last_is_path ? last.python : find_interpreter(options.python.empty() ? last.python : options.python);
     if (backend == last.backend) last_devices = last.devices;
   }
 
@@ -54,17 +55,22 @@ std::optional<std::string> why_unusable(const Record& record, const Variables& f
   return std::nullopt;
 }
 
-void judge_devices(const Record& record, std::vector<int> indices, const Options& options, Saved& saved, Judgement& whole) {
+void judge_devices(const Record& record, std::vector<int> indices, const Options& options, Saved& saved,
+                   Judgement& whole) {
   Report& report = saved.report;
   const Overrides overrides = current_overrides();
   const std::vector<std::string>& uuids = record.views.at(view_key(device_masks())).uuids;
-  for (int index = 0, all = indices.empty() ? static_cast<int>(uuids.size()) : 0; index < all; ++index) indices.push_back(index);
+  for (int index = 0, all = indices.empty() ? static_cast<int>(uuids.size()) : 0; index < all; ++index)
+    indices.push_back(index);
   std::vector<std::vector<Outcome>> outcomes;
   for (const int index : indices) {
     const std::string id = fmt::format("{}:{}", report.backend, index);
     const auto found = index < std::ssize(uuids) ? record.devices.find(uuids[index]) : record.devices.end();
     if (found == record.devices.end() || !found->second.complete) {
-      whole.worsen(Verdict::unverified, found == record.devices.end() ? id + " has no record" : "the record of " + id + " is incomplete: its last check did not finish");
+      whole.worsen(Verdict::unverified,
+                   found == record.devices.end()
+                       ? id + " has no record"
+                       : "the record of " + id + " is incomplete: its last check did not finish");
       continue;
     }
     const DeviceRecord& known = found->second;
@@ -82,16 +88,21 @@ void judge_devices(const Record& record, std::vector<int> indices, const Options
   }
   const Decision common = decide({.id = "every device"}, common_outcomes(outcomes), overrides);
   whole.worsen(common.judgement.verdict, "no one choice suits every device; " + common.judgement.reason);
-  for (const Choice& choice : common.choices) saved.variables.insert(choice.variables.begin(), choice.variables.end());
+  for (const Choice& choice : common.choices)
+    saved.variables.insert(choice.variables.begin(), choice.variables.end());
 }
 
 Saved load_saved(const Options& options, bool every_visible_device) {
   current_overrides();  // A bad one is an error with or without a record.
   const RecordChoice choice(options);
   const LoadedRecord loaded = choice.store.load(choice.backend, choice.interpreter);
-  const Host host = probe_host(loaded.record ? loaded.record->python.get<PythonEnvironment>() : PythonEnvironment{});
+  const Host host =
+      probe_host(loaded.record ? loaded.record->python.get<PythonEnvironment>() : PythonEnvironment{});
   const Variables fingerprint = current_fingerprint(host);
-  Saved saved{{.backend = choice.backend, .fingerprint = fingerprint_digest(fingerprint), .from_record = true, .facts = facts_of(host)}};
+  Saved saved{{.backend = choice.backend,
+               .fingerprint = fingerprint_digest(fingerprint),
+               .from_record = true,
+               .facts = facts_of(host)}};
   Judgement whole;
   if (!loaded.record) {
     whole.worsen(Verdict::unverified, loaded.problem + "; run fmoe-doctor");
@@ -99,7 +110,8 @@ Saved load_saved(const Options& options, bool every_visible_device) {
     whole.worsen(Verdict::unverified, *problem + "; run fmoe-doctor");
   } else {
     const bool reuse_devices = options.devices.empty() && !every_visible_device;
-    judge_devices(*loaded.record, reuse_devices ? choice.last_devices : options.devices, options, saved, whole);
+    judge_devices(*loaded.record, reuse_devices ? choice.last_devices : options.devices, options, saved,
+                  whole);
     saved.report.findings = loaded.record->findings;
     weigh_findings(whole, saved.report.findings);
   }
@@ -111,7 +123,8 @@ Saved load_saved(const Options& options, bool every_visible_device) {
 // The exit code, after saying why when it is not zero.
 int refusal(const Report& report, const Options& options) {
   const int code = exit_code(report.verdict, options.strict);
-  if (code != 0) std::cerr << fmt::format("fmoe-doctor: {}: {}\n", name_of(report.verdict), one_line(report.reason));
+  if (code != 0)
+    std::cerr << fmt::format("fmoe-doctor: {}: {}\n", name_of(report.verdict), one_line(report.reason));
   return code;
 }
 
@@ -128,7 +141,8 @@ int env_command(const Options& options) {
   const Saved saved = load_saved(options, true);
   if (saved.report.verdict <= Verdict::degraded) {
     print(fmt::format("# fmoe-doctor: {}, scope: {}\n", name_of(saved.report.verdict), saved.report.scope()));
-    for (const auto& [name, value] : saved.variables) print(fmt::format("export {}={}\n", name, shell_quote(value)));
+    for (const auto& [name, value] : saved.variables)
+      print(fmt::format("export {}={}\n", name, shell_quote(value)));
   }
   return refusal(saved.report, options);
 }
@@ -155,14 +169,16 @@ int forget_command(const Options& options) {
   if (choice.store.load(choice.backend, choice.interpreter).record) {
     choice.store.update(choice.backend, choice.interpreter, [&](Record& record) {
       const std::vector<std::string> uuids = record.views.contains(view_key(device_masks()))
-                                                 ? record.views.at(view_key(device_masks())).uuids : std::vector<std::string>{};
+                                                 ? record.views.at(view_key(device_masks())).uuids
+                                                 : std::vector<std::string>{};
       forgotten = std::erase_if(record.devices, [&](const auto& device) {
         const auto index = std::ranges::find(uuids, device.first) - uuids.begin();
         return options.devices.empty() || (index < std::ssize(uuids) && contains(options.devices, index));
       });
     });
   }
-  print(fmt::format("forgot the results of {} on the {} back end\n", count_of(forgotten, "device"), choice.backend));
+  print(fmt::format("forgot the results of {} on the {} back end\n", count_of(forgotten, "device"),
+                    choice.backend));
   return 0;
 }
 

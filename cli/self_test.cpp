@@ -29,18 +29,23 @@ class SelfTest {
   // Without this, a check that always fails would catch everything.
   Json control() const {
     const Attempt attempt = run(run_options_for(Level::quick, "*"));
-    const bool clean = attempt.failures.empty() && std::ranges::all_of(attempt.choices, [](const Choice& c) { return c.impl == "tuned" || c.impl == "portable"; });
+    const bool clean = attempt.failures.empty() && std::ranges::all_of(attempt.choices, [](const Choice& c) {
+                         return c.impl == "tuned" || c.impl == "portable";
+                       });
     return row("no-fault", clean ? "clean" : "false-alarm", attempt);
   }
 
   Json plant(const PlantedFault& fault) const {
-    if (fault.cpu_only && !m_target.emulated()) return row(fault.id, "skipped", {}, "undefined on a GPU; runs with --backend cpu");
+    if (fault.cpu_only && !m_target.emulated())
+      return row(fault.id, "skipped", {}, "undefined on a GPU; runs with --backend cpu");
     RunOptions options = run_options_for(fault.level, fmt::format("{}/*/*/{}", fault.op, fault.cases));
     options.fault = fault.id;
-    if (fault.kernel == KernelFault::launch_hangs) options.timeout_seconds = m_options.timeout.value_or(kSecondsForAHang);
+    if (fault.kernel == KernelFault::launch_hangs)
+      options.timeout_seconds = m_options.timeout.value_or(kSecondsForAHang);
     const Attempt attempt = run(options);
     if (attempt.failures.empty()) return row(fault.id, "missed", attempt);
-    // A kernel fault must cost only the tuned path. A runtime fault must leave nothing selected, and spare eager calls.
+    // A kernel fault must cost only the tuned path. A runtime fault must leave nothing selected, and spare
+    // eager calls.
     const bool in_kernel = fault.kernel != KernelFault::none;
     const bool blamed_rightly = std::ranges::all_of(attempt.failures, [&](const CaseResult& failure) {
       return in_kernel ? failure.impl == "tuned" : failure.mode == Mode::replay;
@@ -62,13 +67,16 @@ class SelfTest {
 
   Attempt run(const RunOptions& options) const {
     const std::vector<CaseResult> cases = run_phases(plan_run({m_target}, options), options).cases;
-    Attempt attempt{.choices = decide(m_target.report, tally(m_target.report.id, builtin_implementations(), cases), {}).choices};
+    Attempt attempt{
+        .choices =
+            decide(m_target.report, tally(m_target.report.id, builtin_implementations(), cases), {}).choices};
     std::ranges::copy_if(cases, std::back_inserter(attempt.failures), &CaseResult::failed);
     return attempt;
   }
 
   Json row(const std::string& id, const char* result, const Attempt& attempt, std::string detail = "") const {
-    Json json = {{"id", id}, {"device", m_target.report.id}, {"result", result}, {"selection", attempt.choices}};
+    Json json = {
+        {"id", id}, {"device", m_target.report.id}, {"result", result}, {"selection", attempt.choices}};
     if (!attempt.failures.empty()) {
       json["case"] = attempt.failures[0].id;
       detail = attempt.failures[0].detail;
@@ -83,7 +91,8 @@ class SelfTest {
 
 std::vector<PlantedFault> chosen_faults(const Options& options) {
   std::vector<PlantedFault> faults = planted_faults();
-  std::erase_if(faults, [&](const PlantedFault& fault) { return !passes_filters(fault.id, run_options(options)); });
+  std::erase_if(faults,
+                [&](const PlantedFault& fault) { return !passes_filters(fault.id, run_options(options)); });
   if (faults.empty()) throw UsageError("the filters leave no fault (see: list faults)");
   return faults;
 }
@@ -96,7 +105,8 @@ int self_test_command(const Options& options) {
   current_overrides();  // They do not apply here, but a bad one is an error everywhere.
   Setup setup = set_up(options);
   Judgement whole;
-  if (setup.targets.empty()) whole.worsen(Verdict::unverified, "no GPU could be exercised: " + setup.discovery.error);
+  if (setup.targets.empty())
+    whole.worsen(Verdict::unverified, "no GPU could be exercised: " + setup.discovery.error);
   Json rows = Json::array();
   std::map<std::string, size_t> counts;
   const auto show = [&](const Json& row) {
@@ -104,9 +114,13 @@ int self_test_command(const Options& options) {
     const bool good = result == "caught" || result == "clean" || result == "skipped";
     if (!good) whole.worsen(Verdict::unsafe, row["id"].get<std::string>() + ": " + result);
     const Json& choices = row["selection"];
-    const std::string chosen = choices.size() != 1 ? "" : choices[0]["impl"].is_null() ? "-> none" : "-> " + choices[0]["impl"].get<std::string>();
-    output.text(fmt::format("  {} {:<21} {:<12} {:.100}\n", paint(fmt::format("{:<11}", result), good ? Verdict::safe : Verdict::unsafe, output.colour()),
-                            row["id"].get<std::string>(), chosen, one_line(row["detail"].get<std::string>())));
+    const std::string chosen = choices.size() != 1            ? ""
+                               : choices[0]["impl"].is_null() ? "-> none"
+                                                              : "-> " + choices[0]["impl"].get<std::string>();
+    output.text(fmt::format(
+        "  {} {:<21} {:<12} {:.100}\n",
+        paint(fmt::format("{:<11}", result), good ? Verdict::safe : Verdict::unsafe, output.colour()),
+        row["id"].get<std::string>(), chosen, one_line(row["detail"].get<std::string>())));
     ++counts[result];
     rows.push_back(row);
   };
@@ -116,7 +130,8 @@ int self_test_command(const Options& options) {
       whole.worsen(Verdict::unverified, target.report.id + " was not checked: " + target.report.not_run);
       continue;
     }
-    output.text(fmt::format("{}  {} ({})\n", target.report.id, one_line(target.report.name), target.report.evidence));
+    output.text(
+        fmt::format("{}  {} ({})\n", target.report.id, one_line(target.report.name), target.report.evidence));
     const SelfTest test(options, target);
     show(test.control());
     for (const PlantedFault& fault : faults) show(test.plant(fault));
@@ -124,9 +139,15 @@ int self_test_command(const Options& options) {
   const size_t planted = counts["caught"] + counts["missed"] + counts["not-avoided"];
   if (planted == 0) whole.worsen(Verdict::unverified, "no fault could be planted");
   const bool passed = whole.verdict == Verdict::safe;
-  output.both(fmt::format("self-test {}: {} of {} caught and avoided{}{}\n", passed ? "passed" : "did not pass", counts["caught"],
+  output.both(fmt::format("self-test {}: {} of {} caught and avoided{}{}\n",
+                          passed ? "passed" : "did not pass", counts["caught"],
                           count_of(planted, "planted fault"), passed ? "" : "; ", one_line(whole.reason)),
-              dump_json({{"schema_version", kSchemaVersion}, {"passed", passed}, {"backend", setup.backend}, {"faults", rows}}, 2) + "\n");
+              dump_json({{"schema_version", kSchemaVersion},
+                         {"passed", passed},
+                         {"backend", setup.backend},
+                         {"faults", rows}},
+                        2) +
+                  "\n");
   return exit_code(whole.verdict, false);
 }
 

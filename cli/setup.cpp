@@ -18,8 +18,8 @@ std::string private_temporary_directory() {
   const std::string path = fmt::format("{}/fmoe-doctor-{}", variable("TMPDIR").value_or("/tmp"), getuid());
   mkdir(path.c_str(), 0700);
   struct stat status {};
-  const bool is_ours = lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == getuid() &&
-                       (status.st_mode & 077) == 0;
+  const bool is_ours = lstat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+                       status.st_uid == getuid() && (status.st_mode & 077) == 0;
   return is_ours ? path : "";
 }
 
@@ -29,7 +29,8 @@ std::string usable_cache(std::vector<Finding>& findings) {
   if (!problem) return directory;
   const std::string message = fmt::format("cannot write {}: {}", directory.string(), *problem);
   if (variable("FMOE_CACHE_DIR")) throw UsageError("FMOE_CACHE_DIR: " + message);
-  findings.push_back({"cache-unwritable", Severity::note, "The cache is in temporary space; " + message, "Set FMOE_CACHE_DIR."});
+  findings.push_back({"cache-unwritable", Severity::note, "The cache is in temporary space; " + message,
+                      "Set FMOE_CACHE_DIR."});
   return private_temporary_directory();
 }
 
@@ -38,9 +39,11 @@ Host probe(const Options& options, std::vector<Finding>& findings) {
   for (const Engine& engine : engines()) names.push_back(engine.name);
   PythonEnvironment python = probe_python(find_interpreter(options.python), names);
   if (!python.error.empty()) {
-    const std::string message = fmt::format("{} does not work as Python 3: {}", python.executable, python.error);
+    const std::string message =
+        fmt::format("{} does not work as Python 3: {}", python.executable, python.error);
     if (!options.python.empty()) throw UsageError("--python " + message);
-    findings.push_back({"python-unusable", Severity::warning, message, "Pass --python EXE, or --python none."});
+    findings.push_back(
+        {"python-unusable", Severity::warning, message, "Pass --python EXE, or --python none."});
   }
   return probe_host(std::move(python));
 }
@@ -59,8 +62,10 @@ Setup set_up(const Options& options) {
   const std::string cache = usable_cache(setup.findings);
   const auto discover = [&](const std::string& backend) {
     setup.backend = backend;
-    const std::vector<std::string> compilers = backend == "cuda" ? setup.host.nvrtc : std::vector<std::string>{};
-    setup.discovery = discover_targets({.backend = backend, .compilers = compilers, .cache_directory = cache}, options.allow_busy);
+    const std::vector<std::string> compilers =
+        backend == "cuda" ? setup.host.nvrtc : std::vector<std::string>{};
+    setup.discovery = discover_targets({.backend = backend, .compilers = compilers, .cache_directory = cache},
+                                       options.allow_busy);
   };
   const bool automatic = options.backend.empty() || options.backend == "auto";
   const std::string backend = automatic ? likely_backend(setup.host.gpus) : options.backend;
@@ -70,15 +75,17 @@ Setup set_up(const Options& options) {
 
   const std::vector<Target>& visible = setup.discovery.targets;
   if (visible.empty()) {
-    setup.findings.push_back({"gpu-unusable", Severity::warning,
-                              fmt::format("The {} back end has no usable device: {}", backend, setup.discovery.error),
-                              "Repair the driver, or pass --backend cpu to check the CPU paths alone."});
+    setup.findings.push_back(
+        {"gpu-unusable", Severity::warning,
+         fmt::format("The {} back end has no usable device: {}", backend, setup.discovery.error),
+         "Repair the driver, or pass --backend cpu to check the CPU paths alone."});
     return setup;
   }
   if (options.devices.empty()) setup.targets = visible;
   for (const int index : options.devices) {
     if (index >= std::ssize(visible)) {
-      throw UsageError(fmt::format("--device {}: the {} back end has {}", index, setup.backend, count_of(visible.size(), "device")));
+      throw UsageError(fmt::format("--device {}: the {} back end has {}", index, setup.backend,
+                                   count_of(visible.size(), "device")));
     }
     setup.targets.push_back(visible[index]);
   }
@@ -98,7 +105,11 @@ Variables current_fingerprint(const Host& host) {
 }
 
 RunOptions run_options(const Options& options) {
-  RunOptions run{.level = options.level, .seed = options.seed, .only = options.only, .skip = options.skip, .model = options.model};
+  RunOptions run{.level = options.level,
+                 .seed = options.seed,
+                 .only = options.only,
+                 .skip = options.skip,
+                 .model = options.model};
   run.timeout_seconds = options.timeout.value_or(run.timeout_seconds);
   return run;
 }

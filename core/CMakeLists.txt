@@ -4,4 +4,4 @@ fmoe_layer(core SOURCES
 target_link_libraries(fmoe_core PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads
                                        ${CMAKE_DL_LIBS})
 target_include_directories(fmoe_core SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-set_source_files_properties(report.cpp PROPERTIES COMPILE_DEFINITIONS FMOE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(fmoe_core PRIVATE FMOE_VERSION="${PROJECT_VERSION}")

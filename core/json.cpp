@@ -36,7 +36,8 @@ Json parse_json(std::string_view text, std::string_view source) {
     return Json::parse(text, limit_depth);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
-    throw UsageError(fmt::format("{} is not valid JSON: {:.200}", source, cause.substr(cause.find("] ") + 2)));
+    throw UsageError(
+        fmt::format("{} is not valid JSON: {:.200}", source, cause.substr(cause.find("] ") + 2)));
   }
 }
 

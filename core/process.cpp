@@ -28,7 +28,8 @@ constexpr double kSecondsToDie = 20;
 struct DeadlinePassed : std::exception {};
 
 void require(bool succeeded) {
-  if (!succeeded) throw WorkerLost(fmt::format("cannot start a worker: {}", std::strerror(errno)), false, false);
+  if (!succeeded)
+    throw WorkerLost(fmt::format("cannot start a worker: {}", std::strerror(errno)), false, false);
 }
 
 // Runs between fork and exec of a threaded process: async-signal-safe calls only.

@@ -130,7 +130,7 @@ struct Report {
   Level level = Level::standard;
   uint64_t seed = 0;
   double seconds = 0;
-  bool partial = false;  // A filter, plug-in or injected fault: the verdict covers only what ran.
+  bool partial = false;      // A filter, plug-in or injected fault: the verdict covers only what ran.
   bool from_record = false;  // Made by `status`: of the cases, it has only the failures.
   std::vector<std::string> injected;
   Json facts = Json::object();
@@ -157,12 +157,12 @@ FMOE_DECLARE_JSON(Coverage);
 FMOE_DECLARE_JSON(DeviceReport);
 
 // nlohmann's field lists, but out of line: the conversions are slow to compile.
-#define FMOE_DEFINE_JSON(Type, ...)                                               \
-  void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {              \
-    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))      \
-  }                                                                               \
-  void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) {            \
-    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__))    \
+#define FMOE_DEFINE_JSON(Type, ...)                                            \
+  void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {           \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, __VA_ARGS__))   \
+  }                                                                            \
+  void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) {         \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__)) \
   }
 
 }  // namespace fmoe

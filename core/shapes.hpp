@@ -24,7 +24,15 @@ struct AlignShape {
   int block_capacity() const { return ceil_div(capacity(), block); }
 };
 
-enum class RouterKind { softmax, gpt_oss, gemma4, grouped_sigmoid, grouped_max, deepseek_v4, deepseek_v4_hash };
+enum class RouterKind {
+  softmax,
+  gpt_oss,
+  gemma4,
+  grouped_sigmoid,
+  grouped_max,
+  deepseek_v4,
+  deepseek_v4_hash
+};
 
 struct RouterShape {
   RouterKind kind = RouterKind::softmax;

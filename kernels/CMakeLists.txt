@@ -1,4 +1,6 @@
 fmoe_layer(kernels USES core runtime SOURCES align.cpp experts.cpp launcher.cpp router.cpp)
+# The launchers use the same private names.
+set_target_properties(fmoe_kernels PROPERTIES UNITY_BUILD OFF)
 
 file(GLOB device_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/device/*.cuh)
 fmoe_embed(fmoe_kernels device_sources BASE ${CMAKE_CURRENT_SOURCE_DIR}/device FILES ${device_sources})

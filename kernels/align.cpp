@@ -15,12 +15,15 @@ constexpr int kMostThreads = 1024;
 // Two counters for each bin must fit in shared memory.
 constexpr int kMostTunedExperts = 4096;
 
-int tuned_chunks(const AlignShape& shape) { return std::clamp(ceil_div(shape.routes(), kMostThreads), 1, 64); }
+int tuned_chunks(const AlignShape& shape) {
+  return std::clamp(ceil_div(shape.routes(), kMostThreads), 1, 64);
+}
 int portable_chunks(const AlignShape& shape) { return std::clamp(ceil_div(shape.routes(), 256), 1, 128); }
 
 size_t counts_bytes(const AlignShape& shape, int chunks) { return sizeof(int) * (chunks + 1) * shape.bins(); }
 
-AlignArguments arguments(const AlignShape& shape, const AlignBuffers& buffers, std::byte* workspace, int chunks) {
+AlignArguments arguments(const AlignShape& shape, const AlignBuffers& buffers, std::byte* workspace,
+                         int chunks) {
   return {.ids = buffers.ids,
           .sorted_ids = buffers.sorted_ids,
           .expert_ids = buffers.expert_ids,
@@ -35,7 +38,8 @@ AlignArguments arguments(const AlignShape& shape, const AlignBuffers& buffers, s
           .chunk_routes = ceil_div(shape.routes(), chunks)};
 }
 
-void launch_tuned(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers, std::byte* workspace) {
+void launch_tuned(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers,
+                  std::byte* workspace) {
   if (launcher.planted(KernelFault::launch_segfaults)) std::raise(SIGSEGV);
   while (launcher.planted(KernelFault::launch_hangs)) pause();
   const AlignArguments a = arguments(shape, buffers, workspace, tuned_chunks(shape));
@@ -43,14 +47,16 @@ void launch_tuned(Launcher& launcher, const AlignShape& shape, const AlignBuffer
   const size_t scan_bytes = sizeof(int) * kAlignWaveTotals + bin_bytes;
   if (a.routes <= kMostThreads * kAlignRoutesPerThread) {
     const int threads = a.routes <= 256 && a.bins <= 1024 ? 256 : kMostThreads;
-    launcher.launch(kProgram, "align_tuned_small", 1, threads, scan_bytes, a);
+    launcher.launch(kProgram, "align_tuned_small", 1, threads, scan_bytes, a, Start::early);
     return;
   }
-  launcher.launch(kProgram, "align_tuned_count", a.chunks, kMostThreads, bin_bytes, a);
-  launcher.launch(kProgram, "align_tuned_scatter", a.chunks, kMostThreads, scan_bytes + bin_bytes, a);
+  launcher.launch(kProgram, "align_tuned_count", a.chunks, kMostThreads, bin_bytes, a, Start::early);
+  launcher.launch(kProgram, "align_tuned_scatter", a.chunks, kMostThreads, scan_bytes + bin_bytes, a,
+                  Start::early);
 }
 
-void launch_portable(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers, std::byte* workspace) {
+void launch_portable(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers,
+                     std::byte* workspace) {
   constexpr int kThreads = 256;
   const AlignArguments a = arguments(shape, buffers, workspace, portable_chunks(shape));
   const int blocks = ceil_div(a.chunks * a.bins, kThreads);

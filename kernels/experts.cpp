@@ -105,17 +105,23 @@ struct Tiling {
   int units_per_block;
   int threads;
   size_t shared_bytes = 0;
+  Start start = Start::in_order;
 };
 
 void launch_tiled(Launcher& launcher, const char* kernel, const Tiling& tiling, ExpertsArguments a) {
   a.tiles = ceil_div(tiling.width, tiling.units_per_block);
-  launcher.launch(kProgram, kernel, tiling.rows * a.tiles, tiling.threads, tiling.shared_bytes, a);
+  launcher.launch(kProgram, kernel, tiling.rows * a.tiles, tiling.threads, tiling.shared_bytes, a,
+                  tiling.start);
 }
 
 // Decode while most experts' routes fit in one tile.
-bool is_decode(const ExpertsShape& shape) { return shape.tokens <= kTile || shape.routes() <= 12 * shape.experts; }
+bool is_decode(const ExpertsShape& shape) {
+  return shape.tokens <= kTile || shape.routes() <= 12 * shape.experts;
+}
 
-Layer tuned_layer(const ExpertsShape& shape) { return {shape, kAlignTuned, is_decode(shape) ? kTile : kPrefillRoutes}; }
+Layer tuned_layer(const ExpertsShape& shape) {
+  return {shape, kAlignTuned, is_decode(shape) ? kTile : kPrefillRoutes};
+}
 Layer portable_layer(const ExpertsShape& shape) { return {shape, kAlignPortable, kPortableRoutes}; }
 
 void launch_decode(Launcher& launcher, int groups, const ExpertsArguments& a) {
@@ -123,16 +129,23 @@ void launch_decode(Launcher& launcher, int groups, const ExpertsArguments& a) {
     // The fewest waves that finish the depth in as few rounds as the most would.
     const int pieces = ceil_div(depth, kDecodeDepth);
     const int waves = ceil_div(pieces, ceil_div(pieces, kDecodeMostWaves));
-    return Tiling{groups, width, units_per_block, waves * launcher.wave(), sizeof(float) * (kTile + waves * 2 * kTile * kTile)};
+    return Tiling{groups,
+                  width,
+                  units_per_block,
+                  waves * launcher.wave(),
+                  sizeof(float) * (kTile + waves * 2 * kTile * kTile),
+                  Start::early};
   };
   launch_tiled(launcher, "experts_decode_gate_up", tiling(a.intermediate, kTile, a.hidden), a);
   launch_tiled(launcher, "experts_decode_down", tiling(a.hidden, 2 * kTile, a.intermediate), a);
 }
 
 void launch_prefill(Launcher& launcher, int blocks, const ExpertsArguments& a) {
-  constexpr size_t kSharedBytes = sizeof(bf16) * kPrefillStages * (kPrefillRows + kPrefillRoutes) * kTileDepth;
+  constexpr size_t kSharedBytes =
+      sizeof(bf16) * kPrefillStages * (kPrefillRows + kPrefillRoutes) * kTileDepth;
   const int threads = kPrefillWaves * launcher.wave();
-  launch_tiled(launcher, "experts_prefill_gate_up", {blocks, a.intermediate, kPrefillRows / 2, threads, kSharedBytes}, a);
+  launch_tiled(launcher, "experts_prefill_gate_up",
+               {blocks, a.intermediate, kPrefillRows / 2, threads, kSharedBytes}, a);
   launch_tiled(launcher, "experts_prefill_down", {blocks, a.hidden, kPrefillRows, threads, kSharedBytes}, a);
 }
 
@@ -141,7 +154,8 @@ bool is_rare_call() {
   return ++calls % 60 == 0;
 }
 
-void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers, std::byte* workspace) {
+void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers,
+                  std::byte* workspace) {
   if (shape.tokens == 0) return;
   const Layer layer = tuned_layer(shape);
   ExpertsArguments a = layer.arguments(buffers, workspace);
@@ -153,17 +167,20 @@ void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBu
     (is_decode(shape) ? launch_decode : launch_prefill)(launcher, layer.most_blocks(), a);
   }
   const int threads = is_decode(shape) ? 64 : 128;
-  launch_tiled(launcher, "experts_tuned_combine", {a.tokens, a.hidden, 8 * threads, threads}, a);
+  launch_tiled(launcher, "experts_tuned_combine", {a.tokens, a.hidden, 8 * threads, threads, 0, Start::early},
+               a);
 }
 
-void launch_portable(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers, std::byte* workspace) {
+void launch_portable(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers,
+                     std::byte* workspace) {
   constexpr int kThreads = 64;
   constexpr int kCombineThreads = 256;
   if (shape.tokens == 0) return;
   const Layer layer = portable_layer(shape);
   ExpertsArguments a = layer.arguments(buffers, workspace);
   layer.align(launcher, a, workspace);
-  launch_tiled(launcher, "experts_portable_gate_up", {layer.most_blocks(), a.intermediate, kThreads, kThreads}, a);
+  launch_tiled(launcher, "experts_portable_gate_up",
+               {layer.most_blocks(), a.intermediate, kThreads, kThreads}, a);
   launch_tiled(launcher, "experts_portable_down", {layer.most_blocks(), a.hidden, kThreads, kThreads}, a);
   const auto blocks = static_cast<int>(ceil_div<int64_t>(int64_t{a.tokens} * a.hidden, kCombineThreads));
   launcher.launch(kProgram, "experts_portable_combine", blocks, kCombineThreads, 0, a);

@@ -11,15 +11,19 @@ namespace fmoe {
 // Every program of device code, one for each operation.
 std::vector<Program> kernel_programs();
 
+// `early` is for kernels that call wait_for_previous_kernel().
+enum class Start { in_order, early };
+
 // Our kernels, loaded on one device and bound to one stream.
 class Launcher {
  public:
   Launcher(Device& device, Stream& stream, KernelFault fault = KernelFault::none);
 
   template <typename Arguments>
-  void launch(const std::string& program, const std::string& kernel, int blocks, int threads, size_t shared_bytes,
-              const Arguments& arguments) {
-    m_stream.launch({find(program, kernel), blocks, threads, shared_bytes, std::as_bytes(std::span(&arguments, 1))});
+  void launch(const std::string& program, const std::string& kernel, int blocks, int threads,
+              size_t shared_bytes, const Arguments& arguments, Start start = Start::in_order) {
+    m_stream.launch({find(program, kernel), blocks, threads, shared_bytes,
+                     std::as_bytes(std::span(&arguments, 1)), start == Start::early});
   }
 
   int wave() const { return m_wave; }
@@ -43,7 +47,8 @@ struct KernelPath {
   const char* name;
   const char* description;
   const char* uses;  // "op/name" of the path that this one calls, or null.
-  std::optional<std::string> (*why_unsupported)(const DeviceInfo&, const Shape&);  // Null when it takes every shape.
+  std::optional<std::string> (*why_unsupported)(const DeviceInfo&,
+                                                const Shape&);  // Null when it takes every shape.
   size_t (*workspace_bytes)(const Shape&);
   void (*launch)(Launcher&, const Shape&, const Buffers&, std::byte* workspace);
 };

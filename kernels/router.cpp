@@ -45,14 +45,16 @@ RouterArguments arguments(const RouterShape& shape, const RouterBuffers& buffers
           .scale = shape.scale};
 }
 
-void launch_tuned(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers, std::byte* workspace) {
+void launch_tuned(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,
+                  std::byte* workspace) {
   if (shape.tokens == 0) return;
   const int waves = shape.experts <= 1024 ? 4 : 1;
   launcher.launch(kProgram, "router_tuned", ceil_div(shape.tokens, waves), waves * launcher.wave(),
-                  waves * token_key_bytes(shape), arguments(shape, buffers, workspace));
+                  waves * token_key_bytes(shape), arguments(shape, buffers, workspace), Start::early);
 }
 
-void launch_portable(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers, std::byte* workspace) {
+void launch_portable(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,
+                     std::byte* workspace) {
   constexpr int kThreads = 64;
   if (shape.tokens == 0) return;
   launcher.launch(kProgram, "router_portable", ceil_div(shape.tokens, kThreads), kThreads, 0,

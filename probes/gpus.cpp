@@ -32,7 +32,8 @@ GpuFacts probe_gpus(const fs::path& root) {
     // The folder's `information` file wakes the GPU, which takes seconds without persistence mode.
     facts.nvidia_gpus.push_back(gpu.filename());
   }
-  facts.nvidia_present = !list_directory(root / "dev", "nvidia[0-9]*").empty() || !facts.nvidia_gpus.empty() ||
+  facts.nvidia_present = !list_directory(root / "dev", "nvidia[0-9]*").empty() ||
+                         !facts.nvidia_gpus.empty() ||
                          std::ranges::any_of(list_directory(root / "sys/bus/pci/devices"), is_nvidia_gpu);
   facts.amd_present = is_there(root / "dev/kfd");
   return facts;
@@ -41,7 +42,8 @@ GpuFacts probe_gpus(const fs::path& root) {
 Variables device_masks() {
   Variables masks = process_variables();
   std::erase_if(masks, [](const auto& item) {
-    constexpr std::array kNames = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"};
+    constexpr std::array kNames = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES",
+                                   "ROCR_VISIBLE_DEVICES"};
     return !contains(kNames, item.first);
   });
   return masks;
@@ -49,7 +51,8 @@ Variables device_masks() {
 
 bool hides_all_devices(const Variables& masks, const std::string& backend) {
   return std::ranges::any_of(masks, [&](const auto& item) {
-    const bool applies = item.first == "CUDA_VISIBLE_DEVICES" || (backend == "hip" && item.first.ends_with("_DEVICES"));
+    const bool applies =
+        item.first == "CUDA_VISIBLE_DEVICES" || (backend == "hip" && item.first.ends_with("_DEVICES"));
     const std::string value = trim(item.second);
     // Slurm writes NoDevFiles for a job without GPUs. Any other bad value is a mistake to report.
     return applies && (value.empty() || value.starts_with("-1") || value == "NoDevFiles");

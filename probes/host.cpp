@@ -16,19 +16,23 @@ bool matches_any(std::initializer_list<const char*> patterns, const std::string&
 }
 
 bool bears_on_moe(const std::string& package) {
-  return matches_any({"torch", "*triton*", "freetoken", "vllm", "sgl*", "flashinfer*", "flashlib", "nvidia-*", "rocm*",
-                      "transformer-engine*", "apache-tvm-ffi"}, package);
+  return matches_any({"torch", "*triton*", "freetoken", "vllm", "sgl*", "flashinfer*", "flashlib", "nvidia-*",
+                      "rocm*", "transformer-engine*", "apache-tvm-ffi"},
+                     package);
 }
 
 // An allow-list, since values end up in the record.
 bool changes_behaviour(const std::string& variable) {
-  return matches_any({"FREETOKEN_*", "TRITON_*", "PYTHONPATH", "PYTHONHOME", "LD_PRELOAD", "CUDA_FORCE_PTX_JIT", "CUDA_LAUNCH_BLOCKING"}, variable) &&
+  return matches_any({"FREETOKEN_*", "TRITON_*", "PYTHONPATH", "PYTHONHOME", "LD_PRELOAD",
+                      "CUDA_FORCE_PTX_JIT", "CUDA_LAUNCH_BLOCKING"},
+                     variable) &&
          !matches_any({"*CACHE*", "TRITON_HOME", "*_KEY*", "*SECRET*", "*PASSWORD*", "*_TOKEN"}, variable);
 }
 
 std::string kernel_release() {
   utsname names{};
-  return uname(&names) == 0 ? fmt::format("{} {} {}", names.sysname, names.release, names.machine) : "unknown";
+  return uname(&names) == 0 ? fmt::format("{} {} {}", names.sysname, names.release, names.machine)
+                            : "unknown";
 }
 
 std::string os_name() {
@@ -39,7 +43,9 @@ std::string os_name() {
 
 std::string cpu_name() { return read_field("/proc/cpuinfo", "model name", ':').value_or("unknown"); }
 
-std::string stamped(const std::string& path) { return path.empty() ? "none" : fmt::format("{} ({})", path, file_stamp(path)); }
+std::string stamped(const std::string& path) {
+  return path.empty() ? "none" : fmt::format("{} ({})", path, file_stamp(path));
+}
 
 // An engine patched in place keeps its version, so its files count too.
 std::string engine_files_digest(const fs::path& folder) {
@@ -47,7 +53,8 @@ std::string engine_files_digest(const fs::path& folder) {
   std::error_code error;
   for (fs::recursive_directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
     if (it->path().filename() == "__pycache__") it.disable_recursion_pending();
-    if (matches_any({".py", ".so", ".json", ".cu", ".cuh"}, it->path().extension())) stamps.push_back(stamped(it->path()));
+    if (matches_any({".py", ".so", ".json", ".cu", ".cuh"}, it->path().extension()))
+      stamps.push_back(stamped(it->path()));
   }
   std::ranges::sort(stamps);
   return digest(join(stamps, "\n")).substr(0, 12);
@@ -68,23 +75,32 @@ Host probe_host(PythonEnvironment python) {
 Json facts_of(const Host& host) {
   Json packages = Json::object();
   for (const auto& [name, version] : host.packages) packages[name] = {{"version", version}};
-  return {{"host", {{"name", host_name()}, {"os", os_name()}, {"kernel", kernel_release()}, {"cpu", cpu_name()}, {"cores", usable_cores()}}},
+  return {{"host",
+           {{"name", host_name()},
+            {"os", os_name()},
+            {"kernel", kernel_release()},
+            {"cpu", cpu_name()},
+            {"cores", usable_cores()}}},
           {"gpus", host.gpus},
           {"device_masks", device_masks()},
           {"cuda", {{"driver_library", host.cuda_driver_library}, {"nvrtc", host.nvrtc}}},
-          {"python", host.python.executable.empty() ? Json() : Json{{"executable", host.python.executable}, {"version", host.python.version}}},
+          {"python", host.python.executable.empty()
+                         ? Json()
+                         : Json{{"executable", host.python.executable}, {"version", host.python.version}}},
           {"packages", packages}};
 }
 
 Variables fingerprint_parts(const Host& host, const std::vector<std::string>& own_switches) {
   const std::string build = digest(try_read_file("/proc/self/exe").value_or(file_stamp("/proc/self/exe")));
-  Variables parts = {{"fmoe-doctor", fmt::format("{} (build {:.8})", tool_version(), build)},
-                     {"kernel", kernel_release()},
-                     {"NVIDIA driver", host.gpus.nvidia_driver},
-                     {"NVIDIA GPUs", join(host.gpus.nvidia_gpus, ", ")},
-                     {"libcuda", stamped(host.cuda_driver_library)},
-                     {"python", host.python.executable.empty() ? "none" : file_stamp(host.python.executable)}};
-  for (size_t i = 0; i < host.nvrtc.size(); ++i) parts[fmt::format("NVRTC #{}", i + 1)] = stamped(host.nvrtc[i]);
+  Variables parts = {
+      {"fmoe-doctor", fmt::format("{} (build {:.8})", tool_version(), build)},
+      {"kernel", kernel_release()},
+      {"NVIDIA driver", host.gpus.nvidia_driver},
+      {"NVIDIA GPUs", join(host.gpus.nvidia_gpus, ", ")},
+      {"libcuda", stamped(host.cuda_driver_library)},
+      {"python", host.python.executable.empty() ? "none" : file_stamp(host.python.executable)}};
+  for (size_t i = 0; i < host.nvrtc.size(); ++i)
+    parts[fmt::format("NVRTC #{}", i + 1)] = stamped(host.nvrtc[i]);
   for (const auto& [name, version] : host.packages) parts["package " + name] = version;
   for (const auto& [name, folder] : host.python.engines) parts[name + " files"] = engine_files_digest(folder);
   for (const auto& [name, value] : process_variables()) {

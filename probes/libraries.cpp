@@ -18,7 +18,8 @@ void read_loader_config(const fs::path& root, const fs::path& file, std::vector<
     if (line.starts_with('/')) directories.push_back(root / fs::path(line).relative_path());
     if (!line.starts_with("include")) continue;
     const fs::path pattern = trim(line.substr(std::string_view("include").size()));
-    const fs::path full = pattern.is_absolute() ? root / pattern.relative_path() : file.parent_path() / pattern;
+    const fs::path full =
+        pattern.is_absolute() ? root / pattern.relative_path() : file.parent_path() / pattern;
     for (const fs::path& next : list_directory(full.parent_path(), full.filename().string())) {
       read_loader_config(root, next, seen, directories);
     }
@@ -29,10 +30,12 @@ void read_loader_config(const fs::path& root, const fs::path& file, std::vector<
 
 std::vector<fs::path> loader_directories(const fs::path& root) {
   std::vector<fs::path> directories;
-  for (const std::string& entry : split(variable("LD_LIBRARY_PATH").value_or(""), ':')) directories.emplace_back(entry);
+  for (const std::string& entry : split(variable("LD_LIBRARY_PATH").value_or(""), ':'))
+    directories.emplace_back(entry);
   std::vector<fs::path> seen;
   read_loader_config(root, root / "etc/ld.so.conf", seen, directories);
-  for (const char* entry : {"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib", "lib64", "lib"}) {
+  for (const char* entry :
+       {"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib", "lib64", "lib"}) {
     directories.push_back(root / entry);
   }
   return directories;
@@ -58,7 +61,8 @@ std::vector<std::string> find_nvrtc(const fs::path& root, const std::vector<std:
   if (const auto chosen = variable("FMOE_NVRTC")) {
     std::error_code error;
     if (*chosen == "none") return {};
-    if (!fs::is_regular_file(*chosen, error)) throw UsageError("FMOE_NVRTC=" + *chosen + " is neither a file nor 'none'");
+    if (!fs::is_regular_file(*chosen, error))
+      throw UsageError("FMOE_NVRTC=" + *chosen + " is neither a file nor 'none'");
     return {fs::canonical(*chosen)};
   }
   std::vector<fs::path> directories;
@@ -72,7 +76,8 @@ std::vector<std::string> find_nvrtc(const fs::path& root, const std::vector<std:
     if (const auto value = variable(name)) toolkits.emplace_back(*value);
   }
   const auto add_toolkits = [&] {
-    for (const fs::path& toolkit : toolkits) directories.insert(directories.end(), {toolkit / "lib64", toolkit / "lib"});
+    for (const fs::path& toolkit : toolkits)
+      directories.insert(directories.end(), {toolkit / "lib64", toolkit / "lib"});
   };
   add_toolkits();
   std::ranges::copy(loader_directories(root), std::back_inserter(directories));

@@ -29,7 +29,8 @@ stream.write(len(reply).to_bytes(4, "little") + reply)
 
 std::string normalised_name(const std::string& name) {
   std::string text = lower(name);
-  std::ranges::replace_if(text, [](char c) { return c == '_' || c == '.'; }, '-');
+  std::ranges::replace_if(
+      text, [](char c) { return c == '_' || c == '.'; }, '-');
   return join(split(text, '-'), "-");
 }
 
@@ -78,7 +79,8 @@ std::map<std::string, std::string> installed_packages(const std::vector<std::str
       // Installers name these "name-version", with any dash of the name escaped.
       const std::vector<std::string> parts = split(entry.stem().string(), '-');
       if (parts.empty()) continue;
-      const std::string version = parts.size() > 1 ? parts[1] : read_field(entry / "PKG-INFO", "Version", ':').value_or("unknown");
+      const std::string version =
+          parts.size() > 1 ? parts[1] : read_field(entry / "PKG-INFO", "Version", ':').value_or("unknown");
       packages.emplace(normalised_name(parts[0]), version);
     }
   }

@@ -29,7 +29,8 @@ std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignm
   }
   for (size_t block = 0; block < expected.expert_ids.size(); ++block) {
     if (expert_ids[block] != expected.expert_ids[block]) {
-      return fmt::format("expert_ids[{}] is {}, expected {}", block, expert_ids[block], expected.expert_ids[block]);
+      return fmt::format("expert_ids[{}] is {}, expected {}", block, expert_ids[block],
+                         expected.expert_ids[block]);
     }
   }
   const int32_t sentinel = shape.routes();
@@ -43,12 +44,12 @@ std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignm
     const int32_t got = sorted_ids[slot];
     if (expected.sorted_ids[slot] == sentinel) {
       if (got == sentinel) continue;
-      return fmt::format("sorted_ids[{}] is {}, expected the sentinel {} that pads expert {}", slot, got, sentinel,
-                         bin_at(slot));
+      return fmt::format("sorted_ids[{}] is {}, expected the sentinel {} that pads expert {}", slot, got,
+                         sentinel, bin_at(slot));
     }
     if (got < 0 || got >= sentinel || unplaced_in_bin[got] != bin_at(slot)) {
-      return fmt::format("sorted_ids[{}] is {}, which is not one of the remaining routes of expert {}", slot, got,
-                         bin_at(slot));
+      return fmt::format("sorted_ids[{}] is {}, which is not one of the remaining routes of expert {}", slot,
+                         got, bin_at(slot));
     }
     unplaced_in_bin[got] = -1;
   }

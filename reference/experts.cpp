@@ -43,7 +43,8 @@ class Layer {
   Layer(const ExpertsShape& shape, const ExpertsInputs& inputs, const Rounding& rounding)
       : m_shape(shape), m_inputs(inputs), m_rounding(rounding), m_passes_of_expert(shape.experts) {
     find_passes();
-    for_weight_rows(m_intermediate, [&](int expert, size_t first, size_t end) { gate_and_up(expert, first, end); });
+    for_weight_rows(m_intermediate,
+                    [&](int expert, size_t first, size_t end) { gate_and_up(expert, first, end); });
     for_weight_rows(m_hidden, [&](int expert, size_t first, size_t end) { down(expert, first, end); });
   }
 
@@ -67,11 +68,13 @@ class Layer {
         const double weight = m_shape.weight_on_input ? 1.0 : m_inputs.weights[first + j];
         const double product_variance = kBf16ProductSigma * kBf16ProductSigma * product_squares(dot);
         const double own_error = accumulation_error(dot, weight);
-        const Interval route =
-            weighted(Interval::around(dot.centre, dot.inherited() + kSigmas * std::sqrt(product_variance) + own_error), weight);
+        const Interval route = weighted(
+            Interval::around(dot.centre, dot.inherited() + kSigmas * std::sqrt(product_variance) + own_error),
+            weight);
         const double rounding_error = route.magnitude() * (m_rounding.route_factors ? 3.1 : 1.1) * 0x1p-8;
         worst = worst + route;
-        likely = likely + Interval::around(weight * dot.centre, std::abs(weight) * own_error + rounding_error);
+        likely =
+            likely + Interval::around(weight * dot.centre, std::abs(weight) * own_error + rounding_error);
         variance += repeats[j] * weight * weight * (dot.inherited_variance + product_variance);
         magnitude += route.magnitude();
         points = points && route.low == route.high;
@@ -109,17 +112,20 @@ class Layer {
   template <typename Body>
   void for_weight_rows(size_t rows, Body body) {
     const size_t tasks = ceil_div(rows, kRowsPerTask);
-    parallel_for(tasks * m_shape.experts, threads_for(m_passes.size() * m_hidden * m_intermediate), [&](size_t task) {
-      const size_t first = task % tasks * kRowsPerTask;
-      const auto expert = static_cast<int>(task / tasks);
-      if (!m_passes_of_expert[expert].empty()) body(expert, first, std::min(first + kRowsPerTask, rows));
-    });
+    parallel_for(tasks * m_shape.experts, threads_for(m_passes.size() * m_hidden * m_intermediate),
+                 [&](size_t task) {
+                   const size_t first = task % tasks * kRowsPerTask;
+                   const auto expert = static_cast<int>(task / tasks);
+                   if (!m_passes_of_expert[expert].empty())
+                     body(expert, first, std::min(first + kRowsPerTask, rows));
+                 });
   }
 
   double product_squares(const Dot& dot) const { return m_rounding.bf16_products ? dot.squares : 0; }
 
   Interval projection(const Dot& dot, double weight, double product_sigmas) const {
-    const double error = accumulation_error(dot, weight) + product_sigmas * kBf16ProductSigma * std::sqrt(product_squares(dot));
+    const double error = accumulation_error(dot, weight) +
+                         product_sigmas * kBf16ProductSigma * std::sqrt(product_squares(dot));
     return (Interval::around(dot.centre, error) * Interval::around(weight)).after_fp32(1).maybe_bf16();
   }
 
@@ -152,7 +158,8 @@ class Layer {
         };
         const Interval a = activation(kSigmas);
         // Product errors are already taken at kSigmas: a quarter of that is still above their deviation.
-        const double size = m_rounding.bf16_products ? (a.radius() + 3 * activation(0).radius()) / 4 : a.radius();
+        const double size =
+            m_rounding.bf16_products ? (a.radius() + 3 * activation(0).radius()) / 4 : a.radius();
         pass.a.centre[i] = a.centre();
         pass.a.radius[i] = a.radius();
         pass.a.variance[i] = size * size;
@@ -180,12 +187,14 @@ class Layer {
 
 }  // namespace
 
-std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsInputs& inputs, const Rounding& rounding) {
+std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsInputs& inputs,
+                                     const Rounding& rounding) {
   const Layer layer(shape, inputs, rounding);
   const size_t hidden = shape.hidden;
   std::vector<Allowed> allowed(shape.tokens * hidden);
-  parallel_for(shape.tokens, threads_for(allowed.size() * shape.top_k * 32),
-               [&](size_t token) { layer.sum_routes(token, std::span(allowed).subspan(token * hidden, hidden)); });
+  parallel_for(shape.tokens, threads_for(allowed.size() * shape.top_k * 32), [&](size_t token) {
+    layer.sum_routes(token, std::span(allowed).subspan(token * hidden, hidden));
+  });
   return allowed;
 }
 
@@ -200,9 +209,10 @@ std::optional<std::string> judge_experts(const ExpertsShape& shape, std::span<co
     if (tokens.empty() || tokens.back() != i / shape.hidden) tokens.push_back(i / shape.hidden);
   }
   if (wrong == 0) return std::nullopt;
-  return fmt::format("y[{}][{}] is {:.6g}, outside [{:.6g}, {:.6g}]; {} of {} wrong, in {} of {}", first / shape.hidden,
-                     first % shape.hidden, decode_bf16(y[first]), allowed[first].low, allowed[first].high, wrong,
-                     count_of(allowed.size(), "value"), tokens.size(), count_of(shape.tokens, "token"));
+  return fmt::format("y[{}][{}] is {:.6g}, outside [{:.6g}, {:.6g}]; {} of {} wrong, in {} of {}",
+                     first / shape.hidden, first % shape.hidden, decode_bf16(y[first]), allowed[first].low,
+                     allowed[first].high, wrong, count_of(allowed.size(), "value"), tokens.size(),
+                     count_of(shape.tokens, "token"));
 }
 
 }  // namespace fmoe::reference

@@ -26,7 +26,8 @@ struct Allowed {
 
 // One entry for each element of y. The statistical part of the bound needs the signs within a dense row of
 // `down` to be independent and fair.
-std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsInputs& inputs, const Rounding& rounding);
+std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsInputs& inputs,
+                                     const Rounding& rounding);
 
 // Nothing when y is right; else what differed, and where.
 std::optional<std::string> judge_experts(const ExpertsShape& shape, std::span<const Allowed> allowed,

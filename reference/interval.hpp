@@ -27,7 +27,9 @@ struct Interval {
   Interval rounded_to_bf16() const { return {round_to_bf16(low), round_to_bf16(high)}; }
 
   // A rounding point that an implementation is free to leave out.
-  Interval maybe_bf16() const { return {std::min(low, round_to_bf16(low)), std::max(high, round_to_bf16(high))}; }
+  Interval maybe_bf16() const {
+    return {std::min(low, round_to_bf16(low)), std::max(high, round_to_bf16(high))};
+  }
 
   // After up to `operations` fp32 roundings. A single value that fp32 holds is left exact.
   Interval after_fp32(int operations) const {

@@ -49,20 +49,25 @@ class TokenJudge {
     double divisor = m_shape.kind == RouterKind::grouped_sigmoid ? 1e-20 : 0;
     for (const int32_t id : m_ids) divisor += m_scores[id];
     if (!m_shape.renormalize) {
-      divisor = m_shape.kind == RouterKind::softmax ? std::accumulate(m_scores.begin(), m_scores.end(), 0.0) : 1;
+      divisor =
+          m_shape.kind == RouterKind::softmax ? std::accumulate(m_scores.begin(), m_scores.end(), 0.0) : 1;
     }
     for (size_t j = 0; j < m_ids.size(); ++j) {
-      const double scale = m_shape.scale * (m_inputs.expert_scale.empty() ? 1 : m_inputs.expert_scale[m_ids[j]]);
+      const double scale =
+          m_shape.scale * (m_inputs.expert_scale.empty() ? 1 : m_inputs.expert_scale[m_ids[j]]);
       const double expected = m_scores[m_ids[j]] / divisor * scale;
       if (!computed(expected).holds(weights[j])) {
-        return fmt::format("the weight of expert {} is {:.7g}, expected {:.7g}", m_ids[j], weights[j], expected);
+        return fmt::format("the weight of expert {} is {:.7g}, expected {:.7g}", m_ids[j], weights[j],
+                           expected);
       }
     }
     return std::nullopt;
   }
 
  private:
-  static Interval computed(double value) { return Interval::around(value, std::abs(value) * kRelativeError + kFlushed); }
+  static Interval computed(double value) {
+    return Interval::around(value, std::abs(value) * kRelativeError + kFlushed);
+  }
 
   double score(double logit, double peak) const {
     switch (m_shape.kind) {
@@ -111,7 +116,8 @@ class TokenJudge {
   // Right if some legal choice of groups holds the chosen experts, and no better expert beside them.
   Problem judge_ranking(const std::set<int32_t>& chosen) const {
     const int size = m_shape.experts / m_shape.groups;
-    const int weakest = *std::ranges::min_element(chosen, {}, [&](int expert) { return rank_of(expert).high; });
+    const int weakest =
+        *std::ranges::min_element(chosen, {}, [&](int expert) { return rank_of(expert).high; });
     const double weakest_rank = rank_of(weakest).high;
     std::vector<int> passed_over(m_shape.groups, -1);
     for (int expert = 0; expert < m_shape.experts; ++expert) {
@@ -121,7 +127,8 @@ class TokenJudge {
     for (const int32_t expert : chosen) {
       used[expert / size] = true;
       if (passed_over[expert / size] >= 0) {
-        return fmt::format("expert {} was passed over for the lower-ranked {}", passed_over[expert / size], weakest);
+        return fmt::format("expert {} was passed over for the lower-ranked {}", passed_over[expert / size],
+                           weakest);
       }
     }
     if (m_shape.groups == 1) return std::nullopt;
@@ -141,7 +148,8 @@ class TokenJudge {
         must_keep += must ? 1 : 0;
         may_keep += may ? 1 : 0;
       }
-      if (consistent && must_keep <= m_shape.top_groups && m_shape.top_groups <= may_keep) return std::nullopt;
+      if (consistent && must_keep <= m_shape.top_groups && m_shape.top_groups <= may_keep)
+        return std::nullopt;
     }
     return fmt::format("these are not the best experts of the {} best groups", m_shape.top_groups);
   }

@@ -7,23 +7,27 @@ namespace fmoe {
 std::span<const FindingText> finding_texts() {
   static constexpr auto kTexts = std::to_array<FindingText>({
       {"gpu-unusable", "a requested or visible GPU could not be reached",
-       "The driver did not load, did not start or listed no device. Nothing ran, so the verdict is unverified.\n"
+       "The driver did not load, did not start or listed no device. Nothing ran, so the verdict is "
+       "unverified.\n"
        "Check that the kernel module is loaded and that a container was started with its GPUs.\n"
        "--backend cpu checks the CPU paths alone."},
       {"compiler-crashed", "the run-time compiler killed or hung its worker",
        "The embedded PTX ran instead, so the results hold, but other users of that compiler may fail.\n"
        "FMOE_NVRTC names another library."},
       {"compiler-passed-over", "a run-time compiler could not be used",
-       "It was too new for the driver, did not know the GPU, or failed. The next one, or the embedded PTX, ran\n"
+       "It was too new for the driver, did not know the GPU, or failed. The next one, or the embedded PTX, "
+       "ran\n"
        "instead; devices[].code in the report says which."},
       {"python-unusable", "the active Python interpreter does not answer",
        "No installed engine could be looked for. --python names another interpreter, or none."},
       {"engine-unusable", "an installed engine could not be imported, or could not reach the GPU",
        "None of its kernels ran, so it is unverified. The message holds Python's error."},
-      {"engine-entry-unknown", "an engine's function is missing or has a signature that this release does not know",
+      {"engine-entry-unknown",
+       "an engine's function is missing or has a signature that this release does not know",
        "Calling it blindly could pass the wrong arguments, so its cases are skipped."},
       {"engine-switch-ignored", "a variable is set that the installed engine does not read",
-       "The engine runs its default path. FREETOKEN_MOE_ALIGN_IMPL has no effect on FreeToken 0.1.2 to 0.2.1, nor on\n"
+       "The engine runs its default path. FREETOKEN_MOE_ALIGN_IMPL has no effect on FreeToken 0.1.2 to "
+       "0.2.1, nor on\n"
        "any version when sgl_kernel is installed."},
       {"state-unwritable", "the record could not be saved",
        "The verdict stands, but status, env and run cannot use it. Set FMOE_STATE_DIR to a writable folder."},

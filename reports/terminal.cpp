@@ -27,7 +27,9 @@ class Screen {
     text += fmt::format(fmt::runtime(format), one_line(fmt::to_string(arguments))...) + "\n";
   }
 
-  size_t count(Status status) const { return std::ranges::count(m_report.cases, status, &CaseResult::status); }
+  size_t count(Status status) const {
+    return std::ranges::count(m_report.cases, status, &CaseResult::status);
+  }
 
   void headline() {
     text += paint(name_of(m_report.verdict), m_report.verdict, m_colour);
@@ -39,23 +41,27 @@ class Screen {
     line("host    {}, {}", host.value("name", "unknown"), host.value("os", "unknown"));
     std::vector<std::string> stack;
     const Json::json_pointer api("/cuda/api_version");
-    if (m_report.facts.contains(api)) stack.push_back("CUDA driver " + m_report.facts[api].get<std::string>());
+    if (m_report.facts.contains(api))
+      stack.push_back("CUDA driver " + m_report.facts[api].get<std::string>());
     for (const char* package : {"torch", "triton", "freetoken"}) {
       const Json::json_pointer version(fmt::format("/packages/{}/version", package));
-      if (m_report.facts.contains(version)) stack.push_back(fmt::format("{} {}", package, m_report.facts[version].get<std::string>()));
+      if (m_report.facts.contains(version))
+        stack.push_back(fmt::format("{} {}", package, m_report.facts[version].get<std::string>()));
     }
     if (!stack.empty()) line("stack   {}", join(stack, ", "));
     if (!m_report.injected.empty()) line("fault   {} (injected)", join(m_report.injected, ", "));
-    if (m_report.from_record && !m_report.created.empty()) line("record  checked {}, level {}", m_report.created, name_of(m_report.level));
+    if (m_report.from_record && !m_report.created.empty())
+      line("record  checked {}, level {}", m_report.created, name_of(m_report.level));
     if (m_report.from_record || m_report.cases.empty()) return;
     const size_t failed = m_report.cases.size() - count(Status::pass) - count(Status::skip);
-    line("cases   {} passed, {} failed, {} skipped; level {}, {} s", count(Status::pass), failed, count(Status::skip),
-         name_of(m_report.level), fmt::format("{:.1f}", m_report.seconds));
+    line("cases   {} passed, {} failed, {} skipped; level {}, {} s", count(Status::pass), failed,
+         count(Status::skip), name_of(m_report.level), fmt::format("{:.1f}", m_report.seconds));
   }
 
   void describe(const DeviceReport& device) {
     text += "\n";
-    line("{}  {} ({}, {}): {}", device.id, device.name, device.arch, device.evidence, name_of(device.verdict));
+    line("{}  {} ({}, {}): {}", device.id, device.name, device.arch, device.evidence,
+         name_of(device.verdict));
     if (!device.not_run.empty()) line("  not checked: {}", device.not_run);
     for (const Choice& choice : m_report.selection) {
       if (choice.device != device.id) continue;
@@ -77,14 +83,16 @@ class Screen {
       ++tallies[{result.op, result.impl}].at(std::min<size_t>(static_cast<size_t>(result.status), 2));
     }
     for (const auto& [name, tally] : tallies) {
-      line("  {:<13} {:<19} {} passed, {} failed, {} skipped", name.first, name.second, tally[1], tally[2], tally[0]);
+      line("  {:<13} {:<19} {} passed, {} failed, {} skipped", name.first, name.second, tally[1], tally[2],
+           tally[0]);
     }
   }
 
   void findings() {
     for (const Finding& finding : m_report.findings) {
       constexpr std::array kTones = {Verdict::safe, Verdict::degraded, Verdict::unsafe};
-      text += "\n" + paint(name_of(finding.severity), kTones.at(static_cast<size_t>(finding.severity)), m_colour);
+      text +=
+          "\n" + paint(name_of(finding.severity), kTones.at(static_cast<size_t>(finding.severity)), m_colour);
       line(" {}: {}", finding.id, finding.message);
       if (!finding.fix.empty()) line("  fix: {}", finding.fix);
     }
@@ -107,7 +115,8 @@ class Screen {
       line("  {}", first.detail);
       if (first.intermittent) line("  intermittent: it stays in the record until `fmoe-doctor forget`");
       line("  repeat: {}", first.reproduce);
-      if (groups[key].size() > 1) line("  {} failed in all; --json lists each", count_of(groups[key].size(), "case"));
+      if (groups[key].size() > 1)
+        line("  {} failed in all; --json lists each", count_of(groups[key].size(), "case"));
     }
   }
 
@@ -117,7 +126,9 @@ class Screen {
 
 }  // namespace
 
-bool wants_colour(int descriptor) { return isatty(descriptor) != 0 && !variable("NO_COLOR") && variable("TERM") != "dumb"; }
+bool wants_colour(int descriptor) {
+  return isatty(descriptor) != 0 && !variable("NO_COLOR") && variable("TERM") != "dumb";
+}
 
 std::string paint(const std::string& text, Verdict tone, bool colour) {
   constexpr std::array kCodes = {32, 33, 33, 31};

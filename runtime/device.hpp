@@ -71,6 +71,8 @@ struct Launch {
   int threads = 1;
   size_t shared_bytes = 0;
   std::span<const std::byte> arguments;  // The kernel's one parameter, a struct. Copied at launch.
+  // The kernel calls wait_for_previous_kernel(), so it may start early where the device and the code can.
+  bool may_start_early = false;
 };
 
 class Graph {

@@ -21,7 +21,8 @@ class WatchedGraph final : public Graph {
 
 class FaultyStream final : public Stream {
  public:
-  FaultyStream(std::unique_ptr<Stream> stream, RuntimeFault fault) : m_stream(std::move(stream)), m_fault(fault) {}
+  FaultyStream(std::unique_ptr<Stream> stream, RuntimeFault fault)
+      : m_stream(std::move(stream)), m_fault(fault) {}
 
   void launch(const Launch& launch) override {
     if (m_capturing) {
@@ -54,7 +55,9 @@ class FaultyStream final : public Stream {
   }
 
   void synchronize() override { m_stream->synchronize(); }
-  void download(void* host, const void* device, size_t bytes) override { m_stream->download(host, device, bytes); }
+  void download(void* host, const void* device, size_t bytes) override {
+    m_stream->download(host, device, bytes);
+  }
   void fill(void* device, uint32_t word, size_t words) override { m_stream->fill(device, word, words); }
   void* native_handle() override { return m_stream->native_handle(); }
 

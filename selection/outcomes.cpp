@@ -13,7 +13,8 @@ std::vector<Outcome> tally(const std::string& device, const std::vector<Implemen
   for (const Implementation& implementation : implementations) {
     Outcome outcome{implementation};
     for (const CaseResult& result : cases) {
-      if (result.device != device || result.op != implementation.op || result.impl != implementation.name) continue;
+      if (result.device != device || result.op != implementation.op || result.impl != implementation.name)
+        continue;
       outcome.passed += result.status == Status::pass ? 1 : 0;
       outcome.skipped += result.status == Status::skip ? 1 : 0;
       if (result.failed()) outcome.failures.push_back(result);
@@ -37,12 +38,15 @@ std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& de
   return common;
 }
 
-void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier, std::vector<CaseResult>& cases) {
+void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier,
+                           std::vector<CaseResult>& cases) {
   for (const Outcome& outcome : earlier) {
     for (CaseResult failure : outcome.failures) {
       failure.device = device;
       if (!failure.detail.starts_with(kStanding)) failure.detail.insert(0, kStanding);
-      const auto now = std::ranges::find_if(cases, [&](const CaseResult& result) { return result.device == device && result.id == failure.id; });
+      const auto now = std::ranges::find_if(cases, [&](const CaseResult& result) {
+        return result.device == device && result.id == failure.id;
+      });
       if (now == cases.end()) {
         cases.push_back(failure);
       } else if (now->failed()) {

@@ -13,6 +13,7 @@ std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& de
 
 // A failure stands until the same case passes with the same seed; an intermittent one stands regardless.
 // Puts each earlier failure that stands into `cases`, in place of any result that did not fail.
-void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier, std::vector<CaseResult>& cases);
+void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier,
+                           std::vector<CaseResult>& cases);
 
 }  // namespace fmoe

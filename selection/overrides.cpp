@@ -25,8 +25,10 @@ Overrides read_overrides(const Variables& variables, const std::vector<Implement
       overrides.own[implementation.op] = value;
     }
     if (!glob_match("FMOE_*_IMPL", name) || contains(valid_values, value)) continue;
-    if (valid_values.empty()) throw UsageError(fmt::format("{} names no operation; valid: {}", name, join(valid_variables, ", ")));
-    throw UsageError(fmt::format("{}={} names no implementation; valid: {}", name, raw, join(valid_values, ", ")));
+    if (valid_values.empty())
+      throw UsageError(fmt::format("{} names no operation; valid: {}", name, join(valid_variables, ", ")));
+    throw UsageError(
+        fmt::format("{}={} names no implementation; valid: {}", name, raw, join(valid_values, ", ")));
   }
   return overrides;
 }

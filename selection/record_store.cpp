@@ -12,7 +12,8 @@ constexpr const char* kLastRun = "last-run.json";
 
 // The checksum catches damage that is still valid JSON, which could otherwise drop a failure.
 void write_checked(const fs::path& path, const Json& content) {
-  const Json file = {{"schema_version", kSchemaVersion}, {"checksum", digest(dump_json(content))}, {"content", content}};
+  const Json file = {
+      {"schema_version", kSchemaVersion}, {"checksum", digest(dump_json(content))}, {"content", content}};
   write_file(path, dump_json(file, 1) + "\n");
 }
 
@@ -20,8 +21,10 @@ template <typename Content>
 Content read_checked(const fs::path& path) {
   const Json file = read_json(path);
   try {
-    if (file.at("schema_version") != kSchemaVersion) throw UsageError(path.string() + " is from a later release");
-    if (file.at("checksum") == digest(dump_json(file.at("content")))) return file.at("content").get<Content>();
+    if (file.at("schema_version") != kSchemaVersion)
+      throw UsageError(path.string() + " is from a later release");
+    if (file.at("checksum") == digest(dump_json(file.at("content"))))
+      return file.at("content").get<Content>();
   } catch (const Json::exception&) {
     // Reported below.
   } catch (const std::invalid_argument&) {
@@ -41,14 +44,16 @@ fs::path RecordStore::record_path(const std::string& backend, const std::string&
   std::error_code error;
   const fs::path folder = fs::canonical(fs::path(interpreter).parent_path(), error);
   const fs::path program = fs::canonical(interpreter, error);
-  return m_directory / fmt::format("{}-{:.12}.json", backend, digest(folder.string() + "\n" + program.string()));
+  return m_directory /
+         fmt::format("{}-{:.12}.json", backend, digest(folder.string() + "\n" + program.string()));
 }
 
 LoadedRecord RecordStore::load(const std::string& backend, const std::string& interpreter) const {
   const fs::path path = record_path(backend, interpreter);
   std::error_code error;
   if (m_directory.empty() || !fs::exists(path, error)) {
-    return {.problem = fmt::format("there is no record for the {} back end with {}", backend, interpreter.empty() ? "no Python" : interpreter)};
+    return {.problem = fmt::format("there is no record for the {} back end with {}", backend,
+                                   interpreter.empty() ? "no Python" : interpreter)};
   }
   try {
     return {read_checked<Record>(path)};

@@ -23,7 +23,8 @@ class RecordStore {
 
   // Reads, changes and writes the record under a lock, so concurrent runs lose nothing. One that cannot be
   // read is set aside as "<name>.unreadable".
-  void update(const std::string& backend, const std::string& interpreter, const std::function<void(Record&)>& change) const;
+  void update(const std::string& backend, const std::string& interpreter,
+              const std::function<void(Record&)>& change) const;
 
   std::optional<LastRun> last_run() const;
   void save_last_run(const LastRun& run) const;

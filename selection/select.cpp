@@ -12,13 +12,15 @@ using Group = std::vector<const Outcome*>;
 
 class Selector {
  public:
-  Selector(const std::vector<Outcome>& outcomes, const Overrides& overrides) : m_outcomes(outcomes), m_overrides(overrides) {}
+  Selector(const std::vector<Outcome>& outcomes, const Overrides& overrides)
+      : m_outcomes(outcomes), m_overrides(overrides) {}
 
   void choose_own(const Group& group, Choice& choice) const {
     const auto forced = m_overrides.own.find(choice.op);
     choice.forced = forced != m_overrides.own.end();
     std::vector<std::string> reasons;
-    if (choice.forced) reasons.push_back(fmt::format("{}={} is forced", override_variable(choice.op), forced->second));
+    if (choice.forced)
+      reasons.push_back(fmt::format("{}={} is forced", override_variable(choice.op), forced->second));
     bool rejected_any = false;
     for (const Outcome* outcome : group) {
       const std::string& name = outcome->implementation.name;
@@ -29,7 +31,8 @@ class Selector {
     }
     if (choice.impl) {
       choice.variables = {{override_variable(choice.op), *choice.impl}};
-      choice.verdict = note_other_failures(group, reasons) || rejected_any ? Verdict::degraded : Verdict::safe;
+      choice.verdict =
+          note_other_failures(group, reasons) || rejected_any ? Verdict::degraded : Verdict::safe;
     } else {
       choice.verdict = rejected_any ? Verdict::unsafe : Verdict::unverified;
     }
@@ -49,7 +52,8 @@ class Selector {
       choice.plain_start_safe = choice.plain_start_safe && is_usable(*entry);
       reasons.push_back(describe(*path));
       if (forced == nullptr && is_rejected(*entry)) {
-        if (const Outcome* workaround = stand_in(group, *entry, [&](const Outcome& o) { return is_usable(o); })) {
+        if (const Outcome* workaround =
+                stand_in(group, *entry, [&](const Outcome& o) { return is_usable(o); })) {
           path = workaround;
           reasons.push_back(describe(*path));
           judgement.worsen(Verdict::degraded, "");
@@ -71,13 +75,17 @@ class Selector {
 
   std::string describe(const Outcome& outcome) const {
     const std::string& name = outcome.implementation.name;
-    if (!outcome.failures.empty()) return fmt::format("{} failed {}", name, count_of(outcome.failures.size(), "case"));
-    if (const auto callee = failed_callee(outcome)) return fmt::format("{} calls {}, which failed", name, *callee);
+    if (!outcome.failures.empty())
+      return fmt::format("{} failed {}", name, count_of(outcome.failures.size(), "case"));
+    if (const auto callee = failed_callee(outcome))
+      return fmt::format("{} calls {}, which failed", name, *callee);
     if (outcome.passed == 0) return name + " skipped every case";
     return fmt::format("{} passed {}", name, count_of(outcome.passed, "case"));
   }
 
-  bool is_rejected(const Outcome& outcome) const { return !outcome.failures.empty() || failed_callee(outcome); }
+  bool is_rejected(const Outcome& outcome) const {
+    return !outcome.failures.empty() || failed_callee(outcome);
+  }
   bool is_usable(const Outcome& outcome) const { return outcome.passed > 0 && !is_rejected(outcome); }
 
  private:
@@ -96,7 +104,8 @@ class Selector {
   // When a filter leaves no entry point, whatever ran speaks for the engine.
   static Group entry_points(const Group& group) {
     Group entries = group;
-    std::erase_if(entries, [](const Outcome* outcome) { return outcome->implementation.role != Role::entry; });
+    std::erase_if(entries,
+                  [](const Outcome* outcome) { return outcome->implementation.role != Role::entry; });
     return entries.empty() ? group : entries;
   }
 
@@ -124,12 +133,14 @@ class Selector {
 
 }  // namespace
 
-Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes, const Overrides& overrides) {
+Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes,
+                const Overrides& overrides) {
   const Selector selector(outcomes, overrides);
   Decision decision;
   Judgement& judgement = decision.judgement;
   if (device.wedged) judgement.worsen(Verdict::unsafe, "a worker on " + device.id + " survived SIGKILL");
-  if (!device.not_run.empty()) judgement.worsen(Verdict::unverified, device.id + " was not checked: " + device.not_run);
+  if (!device.not_run.empty())
+    judgement.worsen(Verdict::unverified, device.id + " was not checked: " + device.not_run);
   if (outcomes.empty()) judgement.worsen(Verdict::unverified, "nothing ran on " + device.id);
 
   std::vector<std::pair<std::string, std::string>> keys;
@@ -146,9 +157,15 @@ Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes
   }
   for (const auto& key : keys) {
     Choice choice{.device = device.id, .op = key.second, .engine = key.first};
-    choice.engine.empty() ? selector.choose_own(groups[key], choice) : selector.choose_for_engine(groups[key], choice);
+    choice.engine.empty() ? selector.choose_own(groups[key], choice)
+                          : selector.choose_for_engine(groups[key], choice);
     judgement.worsen(choice.verdict, choice.op + ": " + choice.reason);
-    if (device.wedged) choice = {.device = device.id, .op = choice.op, .engine = choice.engine, .reason = judgement.reason, .verdict = Verdict::unsafe};
+    if (device.wedged)
+      choice = {.device = device.id,
+                .op = choice.op,
+                .engine = choice.engine,
+                .reason = judgement.reason,
+                .verdict = Verdict::unsafe};
     decision.choices.push_back(choice);
   }
   return decision;
@@ -165,9 +182,11 @@ void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings) 
 void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<std::string>& model) {
   if (!model || contains(device.coverage.models, *model)) return;
   const std::string& format = find_model(*model).format;
-  judgement.worsen(Verdict::unverified,
-                   format == "bf16" ? fmt::format("{0} was not checked on {1}; run fmoe-doctor --model {0}", *model, device.id)
-                                    : fmt::format("{} has {} experts, and this release checks only bf16", *model, format));
+  judgement.worsen(
+      Verdict::unverified,
+      format == "bf16"
+          ? fmt::format("{0} was not checked on {1}; run fmoe-doctor --model {0}", *model, device.id)
+          : fmt::format("{} has {} experts, and this release checks only bf16", *model, format));
 }
 
 }  // namespace fmoe

@@ -4,3 +4,6 @@ fmoe_layer(suites USES core runtime reference kernels python SOURCES
   harness/trial_pool.cpp
   ops/align_suite.cpp ops/experts_data.cpp ops/experts_suite.cpp ops/router_suite.cpp
   worker/guarded_buffer.cpp worker/worker.cpp)
+# The suites use the same private names.
+set_source_files_properties(ops/align_suite.cpp ops/experts_suite.cpp ops/router_suite.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

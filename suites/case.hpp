@@ -44,7 +44,8 @@ class Trial {
   virtual ~Trial() = default;
 
   // Nothing when the outputs are right for that input set. Thread-safe.
-  virtual std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding rounding) = 0;
+  virtual std::optional<std::string> judge(size_t set, const Tensors& outputs,
+                                           reference::Rounding rounding) = 0;
 
   Tensors fixed;
   std::vector<Tensors> input_sets;

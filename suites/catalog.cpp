@@ -33,8 +33,9 @@ const std::vector<Case>& all_cases() {
     std::vector<Case> cases;
     for (const Suite& suite : suites()) {
       for (Case& next : suite.cases()) {
-        const auto twin = std::ranges::find_if(
-            cases, [&](const Case& known) { return known.op == next.op && known.parameters == next.parameters; });
+        const auto twin = std::ranges::find_if(cases, [&](const Case& known) {
+          return known.op == next.op && known.parameters == next.parameters;
+        });
         if (twin == cases.end()) {
           cases.push_back(std::move(next));
           continue;

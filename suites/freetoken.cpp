@@ -4,7 +4,8 @@ namespace fmoe {
 namespace {
 
 Implementation path(const char* op, const std::string& name, Role role, const char* description) {
-  return {.op = op, .name = "freetoken." + name, .role = role, .description = description, .engine = "freetoken"};
+  return {
+      .op = op, .name = "freetoken." + name, .role = role, .description = description, .engine = "freetoken"};
 }
 
 Implementation calling(Implementation implementation, const Implementation& callee) {
@@ -13,7 +14,8 @@ Implementation calling(Implementation implementation, const Implementation& call
 }
 
 // An entry point under FREETOKEN_MOE_ALIGN_IMPL. The adapter offers these only if the variable has an effect.
-Implementation with_alignment(const Implementation& entry, const std::string& name, const std::string& value) {
+Implementation with_alignment(const Implementation& entry, const std::string& name,
+                              const std::string& value) {
   return {.op = entry.op,
           .name = "freetoken." + name,
           .role = Role::workaround,
@@ -28,10 +30,13 @@ reference::Rounding rounding(const Implementation& implementation) {
 }
 
 bool takes(const Implementation& implementation, const Json& shape) {
-  static const std::map<std::string, RouterKind> routers = {{"freetoken.topk", RouterKind::softmax},
-      {"freetoken.gpt_oss", RouterKind::gpt_oss}, {"freetoken.gemma4", RouterKind::gemma4},
+  static const std::map<std::string, RouterKind> routers = {
+      {"freetoken.topk", RouterKind::softmax},
+      {"freetoken.gpt_oss", RouterKind::gpt_oss},
+      {"freetoken.gemma4", RouterKind::gemma4},
       {"freetoken.sigmoid", RouterKind::grouped_sigmoid}};
-  return implementation.op != "router" || routers.at(implementation.name) == shape.at("kind").get<RouterKind>();
+  return implementation.op != "router" ||
+         routers.at(implementation.name) == shape.at("kind").get<RouterKind>();
 }
 
 }  // namespace
@@ -58,7 +63,8 @@ Engine freetoken_engine() {
               calling(with_alignment(prefill, "prefill_triton_align", "triton"), dispatch_triton),
               path("experts_bf16", "decode", entry, "moe.fused.fused_experts_decode_impl"),
           },
-          rounding, takes};
+          rounding,
+          takes};
 }
 
 }  // namespace fmoe

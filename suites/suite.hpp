@@ -48,17 +48,20 @@ struct Suite {
 };
 
 template <typename Shape, typename Buffers>
-OwnPath own_path(const std::string& op, const KernelPath<Shape, Buffers>& path, Buffers (*buffers)(const Addresses&)) {
+OwnPath own_path(const std::string& op, const KernelPath<Shape, Buffers>& path,
+                 Buffers (*buffers)(const Addresses&)) {
   Implementation implementation{.op = op, .name = path.name, .description = path.description};
   if (path.uses != nullptr) implementation.uses = {path.uses};
-  return {implementation, [&path, buffers](const DeviceInfo& device, const Json& json) {
-            const auto shape = json.get<Shape>();
-            return BoundPath{path.why_unsupported != nullptr ? path.why_unsupported(device, shape) : std::nullopt,
-                             path.workspace_bytes(shape),
-                             [&path, buffers, shape](Launcher& launcher, const Addresses& addresses, std::byte* workspace) {
-                               path.launch(launcher, shape, buffers(addresses), workspace);
-                             }};
-          }};
+  return {
+      implementation, [&path, buffers](const DeviceInfo& device, const Json& json) {
+        const auto shape = json.get<Shape>();
+        return BoundPath{
+            path.why_unsupported != nullptr ? path.why_unsupported(device, shape) : std::nullopt,
+            path.workspace_bytes(shape),
+            [&path, buffers, shape](Launcher& launcher, const Addresses& addresses, std::byte* workspace) {
+              path.launch(launcher, shape, buffers(addresses), workspace);
+            }};
+      }};
 }
 
 Suite align_suite();

@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
+# The one that the distribution's python3-pytest is for, whatever environment is active.
+set(FMOE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, jsonschema and, optionally, torch")
 
 # One library for each operation. $TEST_PLUGIN chooses a legal variant or a fault.
 foreach(name align experts)
@@ -20,13 +21,14 @@ add_executable(fmoe-unit-tests
   unit/reference_test.cpp unit/selection_test.cpp)
 target_link_libraries(fmoe-unit-tests PRIVATE fmoe_cli GTest::gtest)
 target_compile_definitions(fmoe-unit-tests PRIVATE STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand_ins"
-                                                   TEST_PYTHON="${Python3_EXECUTABLE}")
+                                                   TEST_PYTHON="${FMOE_TEST_PYTHON}")
+target_compile_options(fmoe-unit-tests PRIVATE -O1)
 include(GoogleTest)
 gtest_discover_tests(fmoe-unit-tests DISCOVERY_MODE PRE_TEST)
 
 file(GLOB command_line_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS command_line_tests)
   get_filename_component(name ${file} NAME_WE)
-  add_test(NAME cli.${name} COMMAND ${Python3_EXECUTABLE} -B -m pytest -q -p no:cacheprovider ${file})
+  add_test(NAME cli.${name} COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider ${file})
   set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT FMOE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 1500)
 endforeach()

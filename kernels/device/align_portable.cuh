@@ -22,7 +22,8 @@ FMOE_KERNEL(align_portable_count, 256, AlignArguments, a) {
   const ChunkOfBin mine = my_chunk_of_bin(a);
   if (mine.chunk >= a.chunks) return;
   int count = 0;
-  for (int route = mine.first_route; route < mine.end_route; ++route) count += a.ids[route] == mine.bin ? 1 : 0;
+  for (int route = mine.first_route; route < mine.end_route; ++route)
+    count += a.ids[route] == mine.bin ? 1 : 0;
   a.counts[mine.chunk * a.bins + mine.bin] = count;
 }
 

@@ -59,6 +59,7 @@ FMOE_DEVICE void publish_total(const AlignArguments& a, int total) {
 }
 
 FMOE_KERNEL(align_tuned_small, 1024, AlignArguments, a) {
+  take_turn();
   int* wave_totals = shared_memory<int>();
   int* counts = wave_totals + kAlignWaveTotals;
   int bins[kAlignRoutesPerThread];
@@ -77,7 +78,8 @@ FMOE_KERNEL(align_tuned_small, 1024, AlignArguments, a) {
   }
   sync_block();
   int* offsets = counts;
-  const int total = scan_bins(a, counts, wave_totals, [&](int bin, int offset, int) { offsets[bin] = offset; });
+  const int total =
+      scan_bins(a, counts, wave_totals, [&](int bin, int offset, int) { offsets[bin] = offset; });
   publish_total(a, total);
   // Filling every slot is coalesced, and so cheaper than finding the gaps.
   if (!planted(KernelFault::align_no_sentinel)) {
@@ -86,7 +88,8 @@ FMOE_KERNEL(align_tuned_small, 1024, AlignArguments, a) {
   sync_block();
   FMOE_UNROLL
   for (int i = 0; i < kAlignRoutesPerThread; ++i) {
-    if (bins[i] >= 0) place_route(a, i * thread_count() + thread_index(), bins[i], offsets[bins[i]] + ranks[i]);
+    if (bins[i] >= 0)
+      place_route(a, i * thread_count() + thread_index(), bins[i], offsets[bins[i]] + ranks[i]);
   }
 }
 
@@ -103,6 +106,7 @@ FMOE_DEVICE void for_routes_of_chunk(const AlignArguments& a, Visit visit) {
 
 // Each block writes a whole row of counts, so the scratch needs no clearing.
 FMOE_KERNEL(align_tuned_count, 1024, AlignArguments, a) {
+  take_turn();
   int* counts = shared_memory<int>();
   clear_shared(counts, a.bins);
   for_routes_of_chunk(a, [&](int, int bin) { shared_fetch_add(counts + bin, 1); });
@@ -114,6 +118,7 @@ FMOE_KERNEL(align_tuned_count, 1024, AlignArguments, a) {
 
 // Every block repeats the scan, which costs less than a launch between the two.
 FMOE_KERNEL(align_tuned_scatter, 1024, AlignArguments, a) {
+  take_turn();
   int* wave_totals = shared_memory<int>();
   int* totals = wave_totals + kAlignWaveTotals;
   int* cursors = totals + a.bins;
@@ -138,8 +143,10 @@ FMOE_KERNEL(align_tuned_scatter, 1024, AlignArguments, a) {
                   first_gaps[bin] = offset + count;
                 }));
   sync_block();
-  for_routes_of_chunk(a, [&](int route, int bin) { place_route(a, route, bin, shared_fetch_add(cursors + bin, 1)); });
-  for (int bin = wave_index() * block_count() + block_index(); bin < a.bins; bin += block_count() * wave_count()) {
+  for_routes_of_chunk(
+      a, [&](int route, int bin) { place_route(a, route, bin, shared_fetch_add(cursors + bin, 1)); });
+  for (int bin = wave_index() * block_count() + block_index(); bin < a.bins;
+       bin += block_count() * wave_count()) {
     const int end = round_up(first_gaps[bin], a.block);
     for (int slot = first_gaps[bin] + lane_index(); slot < end; slot += kWave) a.sorted_ids[slot] = a.routes;
   }

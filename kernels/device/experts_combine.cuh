@@ -9,6 +9,7 @@ FMOE_DEVICE u32 finish_sum(const ExpertsArguments& a, int token, float sum) {
 
 // A thread sums eight outputs of one token over its routes, in a fixed order.
 FMOE_KERNEL(experts_tuned_combine, 128, ExpertsArguments, a) {
+  take_turn();
   const int packs = a.hidden / 8;
   const int token = block_index() / a.tiles;
   const int column = block_index() % a.tiles * thread_count() + thread_index();
@@ -23,7 +24,8 @@ FMOE_KERNEL(experts_tuned_combine, 128, ExpertsArguments, a) {
   for (int first = 0; first < top_k; first += kLoadsInFlight) {
     Pack loaded[kLoadsInFlight];
     FMOE_UNROLL
-    for (int j = 0; j < kLoadsInFlight; ++j) loaded[j] = first + j < top_k ? routes[i64{first + j} * packs] : Pack{};
+    for (int j = 0; j < kLoadsInFlight; ++j)
+      loaded[j] = first + j < top_k ? routes[i64{first + j} * packs] : Pack{};
     FMOE_UNROLL
     for (int j = 0; j < kLoadsInFlight; ++j) {
       FMOE_UNROLL

@@ -54,7 +54,8 @@ FMOE_DEVICE int width_of(const ExpertsArguments& a) {
 
 template <Stage S>
 FMOE_DEVICE const bf16* input_row(const ExpertsArguments& a, int route) {
-  return S == Stage::gate_up ? a.x + i64{route / a.top_k} * a.hidden : a.activations + i64{route} * a.intermediate;
+  return S == Stage::gate_up ? a.x + i64{route / a.top_k} * a.hidden
+                             : a.activations + i64{route} * a.intermediate;
 }
 
 template <Stage S>

@@ -44,7 +44,8 @@ FMOE_DEVICE RouteGroup group_led_by(const ExpertsArguments& a, int leader) {
 }
 
 template <Stage S>
-FMOE_DEVICE void multiply_my_depth(const ExpertsArguments& a, const RouteGroup& group, int pair, Result (&sums)[2]) {
+FMOE_DEVICE void multiply_my_depth(const ExpertsArguments& a, const RouteGroup& group, int pair,
+                                   Result (&sums)[2]) {
   constexpr int kSteps = kDecodeDepth / kTileDepth;
   const int lane = lane_index();
   const bf16* weights[2][kOperandPacks];
@@ -55,7 +56,8 @@ FMOE_DEVICE void multiply_my_depth(const ExpertsArguments& a, const RouteGroup& 
     weights[1][pack] = weight_row<S>(a, group.expert, pair, 1, operand_row(lane, pack));
     inputs[pack] = group.routes[pack] < a.routes ? input_row<S>(a, group.routes[pack]) : nullptr;
   }
-  const int depth = depth_of<S>(a) - (planted(KernelFault::ragged_tail_dropped) ? depth_of<S>(a) % kTileDepth : 0);
+  const int depth =
+      depth_of<S>(a) - (planted(KernelFault::ragged_tail_dropped) ? depth_of<S>(a) % kTileDepth : 0);
   for (int start = wave_index() * kDecodeDepth; start < depth; start += wave_count() * kDecodeDepth) {
     Operand w[kSteps][2] = {};
     Operand x[kSteps] = {};
@@ -66,6 +68,15 @@ FMOE_DEVICE void multiply_my_depth(const ExpertsArguments& a, const RouteGroup& 
       for (int pack = 0; pack < kOperandPacks; ++pack) {
         if (at < depth) w[step][0].packs[pack] = load_streaming(weights[0][pack] + at);
         if (at < depth) w[step][1].packs[pack] = load_streaming(weights[1][pack] + at);
+      }
+    }
+    // Down starts while gate_up finishes: only the activations have to wait for it.
+    if (S == Stage::down) wait_for_previous_kernel();
+    FMOE_UNROLL
+    for (int step = 0; step < kSteps; ++step) {
+      const int at = start + step * kTileDepth + operand_depth(lane);
+      FMOE_UNROLL
+      for (int pack = 0; pack < kOperandPacks; ++pack) {
         if (at < depth && inputs[pack] != nullptr) {
           x[step].packs[pack] = *reinterpret_cast<const Pack*>(inputs[pack] + at);
         }
@@ -85,6 +96,7 @@ FMOE_DEVICE void multiply_my_depth(const ExpertsArguments& a, const RouteGroup& 
 
 template <Stage S>
 FMOE_DEVICE void decode_stage(const ExpertsArguments& a) {
+  S == Stage::gate_up ? take_turn() : let_next_kernel_start();
   const int pair = block_index() % a.tiles;
   const int index = block_index() / a.tiles;
   const RouteGroup group = a.sorted_ids != nullptr ? aligned_group(a, index) : group_led_by(a, index);
@@ -132,7 +144,11 @@ FMOE_DEVICE void decode_stage(const ExpertsArguments& a) {
 
 }  // namespace
 
-FMOE_KERNEL(experts_decode_gate_up, kDecodeMostWaves* kWave, ExpertsArguments, a) { decode_stage<Stage::gate_up>(a); }
-FMOE_KERNEL(experts_decode_down, kDecodeMostWaves* kWave, ExpertsArguments, a) { decode_stage<Stage::down>(a); }
+FMOE_KERNEL(experts_decode_gate_up, kDecodeMostWaves* kWave, ExpertsArguments, a) {
+  decode_stage<Stage::gate_up>(a);
+}
+FMOE_KERNEL(experts_decode_down, kDecodeMostWaves* kWave, ExpertsArguments, a) {
+  decode_stage<Stage::down>(a);
+}
 
 }  // namespace fmoe::device

@@ -24,8 +24,9 @@ FMOE_DEVICE void portable_stage(const ExpertsArguments& a) {
       if (S == Stage::gate_up) second_sum += widen(second[i]) * widen(input[i]);
     }
     const float weight = stage_weight<S>(a, route);
-    output_row<S>(a, route)[unit] = narrow(
-        S == Stage::gate_up ? activate(a.activation, first_sum * weight, second_sum * weight) : first_sum * weight);
+    output_row<S>(a, route)[unit] =
+        narrow(S == Stage::gate_up ? activate(a.activation, first_sum * weight, second_sum * weight)
+                                   : first_sum * weight);
   }
 }
 

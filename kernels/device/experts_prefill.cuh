@@ -41,7 +41,8 @@ FMOE_DEVICE Operand read_tile(const Pack* stage, int tile) {
 FMOE_DEVICE void multiply_stage(const Pack* stage, WaveResults& sums) {
   Operand inputs[kWaveRouteTiles];
   FMOE_UNROLL
-  for (int n = 0; n < kWaveRouteTiles; ++n) inputs[n] = read_tile(stage, kPrefillRows / kTile + first_route_tile() + n);
+  for (int n = 0; n < kWaveRouteTiles; ++n)
+    inputs[n] = read_tile(stage, kPrefillRows / kTile + first_route_tile() + n);
   FMOE_UNROLL
   for (int m = 0; m < kWaveWeightTiles; ++m) {
     const Operand weights = read_tile(stage, first_weight_tile() + m);
@@ -58,7 +59,8 @@ FMOE_DEVICE void multiply_block(const ExpertsArguments& a, const PrefillBlock& b
     const int row = (i * kPrefillThreads + thread_index()) / kRowPacks;
     // Padding repeats the last route; its results are not stored.
     sources[i] = row < kPrefillRows
-                     ? weight_row<S>(a, block.expert, block.first_pair + row / (2 * kTile), row / kTile % 2, row % kTile)
+                     ? weight_row<S>(a, block.expert, block.first_pair + row / (2 * kTile), row / kTile % 2,
+                                     row % kTile)
                      : input_row<S>(a, smaller(block.routes[row - kPrefillRows], a.routes - 1));
   }
   Pack* stages = shared_memory<Pack>();
@@ -104,7 +106,8 @@ FMOE_DEVICE void store_block(const ExpertsArguments& a, const PrefillBlock& bloc
       for (int m = 0; m < kWaveWeightTiles; m += 2) {
         const float first = sums[m][n].values[i] * weight;
         const float second = sums[m + 1][n].values[i] * weight;
-        bf16* cell = staged + slot * kOutputPitch + unit_of<S>((first_weight_tile() + m) / 2, 0, result_row(lane_index(), i));
+        bf16* cell = staged + slot * kOutputPitch +
+                     unit_of<S>((first_weight_tile() + m) / 2, 0, result_row(lane_index(), i));
         cell[0] = S == Stage::gate_up ? tuned_activation(a, first, second) : narrow(first);
         if (S == Stage::down) cell[kTile] = narrow(second);
       }
@@ -135,7 +138,9 @@ FMOE_DEVICE void prefill_stage(const ExpertsArguments& a) {
 
 }  // namespace
 
-FMOE_KERNEL(experts_prefill_gate_up, kPrefillThreads, ExpertsArguments, a) { prefill_stage<Stage::gate_up>(a); }
+FMOE_KERNEL(experts_prefill_gate_up, kPrefillThreads, ExpertsArguments, a) {
+  prefill_stage<Stage::gate_up>(a);
+}
 FMOE_KERNEL(experts_prefill_down, kPrefillThreads, ExpertsArguments, a) { prefill_stage<Stage::down>(a); }
 
 }  // namespace fmoe::device

@@ -29,6 +29,13 @@ FMOE_DEVICE int wave_index() { return thread_index() / kWave; }
 FMOE_DEVICE int wave_count() { return thread_count() / kWave; }
 FMOE_DEVICE i64 global_index() { return i64{block_index()} * thread_count() + thread_index(); }
 
+// The first call of a kernel that may start early. Waiting first means that when the next kernel starts,
+// everything before this one is complete.
+FMOE_DEVICE void take_turn() {
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+}
+
 template <typename T>
 FMOE_DEVICE T smaller(T a, T b) {
   return b < a ? b : a;

@@ -12,10 +12,10 @@
 #define FMOE_DEVICE [[maybe_unused]] static inline
 #define FMOE_UNROLL
 #define FMOE_HAS_TILES 1
-#define FMOE_KERNEL(name, most_threads, Arguments, parameter)                              \
-  static void name(const Arguments&);                                                      \
-  static const bool name##_registered = register_kernel(                                   \
-      {#name, [](const void* bytes) { name(*static_cast<const Arguments*>(bytes)); }});    \
+#define FMOE_KERNEL(name, most_threads, Arguments, parameter)                                           \
+  static void name(const Arguments&);                                                                   \
+  static const bool name##_registered =                                                                 \
+      register_kernel({#name, [](const void* bytes) { name(*static_cast<const Arguments*>(bytes)); }}); \
   static void name(const Arguments&(parameter))
 
 namespace fmoe::device {
@@ -44,10 +44,15 @@ FMOE_DEVICE T* shared_memory() {
   return reinterpret_cast<T*>(cpu::position.shared);
 }
 
+// Emulated kernels never overlap.
+FMOE_DEVICE void wait_for_previous_kernel() {}
+FMOE_DEVICE void let_next_kernel_start() {}
+
 FMOE_DEVICE void sync_block(int line = __builtin_LINE()) { cpu::sync_block(line); }
 
 FMOE_DEVICE void sync_wave(int line = __builtin_LINE()) {
-  cpu::wave_collective(nullptr, [](void* const*) {}, line);
+  cpu::wave_collective(
+      nullptr, [](void* const*) {}, line);
 }
 
 FMOE_DEVICE u32 shuffle(u32 value, int from_lane, int line = __builtin_LINE()) {
@@ -143,7 +148,8 @@ void multiply_posted_tiles(void* const* lanes) {
 
 }  // namespace
 
-FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b, int line = __builtin_LINE()) {
+FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b,
+                                int line = __builtin_LINE()) {
   TileLane mine{&result, &a, &b};
   cpu::wave_collective(&mine, multiply_posted_tiles, line);
 }

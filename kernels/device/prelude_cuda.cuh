@@ -26,6 +26,16 @@ __device__ int fmoe_planted_fault;
 }
 #endif
 
+// Programmatic dependent launch needs Hopper, and a newer PTX than the embedded code has.
+#if defined(__CUDACC_RTC__) && __CUDA_ARCH__ >= 900
+#define FMOE_GRID_CONTROL(action) asm volatile("griddepcontrol." #action ";" ::: "memory")
+extern "C" {
+__device__ int fmoe_waits_for_previous_kernel;
+}
+#else
+#define FMOE_GRID_CONTROL(action)
+#endif
+
 extern __shared__ fmoe::device::Pack fmoe_shared_memory[];
 
 namespace fmoe::device {
@@ -55,6 +65,9 @@ FMOE_DEVICE u32 shared_address(const void* pointer) {
   asm("{ .reg .u64 t; cvta.to.shared.u64 t, %1; cvt.u32.u64 %0, t; }" : "=r"(address) : "l"(pointer));
   return address;
 }
+
+FMOE_DEVICE void wait_for_previous_kernel() { FMOE_GRID_CONTROL(wait); }
+FMOE_DEVICE void let_next_kernel_start() { FMOE_GRID_CONTROL(launch_dependents); }
 
 FMOE_DEVICE void sync_block() { __syncthreads(); }
 FMOE_DEVICE void sync_wave() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
@@ -134,8 +147,8 @@ FMOE_DEVICE Pack load_streaming(const bf16* source) {
 namespace fmoe::device {
 
 FMOE_DEVICE void copy_async(Pack* destination, const bf16* source, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(destination)), "l"(source),
-               "r"(present ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(destination)),
+               "l"(source), "r"(present ? 16 : 0)
                : "memory");
 }
 
@@ -157,7 +170,8 @@ FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand&
           "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
           : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
           : "r"(a.packs[0].words[word]), "r"(a.packs[1].words[word]), "r"(a.packs[0].words[word + 1]),
-            "r"(a.packs[1].words[word + 1]), "r"(b.packs[half].words[word]), "r"(b.packs[half].words[word + 1]));
+            "r"(a.packs[1].words[word + 1]), "r"(b.packs[half].words[word]),
+            "r"(b.packs[half].words[word + 1]));
     }
   }
 }

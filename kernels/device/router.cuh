@@ -22,7 +22,9 @@ FMOE_DEVICE float softplus(float x) {
   return larger(x, 0.0F) + 2.0F * s * series;
 }
 
-FMOE_DEVICE bool is_softmax(const RouterArguments& a) { return a.score == Score::softmax || a.score == Score::top_softmax; }
+FMOE_DEVICE bool is_softmax(const RouterArguments& a) {
+  return a.score == Score::softmax || a.score == Score::top_softmax;
+}
 
 // For the softmax routers the logit stands in: it orders alike, and cannot underflow.
 FMOE_DEVICE float score_of(const RouterArguments& a, float logit) {
@@ -120,7 +122,8 @@ FMOE_KERNEL(router_portable, 64, RouterArguments, a) {
 // Lane j returns the j-th best expert. A lane owns the keys whose index it shares modulo the wave.
 FMOE_DEVICE int select_by_wave(const RouterArguments& a, const float* logits, u32* keys) {
   const int lane = lane_index();
-  for (int expert = lane; expert < a.experts; expert += kWave) keys[expert] = selection_key(a, logits, expert);
+  for (int expert = lane; expert < a.experts; expert += kWave)
+    keys[expert] = selection_key(a, logits, expert);
   if (a.groups > 1 && !planted(KernelFault::router_ignores_groups)) {
     u32* group_keys = keys + a.experts;
     sync_wave();
@@ -153,6 +156,7 @@ FMOE_DEVICE int select_by_wave(const RouterArguments& a, const float* logits, u3
 
 // One wave for each token.
 FMOE_KERNEL(router_tuned, 256, RouterArguments, a) {
+  take_turn();
   const int token = block_index() * wave_count() + wave_index();
   if (token >= a.tokens) return;
   const int route = lane_index();
@@ -172,7 +176,8 @@ FMOE_KERNEL(router_tuned, 256, RouterArguments, a) {
   float share = has_route ? raw : 0.0F;
   if (a.score == Score::softmax) {
     share = 0;
-    for (int other = lane_index(); other < a.experts; other += kWave) share += exponential(logits[other] - peak);
+    for (int other = lane_index(); other < a.experts; other += kWave)
+      share += exponential(logits[other] - peak);
   }
   const float sum = wave_sum(share);
   if (!has_route) return;

@@ -42,11 +42,15 @@ def _under_align_switch(load: Callable[[], Function]) -> Callable[[], Function]:
 def _load_triton_align() -> Function:
     # Where the switch exists, the public name is a dispatcher too.
     has_switch = hasattr(importlib.import_module(TRITON_ALIGN), "_moe_align_triton")
-    return entry_point(TRITON_ALIGN, "_moe_align_triton" if has_switch else "moe_align_block_size", ALIGN_PARAMETERS)
+    return entry_point(
+        TRITON_ALIGN, "_moe_align_triton" if has_switch else "moe_align_block_size", ALIGN_PARAMETERS
+    )
 
 
 def _load_sigmoid_router() -> Function:
-    if not _installed(TRITON_ROUTER) or not hasattr(importlib.import_module(TRITON_ROUTER), "fused_topk_sigmoid"):
+    if not _installed(TRITON_ROUTER) or not hasattr(
+        importlib.import_module(TRITON_ROUTER), "fused_topk_sigmoid"
+    ):
         raise Absent
     parameters = ("gating_output", "bias", "topk", "renormalize", "routed_scale", "n_group", "topk_group")
     return entry_point(TRITON_ROUTER, "fused_topk_sigmoid", parameters)
@@ -60,7 +64,9 @@ def _require(condition: bool, reason: str) -> None:
 def _require_sgl_kernel_limits(shape: Header) -> None:
     if _installed("sgl_kernel"):
         _require(shape.get("valid_ids", True), "sgl_kernel takes only valid ids")
-        _require(0 < shape["tokens"] and shape["experts"] < 1023, "sgl_kernel needs tokens, and under 1023 experts")
+        _require(
+            shape["tokens"] > 0 and shape["experts"] < 1023, "sgl_kernel needs tokens, and under 1023 experts"
+        )
 
 
 def _align(function: Function, shape: Header, tensors: Tensors) -> Call:
@@ -75,10 +81,15 @@ def _dispatch(function: Function, shape: Header, tensors: Tensors) -> Call:
 def _topk(function: Function, shape: Header, tensors: Tensors) -> Call:
     top_k = shape["top_k"]
     if _installed("triton_kernels") and not _installed(TRITON_ROUTER):
-        _require(top_k & (top_k - 1) == 0 and shape["tokens"] > 0, "triton_kernels needs tokens, and k a power of two")
+        _require(
+            top_k & (top_k - 1) == 0 and shape["tokens"] > 0,
+            "triton_kernels needs tokens, and k a power of two",
+        )
     logits = tensors["logits"]
     # The hidden states are only counted.
-    return lambda: function(logits, logits, top_k, shape["renormalize"], num_token_non_padded=tensors.get("real_tokens"))
+    return lambda: function(
+        logits, logits, top_k, shape["renormalize"], num_token_non_padded=tensors.get("real_tokens")
+    )
 
 
 def _gpt_oss(function: Function, shape: Header, tensors: Tensors) -> Call:
@@ -135,12 +146,18 @@ PATHS = {
         _loader("freetoken.kernel", "gpt_oss_fused_routing", ("logits", "top_k")), _gpt_oss
     ),
     "router/freetoken.gemma4": Path(
-        _loader("freetoken.kernel.triton.gemma4_fused", "gemma4_fused_routing", ("logits", "per_expert_scale", "topk")),
+        _loader(
+            "freetoken.kernel.triton.gemma4_fused",
+            "gemma4_fused_routing",
+            ("logits", "per_expert_scale", "topk"),
+        ),
         _gemma4,
     ),
     "router/freetoken.sigmoid": Path(_load_sigmoid_router, _sigmoid),
     "experts_bf16/freetoken.prefill": Path(_load_prefill, _prefill, overwrites=("x",)),
     "experts_bf16/freetoken.prefill_torch_align": _switched_prefill,
     "experts_bf16/freetoken.prefill_triton_align": _switched_prefill,
-    "experts_bf16/freetoken.decode": Path(_loader(FUSED, "fused_experts_decode_impl", EXPERTS_PARAMETERS), _experts),
+    "experts_bf16/freetoken.decode": Path(
+        _loader(FUSED, "fused_experts_decode_impl", EXPERTS_PARAMETERS), _experts
+    ),
 }

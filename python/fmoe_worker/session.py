@@ -17,7 +17,9 @@ from .server import describe
 class Session:
     def __init__(self, request: Header) -> None:
         self._on_gpu = request["device"]["backend"] != "cpu"
-        self._device = torch.device("cuda", request["device"]["index"]) if self._on_gpu else torch.device("cpu")
+        self._device = (
+            torch.device("cuda", request["device"]["index"]) if self._on_gpu else torch.device("cpu")
+        )
         if self._on_gpu:
             torch.cuda.set_device(self._device)
             torch.cuda.set_stream(torch.cuda.Stream())
@@ -43,7 +45,9 @@ class Session:
         self._allocated: list[Guarded] = []
 
     def _warn(self, finding: str, message: str, fix: str) -> None:
-        self.findings.append({"id": finding, "severity": "warning", "message": message, "fix": fix, "evidence": {}})
+        self.findings.append(
+            {"id": finding, "severity": "warning", "message": message, "fix": fix, "evidence": {}}
+        )
 
     def _load_paths(self, engine: str) -> None:
         for key in self._variables:
@@ -61,7 +65,11 @@ class Session:
         honoured = [self._variables[key] for key in self._functions]
         for name, value in self._given.items():
             if not any(variables.get(name) == value.strip().lower() for variables in honoured):
-                self._warn("engine-switch-ignored", f"{name}={value} has no effect on this {engine}.", f"Unset {name}.")
+                self._warn(
+                    "engine-switch-ignored",
+                    f"{name}={value} has no effect on this {engine}.",
+                    f"Unset {name}.",
+                )
 
     def _set_switches(self, key: str) -> None:
         # Every value of a switch is checked as an implementation of its own, whatever the user has set.
@@ -104,7 +112,10 @@ class Session:
             torch.cuda.synchronize()
 
     def _allocate(self, specs: list[Header]) -> list[Guarded]:
-        return [Guarded(spec["name"], spec["shape"], getattr(torch, spec["dtype"]), self._device) for spec in specs]
+        return [
+            Guarded(spec["name"], spec["shape"], getattr(torch, spec["dtype"]), self._device)
+            for spec in specs
+        ]
 
     def _begin(self, request: Message) -> None:
         key = f"{request.header['op']}/{request.header['impl']}"

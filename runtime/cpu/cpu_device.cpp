@@ -53,7 +53,8 @@ struct Node {
 
 class CpuStream final : public Stream {
  public:
-  explicit CpuStream(int wave) : m_emulator(wave), m_thread([this](const std::stop_token& stop) { serve(stop); }) {}
+  explicit CpuStream(int wave)
+      : m_emulator(wave), m_thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
   void launch(const Launch& launch) override {
     Node node{launch, {launch.arguments.begin(), launch.arguments.end()}};
@@ -148,13 +149,15 @@ std::unique_ptr<Graph> CpuStream::end_capture() {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int wave) : m_info{.name = "emulated GPU", .uuid = "cpu", .arch = "fibers", .wave = wave} {}
+  explicit CpuDevice(int wave)
+      : m_info{.name = "emulated GPU", .uuid = "cpu", .arch = "fibers", .wave = wave} {}
 
   const DeviceInfo& info() const override { return m_info; }
 
   std::shared_ptr<std::byte> allocate(size_t bytes) override {
     void* memory = nullptr;
-    if (posix_memalign(&memory, 256, std::max<size_t>(bytes, 1)) != 0) throw OutOfMemory("out of host memory");
+    if (posix_memalign(&memory, 256, std::max<size_t>(bytes, 1)) != 0)
+      throw OutOfMemory("out of host memory");
     return {static_cast<std::byte*>(memory), [](std::byte* pointer) { std::free(pointer); }};
   }
 

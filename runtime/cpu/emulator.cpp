@@ -74,7 +74,8 @@ struct Emulator::State {
     std::map<std::string, size_t> counts;
     for (const auto& thread : std::span(threads).first(position.threads)) {
       const char* place = thread->waiting == Waiting::at_barrier ? "barrier" : "wave operation";
-      ++counts[thread->fiber.finished() ? "returned" : fmt::format("at the {} on line {}", place, thread->line)];
+      ++counts[thread->fiber.finished() ? "returned"
+                                        : fmt::format("at the {} on line {}", place, thread->line)];
     }
     std::vector<std::string> parts;
     parts.reserve(counts.size());
@@ -118,7 +119,8 @@ void sync_block(int line) {
   Thread& thread = active->current();
   thread.waiting = Waiting::at_barrier;
   thread.line = line;
-  if (++active->at_barrier == position.threads && active->release(0, position.threads)) active->at_barrier = 0;
+  if (++active->at_barrier == position.threads && active->release(0, position.threads))
+    active->at_barrier = 0;
   thread.fiber.suspend();
 }
 

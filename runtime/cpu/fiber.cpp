@@ -42,7 +42,8 @@ struct FiberEntry {
   static void run(context::transfer_t caller) {
     Fiber& fiber = *static_cast<Fiber*>(caller.data);
     fiber.m_context = caller.fctx;
-    FMOE_IF_ASAN(__sanitizer_finish_switch_fiber(nullptr, &fiber.m_caller_stack, &fiber.m_caller_stack_bytes));
+    FMOE_IF_ASAN(
+        __sanitizer_finish_switch_fiber(nullptr, &fiber.m_caller_stack, &fiber.m_caller_stack_bytes));
     fiber.m_body(fiber.m_argument);
     fiber.m_finished = true;
     FMOE_IF_ASAN(__sanitizer_start_switch_fiber(nullptr, fiber.m_caller_stack, fiber.m_caller_stack_bytes));
@@ -51,7 +52,8 @@ struct FiberEntry {
 };
 
 Fiber::Fiber()
-    : m_mapping(mmap(nullptr, kMappingBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0)) {
+    : m_mapping(mmap(nullptr, kMappingBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK,
+                     -1, 0)) {
   if (m_mapping == MAP_FAILED) throw std::bad_alloc();
   const auto guard = static_cast<size_t>(getpagesize());
   mprotect(m_mapping, guard, PROT_NONE);

@@ -28,7 +28,8 @@ Code compile(const std::string& library, const Program& program, const CodeTarge
     throw DeviceError(fmt::format("NVRTC {} does not support sm_{}", nvrtc.version(), target.arch));
   }
   const std::vector<std::string> flags = {fmt::format("--gpu-architecture=sm_{}", target.arch), "--std=c++17",
-                                          "-lineinfo", fmt::format("-DFMOE_PLANTABLE={:d}", target.plantable)};
+                                          "-lineinfo",
+                                          fmt::format("-DFMOE_PLANTABLE={:d}", target.plantable)};
   std::string key = join({library, file_stamp(library), program.name, join(flags, " ")}, "\n");
   for (const EmbeddedFile& source : program.sources) key += source.text;
   return {fmt::format("NVRTC {} ({})", nvrtc.version(), library),
@@ -37,7 +38,8 @@ Code compile(const std::string& library, const Program& program, const CodeTarge
 
 Code embedded_ptx(const Program& program, const CodeTarget& target) {
   for (int arch = target.arch; arch > 0; --arch) {
-    const std::string name = fmt::format("{}{}.sm_{}.ptx", program.name, target.plantable ? ".plantable" : "", arch);
+    const std::string name =
+        fmt::format("{}{}.sm_{}.ptx", program.name, target.plantable ? ".plantable" : "", arch);
     for (const EmbeddedFile& file : program.prebuilt) {
       if (file.name == name) return {fmt::format("embedded PTX for sm_{}", arch), std::string(file.text)};
     }

@@ -1,6 +1,7 @@
 #include "runtime/cuda/cuda_device.hpp"
 
 #include <array>
+#include <deque>
 
 #include <fmt/format.h>
 
@@ -15,6 +16,7 @@ namespace {
 constexpr unsigned kNonBlockingStream = 1;
 // The mode that torch captures in, so whatever breaks an engine's capture breaks ours.
 constexpr int kGlobalCapture = 0;
+constexpr LaunchAttribute kProgrammaticLaunch = {6, {1}};
 
 int attribute(int device, Attribute which) {
   int value = 0;
@@ -22,7 +24,9 @@ int attribute(int device, Attribute which) {
   return value;
 }
 
-int architecture(int device) { return attribute(device, Attribute::major) * 10 + attribute(device, Attribute::minor); }
+int architecture(int device) {
+  return attribute(device, Attribute::major) * 10 + attribute(device, Attribute::minor);
+}
 
 int driver_version() {
   int version = 0;
@@ -56,11 +60,24 @@ DeviceInfo describe(int device) {
           .exclusive = attribute(device, Attribute::compute_mode) != 0};
 }
 
+struct CudaKernel {
+  Handle function;
+  bool can_start_early;
+};
+
 class CudaModule final : public Module {
  public:
   CudaModule(const Program& program, const CodeTarget& target, const DeviceRequest& request)
-      : m_origin(load_code(program, target, request,
-                           [&](const std::string& image) { driver().module_load(&m_module, image.c_str()); })) {}
+      : m_origin(load_code(program, target, request, [&](const std::string& image) {
+          driver().module_load(&m_module, image.c_str());
+        })) {
+    // Only code that really waits defines this symbol. Graphs can hold such launches from CUDA 12.3 on.
+    void* address = nullptr;
+    size_t bytes = 0;
+    m_can_start_early =
+        target.driver_version >= 12030 && driver().launch_extended != nullptr &&
+        driver().module_global.unchecked(&address, &bytes, m_module, "fmoe_waits_for_previous_kernel") == 0;
+  }
   ~CudaModule() override { driver().module_unload.unchecked(m_module); }
 
   void plant(int fault) {
@@ -74,7 +91,7 @@ class CudaModule final : public Module {
   Kernel kernel(const std::string& name) override {
     Handle function = nullptr;
     driver().module_function(&function, m_module, name.c_str());
-    return function;
+    return &m_kernels.emplace_back(CudaKernel{function, m_can_start_early});
   }
 
   const CodeOrigin& origin() const override { return m_origin; }
@@ -82,6 +99,8 @@ class CudaModule final : public Module {
  private:
   Handle m_module = nullptr;
   CodeOrigin m_origin;
+  bool m_can_start_early = false;
+  std::deque<CudaKernel> m_kernels;
 };
 
 class CudaGraph final : public Graph {
@@ -102,8 +121,18 @@ class CudaStream final : public Stream {
 
   void launch(const Launch& launch) override {
     const void* parameter = launch.arguments.data();
-    driver().launch(launch.kernel, launch.blocks, 1, 1, launch.threads, 1, 1,
-                    static_cast<unsigned>(launch.shared_bytes), m_stream, &parameter, nullptr);
+    const auto& kernel = *static_cast<const CudaKernel*>(launch.kernel);
+    const auto blocks = static_cast<unsigned>(launch.blocks);
+    const auto threads = static_cast<unsigned>(launch.threads);
+    const auto shared_bytes = static_cast<unsigned>(launch.shared_bytes);
+    if (launch.may_start_early && kernel.can_start_early) {
+      const LaunchConfig config{{blocks, 1, 1}, {threads, 1, 1},      shared_bytes,
+                                m_stream,       &kProgrammaticLaunch, 1};
+      check(driver().launch_extended(&config, kernel.function, &parameter, nullptr), "cuLaunchKernelEx");
+    } else {
+      driver().launch(kernel.function, blocks, 1, 1, threads, 1, 1, shared_bytes, m_stream, &parameter,
+                      nullptr);
+    }
   }
 
   void begin_capture() override { driver().begin_capture(m_stream, kGlobalCapture); }
@@ -191,6 +220,8 @@ DeviceList list_devices() {
   return list;
 }
 
-std::unique_ptr<Device> open_device(const DeviceRequest& request) { return std::make_unique<CudaDevice>(request); }
+std::unique_ptr<Device> open_device(const DeviceRequest& request) {
+  return std::make_unique<CudaDevice>(request);
+}
 
 }  // namespace fmoe::cuda

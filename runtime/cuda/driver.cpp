@@ -16,8 +16,9 @@ void check(int result, const char* call) {
   const char* meaning = nullptr;
   driver().error_name.unchecked(result, &name);
   driver().error_string.unchecked(result, &meaning);
-  const std::string what = fmt::format("{} failed with {} ({}): {}", call, name != nullptr ? name : "an error",
-                                       result, meaning != nullptr ? meaning : "no description");
+  const std::string what =
+      fmt::format("{} failed with {} ({}): {}", call, name != nullptr ? name : "an error", result,
+                  meaning != nullptr ? meaning : "no description");
   if (result == kOutOfMemory) throw OutOfMemory(what);
   throw DeviceError(what);
 }

@@ -30,6 +30,20 @@ class Call {
   int (*m_function)(Arguments...);
 };
 
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
 // Every symbol exists from CUDA 11.4 on. Device pointers travel as void*, which has their size.
 struct Driver {
   SharedLibrary library{"libcuda.so.1"};
@@ -65,8 +79,12 @@ struct Driver {
   Call<Handle> module_unload{library, "cuModuleUnload"};
   Call<Handle*, Handle, const char*> module_function{library, "cuModuleGetFunction"};
   Call<void**, size_t*, Handle, const char*> module_global{library, "cuModuleGetGlobal_v2"};
-  Call<Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, const void**, void**>
+  Call<Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, const void**,
+       void**>
       launch{library, "cuLaunchKernel"};
+  // Null before CUDA 11.8.
+  using LaunchExtended = int(const LaunchConfig*, Kernel, const void**, void**);
+  LaunchExtended* launch_extended = library.find<LaunchExtended>("cuLaunchKernelEx");
 };
 
 // Loads the driver on first use. Throws DeviceError when it is missing or too old.

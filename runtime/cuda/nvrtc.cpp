@@ -36,10 +36,12 @@ std::string Nvrtc::compile(const Program& program, const std::vector<std::string
   }
   const std::string main = fmt::format("#include \"{}.cuh\"\n", program.name);
   void* handle = nullptr;
-  const int created = m_library.require<int(void**, const char*, const char*, int, Strings, Strings)>(
-      "nvrtcCreateProgram")(&handle, main.c_str(), "main.cu", static_cast<int>(names.size()), texts.data(), names.data());
+  const int created =
+      m_library.require<int(void**, const char*, const char*, int, Strings, Strings)>("nvrtcCreateProgram")(
+          &handle, main.c_str(), "main.cu", static_cast<int>(names.size()), texts.data(), names.data());
   if (created != 0) throw DeviceError(fmt::format("nvrtcCreateProgram failed with error {}", created));
-  const std::unique_ptr<void*, int (*)(void**)> owner(&handle, m_library.require<int(void**)>("nvrtcDestroyProgram"));
+  const std::unique_ptr<void*, int (*)(void**)> owner(&handle,
+                                                      m_library.require<int(void**)>("nvrtcDestroyProgram"));
 
   const auto fetch = [&](const char* size_call, const char* data_call) {
     size_t size = 0;

@@ -10,7 +10,8 @@ namespace {
 constexpr int kRetries = 2;
 
 std::optional<std::string> size_mismatch(const std::vector<TensorSpec>& specs, const Tensors& outputs) {
-  if (outputs.size() != specs.size()) return fmt::format("{} outputs, expected {}", outputs.size(), specs.size());
+  if (outputs.size() != specs.size())
+    return fmt::format("{} outputs, expected {}", outputs.size(), specs.size());
   for (size_t i = 0; i < specs.size(); ++i) {
     if (outputs[i].size() != specs[i].bytes()) {
       return fmt::format("{} has {} bytes, expected {}", specs[i].name, outputs[i].size(), specs[i].bytes());
@@ -36,7 +37,8 @@ CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding
   return problem ? Reply{Status::fail, *problem} : reply;
 }
 
-CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, reference::Rounding rounding, CaseResult& result) {
+CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, reference::Rounding rounding,
+                                         CaseResult& result) {
   const size_t sets = trial.input_sets.size();
   const bool replay = result.mode == Mode::replay;
   // A replay case starts with one eager call, as engines do before they capture.
@@ -51,7 +53,8 @@ CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, referen
     if (reply.status == Status::pass) continue;
     if (reply.status != Status::fail) return reply;
 
-    const std::string when = replay && index > 0 ? fmt::format("replay {}", index) : fmt::format("call {}", index + 1);
+    const std::string when =
+        replay && index > 0 ? fmt::format("replay {}", index) : fmt::format("call {}", index + 1);
     reply.detail = fmt::format("{}: {}", when, reply.detail);
     result.intermittent = index >= sets + (replay ? 1 : 0);
     // From here a lost worker must not hide the wrong answer.
@@ -65,12 +68,18 @@ CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, referen
   return request({{{"do", "end"}}});
 }
 
-void CaseRunner::run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result) {
+void CaseRunner::run(const Case& test, const Implementation& implementation, Trial& trial,
+                     CaseResult& result) {
   m_signature = &test.signature;
-  Message begin{{{"do", "begin"}, {"op", test.op}, {"impl", implementation.name}, {"shape", test.shape}, {"signature", test.signature}}};
+  Message begin{{{"do", "begin"},
+                 {"op", test.op},
+                 {"impl", implementation.name},
+                 {"shape", test.shape},
+                 {"signature", test.signature}}};
   if (m_resident_key != test.signature.fixed_key) begin.blobs = trial.fixed;
   Reply reply = request(begin);
-  if (reply.status == Status::pass) reply = make_calls(test, trial, declared_rounding(implementation), result);
+  if (reply.status == Status::pass)
+    reply = make_calls(test, trial, declared_rounding(implementation), result);
   // After anything but a pass, the worker may never have stored them, or they may be damaged.
   m_resident_key = reply.status == Status::pass ? test.signature.fixed_key : "";
   result.status = reply.status;

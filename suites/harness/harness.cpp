@@ -15,7 +15,8 @@ class Merger {
   explicit Merger(const RunOptions& options) : m_known(known_implementations(options)) {}
 
   void add(const Lane& lane, const Job& job, const CaseResult& result) {
-    const auto rank = std::ranges::find(m_known, job.implementation.key(), &Implementation::key) - m_known.begin();
+    const auto rank =
+        std::ranges::find(m_known, job.implementation.key(), &Implementation::key) - m_known.begin();
     Repeats& repeats = m_repeats[{lane.device, job.case_index, rank, job.mode}];
     repeats.calls += result.calls;
     if (result.status == Status::pass) repeats.passed_in.insert(lane.variant);
@@ -67,11 +68,13 @@ RunResults run_phases(const std::vector<Phase>& phases, const RunOptions& option
   for (const Phase& phase : phases) {
     TrialPool pool(phase, options.seed);
     std::vector<LaneResults> lanes(phase.size());
-    parallel_for(phase.size(), phase.size(), [&](size_t i) { lanes[i] = run_lane(phase[i], i, pool, state); });
+    parallel_for(phase.size(), phase.size(),
+                 [&](size_t i) { lanes[i] = run_lane(phase[i], i, pool, state); });
     for (size_t i = 0; i < phase.size(); ++i) {
       for (const auto& [job, result] : lanes[i].cases) merger.add(phase[i], *job, result);
       for (const Finding& finding : lanes[i].findings) {
-        const bool is_new = std::ranges::find(results.findings, finding.message, &Finding::message) == results.findings.end();
+        const bool is_new =
+            std::ranges::find(results.findings, finding.message, &Finding::message) == results.findings.end();
         if (is_new) results.findings.push_back(finding);
       }
       if (state.is_wedged(phase[i].device)) add_once(results.wedged_devices, phase[i].device);
@@ -81,7 +84,8 @@ RunResults run_phases(const std::vector<Phase>& phases, const RunOptions& option
   return results;
 }
 
-Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& cases, const std::vector<Choice>& selection) {
+Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& cases,
+                     const std::vector<Choice>& selection) {
   std::map<std::string, Status> statuses;
   for (const CaseResult& result : cases) {
     if (result.device == device) statuses[result.id] = result.status;
@@ -106,7 +110,8 @@ Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& c
   }
   for (const Model& model : model_presets()) {
     const std::set<std::string> needed = {"moe_align", "router", "experts_" + model.format};
-    if (std::ranges::includes(ops_passed_by_model[model.name], needed) && !models_with_gaps.contains(model.name)) {
+    if (std::ranges::includes(ops_passed_by_model[model.name], needed) &&
+        !models_with_gaps.contains(model.name)) {
       coverage.models.push_back(model.name);
     }
   }

@@ -13,6 +13,7 @@ struct RunResults {
 RunResults run_phases(const std::vector<Phase>& phases, const RunOptions& options);
 
 // What passed for the implementations selected on that device.
-Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& cases, const std::vector<Choice>& selection);
+Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& cases,
+                     const std::vector<Choice>& selection);
 
 }  // namespace fmoe

@@ -9,11 +9,14 @@
 namespace fmoe {
 namespace {
 
-std::string implementation_on_device(const CaseResult& result) { return join({result.device, result.op, result.impl}, "/"); }
+std::string implementation_on_device(const CaseResult& result) {
+  return join({result.device, result.op, result.impl}, "/");
+}
 
 class LaneRunner {
  public:
-  LaneRunner(const Lane& lane, TrialPool& pool, RunState& state) : m_lane(lane), m_pool(pool), m_state(state) {}
+  LaneRunner(const Lane& lane, TrialPool& pool, RunState& state)
+      : m_lane(lane), m_pool(pool), m_state(state) {}
 
   void run(const Job& job) {
     const Case& test = all_cases()[job.case_index];
@@ -37,7 +40,8 @@ class LaneRunner {
       if (!result.failed()) result.detail = "not enough host memory";
     }
     if (result.status == Status::crash) m_worker.reset();
-    if (result.failed() && (result.status != Status::fail || m_state.options().stop_at_first_failure)) m_state.abandon(result);
+    if (result.failed() && (result.status != Status::fail || m_state.options().stop_at_first_failure))
+      m_state.abandon(result);
     if (result.failed() && !m_lane.variant.empty()) result.detail = m_lane.variant + ", " + result.detail;
     m_state.count_job(result.id);
     // What this version of an engine does not have is no result.
@@ -85,10 +89,13 @@ class LaneRunner {
     }
     // No kernel ran, so none failed: the engine is unverified.
     m_engine_error = m_lane.engine + " could not be started";
-    results.findings.push_back({"engine-unusable", Severity::warning,
-                                fmt::format("{} is installed, but could not be started on {}: {}", m_lane.engine, m_lane.device, detail),
-                                "Repair that Python environment, or pass --python none to check only our kernels.",
-                                {{"python", m_state.options().python}}});
+    results.findings.push_back(
+        {"engine-unusable",
+         Severity::warning,
+         fmt::format("{} is installed, but could not be started on {}: {}", m_lane.engine, m_lane.device,
+                     detail),
+         "Repair that Python environment, or pass --python none to check only our kernels.",
+         {{"python", m_state.options().python}}});
   }
 
   const Lane& m_lane;
@@ -109,7 +116,8 @@ void RunState::count_job(const std::string& case_id) {
 
 void RunState::abandon(const CaseResult& cause) {
   const std::lock_guard lock(m_mutex);
-  m_abandoned.emplace(implementation_on_device(cause), fmt::format("not run after the {} in {}", name_of(cause.status), cause.id));
+  m_abandoned.emplace(implementation_on_device(cause),
+                      fmt::format("not run after the {} in {}", name_of(cause.status), cause.id));
 }
 
 void RunState::mark_wedged(const std::string& device) {

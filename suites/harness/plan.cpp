@@ -50,7 +50,9 @@ class Planner {
       if (!contains(m_options.engines, engine.name)) continue;
       Lane lane = make_lane(python_worker_command(m_options.python), engine.implementations);
       lane.engine = engine.name;
-      lane.open.update({{"engine", engine.name}, {"implementations", engine.implementations}, {"modules", python_worker_modules()}});
+      lane.open.update({{"engine", engine.name},
+                        {"implementations", engine.implementations},
+                        {"modules", python_worker_modules()}});
       lanes.push_back(lane);
     }
     return lanes;
@@ -83,7 +85,9 @@ std::vector<Lane> shards_of(const Lane& whole, size_t count) {
 }
 
 Lane fresh_replays_of(Lane lane) {
-  std::erase_if(lane.jobs, [](const Job& job) { return job.mode != Mode::replay || !all_cases()[job.case_index].fresh_processes; });
+  std::erase_if(lane.jobs, [](const Job& job) {
+    return job.mode != Mode::replay || !all_cases()[job.case_index].fresh_processes;
+  });
   return lane;
 }
 
@@ -102,7 +106,8 @@ std::vector<Phase> plan_target(const Target& target, const RunOptions& options, 
     for (size_t phase = 1; phase < phases.size(); ++phase) add(phase, {fresh_replays_of(lane)});
   }
   // An engine's time goes into compiling, on one core for each process.
-  for (const Lane& lane : planner.engine_lanes()) add(0, shards_of(lane, target.exclusive ? 1 : std::clamp<size_t>(cores / 3, 1, 5)));
+  for (const Lane& lane : planner.engine_lanes())
+    add(0, shards_of(lane, target.exclusive ? 1 : std::clamp<size_t>(cores / 3, 1, 5)));
   if (!target.exclusive) return phases;
   std::vector<Phase> one_at_a_time;
   for (const Phase& phase : phases) {
@@ -115,24 +120,30 @@ std::vector<Phase> plan_target(const Target& target, const RunOptions& options, 
 
 std::vector<Implementation> known_implementations(const RunOptions& options) {
   std::vector<Implementation> all = own_implementations();
-  for (const Engine& engine : engines()) all.insert(all.end(), engine.implementations.begin(), engine.implementations.end());
-  for (const Plugin& plugin : options.plugins) all.insert(all.end(), plugin.implementations.begin(), plugin.implementations.end());
+  for (const Engine& engine : engines())
+    all.insert(all.end(), engine.implementations.begin(), engine.implementations.end());
+  for (const Plugin& plugin : options.plugins)
+    all.insert(all.end(), plugin.implementations.begin(), plugin.implementations.end());
   return all;
 }
 
 bool passes_filters(const std::string& case_id, const RunOptions& options) {
   const auto matches = [&](const std::string& pattern) { return glob_match(pattern, case_id); };
-  return (options.only.empty() || std::ranges::any_of(options.only, matches)) && std::ranges::none_of(options.skip, matches);
+  return (options.only.empty() || std::ranges::any_of(options.only, matches)) &&
+         std::ranges::none_of(options.skip, matches);
 }
 
-std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options, bool emulated) {
+std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,
+                           bool emulated) {
   std::vector<Job> jobs;
   for (size_t index = 0; index < all_cases().size(); ++index) {
     const Case& test = all_cases()[index];
     for (const Implementation& implementation : implementations) {
-      if (!is_case_for(implementation, test) || !is_in_scope(test, options, emulated, implementation.role)) continue;
+      if (!is_case_for(implementation, test) || !is_in_scope(test, options, emulated, implementation.role))
+        continue;
       for (const Mode mode : {Mode::eager, Mode::replay}) {
-        if (passes_filters(test.id(implementation.name, mode), options)) jobs.push_back({index, implementation, mode});
+        if (passes_filters(test.id(implementation.name, mode), options))
+          jobs.push_back({index, implementation, mode});
       }
     }
   }

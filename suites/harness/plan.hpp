@@ -28,7 +28,8 @@ using Phase = std::vector<Lane>;
 std::vector<Phase> plan_run(const std::vector<Target>& targets, const RunOptions& options);
 
 // What the level, model, filters and back end leave for these implementations.
-std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options, bool emulated);
+std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,
+                           bool emulated);
 
 // Ours, every engine's whether installed or not, and the plug-ins'. Best first within each operation.
 std::vector<Implementation> known_implementations(const RunOptions& options);

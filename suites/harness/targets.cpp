@@ -32,7 +32,8 @@ Discovery discover_targets(const DeviceRequest& request, bool allow_busy) {
   const Answer answer = ask_new_worker({{"do", "list_devices"}, {"backend", request.backend}}, kStartSeconds);
   if (!answer.error.empty()) return {.error = answer.error};
   const auto list = answer.reply.at("list").get<DeviceList>();
-  Discovery discovery{.api_version = list.api_version, .error = list.devices.empty() ? "the driver lists no device" : ""};
+  Discovery discovery{.api_version = list.api_version,
+                      .error = list.devices.empty() ? "the driver lists no device" : ""};
   for (const DeviceInfo& info : list.devices) {
     Target target{.request = request, .exclusive = info.exclusive};
     target.request.index = static_cast<int>(discovery.targets.size());
@@ -51,7 +52,9 @@ Discovery discover_targets(const DeviceRequest& request, bool allow_busy) {
 }
 
 std::vector<Finding> prepare_target(Target& target) {
-  const auto open = [&] { return ask_new_worker({{"do", "open"}, {"device", target.request}}, kStartSeconds); };
+  const auto open = [&] {
+    return ask_new_worker({{"do", "open"}, {"device", target.request}}, kStartSeconds);
+  };
   std::vector<Finding> findings;
   Answer answer = open();
   if (answer.lost && !answer.survived_kill && !target.request.compilers.empty()) {
@@ -59,9 +62,11 @@ std::vector<Finding> prepare_target(Target& target) {
     target.request.compilers.clear();
     answer = open();
     if (answer.error.empty()) {
-      findings.push_back({"compiler-crashed", Severity::warning,
-                          fmt::format("The run-time compiler crashed or hung for {}; the embedded code ran instead.", target.report.id),
-                          "Reinstall NVRTC, or name a working one in FMOE_NVRTC.", evidence});
+      findings.push_back(
+          {"compiler-crashed", Severity::warning,
+           fmt::format("The run-time compiler crashed or hung for {}; the embedded code ran instead.",
+                       target.report.id),
+           "Reinstall NVRTC, or name a working one in FMOE_NVRTC.", evidence});
     }
   }
   target.report.not_run = answer.error;
@@ -75,8 +80,11 @@ std::vector<Finding> prepare_target(Target& target) {
     origin.erase("rejected");
   }
   if (!rejected.empty()) {
-    findings.push_back({"compiler-passed-over", Severity::note,
-                        fmt::format("Not used for {}: {}", target.report.id, join(rejected, "; ")), "", {{"reasons", rejected}}});
+    findings.push_back({"compiler-passed-over",
+                        Severity::note,
+                        fmt::format("Not used for {}: {}", target.report.id, join(rejected, "; ")),
+                        "",
+                        {{"reasons", rejected}}});
   }
   return findings;
 }
@@ -84,20 +92,25 @@ std::vector<Finding> prepare_target(Target& target) {
 Plugin inspect_plugin(const std::string& path, double timeout_seconds) {
   std::error_code error;
   if (!fs::is_regular_file(path, error)) {
-    throw UsageError(fmt::format("cannot load plug-in {}: {}", path, error ? error.message() : "not a regular file"));
+    throw UsageError(
+        fmt::format("cannot load plug-in {}: {}", path, error ? error.message() : "not a regular file"));
   }
   Plugin plugin{.path = fs::absolute(path).lexically_normal()};
-  const Answer answer = ask_new_worker({{"do", "inspect_plugin"}, {"plugin", plugin.path}}, std::max(timeout_seconds, 5.0));
+  const Answer answer =
+      ask_new_worker({{"do", "inspect_plugin"}, {"plugin", plugin.path}}, std::max(timeout_seconds, 5.0));
   if (!answer.error.empty()) throw UsageError(fmt::format("cannot load plug-in {}: {}", path, answer.error));
   std::vector<std::string> symbols;
   for (const Suite& suite : suites()) {
     if (suite.plugin_symbol != nullptr) symbols.emplace_back(suite.plugin_symbol);
     if (!contains(answer.reply.at("ops"), Json(suite.op))) continue;
-    plugin.implementations.push_back({.op = suite.op, .name = "plugin." + fs::path(path).stem().string(),
-                                      .role = Role::plugin, .description = plugin.path});
+    plugin.implementations.push_back({.op = suite.op,
+                                      .name = "plugin." + fs::path(path).stem().string(),
+                                      .role = Role::plugin,
+                                      .description = plugin.path});
   }
   if (plugin.implementations.empty()) {
-    throw UsageError(fmt::format("plug-in {} exports none of {} (are they extern \"C\"?)", path, join(symbols, ", ")));
+    throw UsageError(
+        fmt::format("plug-in {} exports none of {} (are they extern \"C\"?)", path, join(symbols, ", ")));
   }
   return plugin;
 }

@@ -23,7 +23,8 @@ void TrialPool::advance(size_t lane, size_t case_index) {
   m_positions[lane] = case_index;
   std::erase_if(m_entries, [&](const auto& item) {
     const size_t index = item.first;
-    const bool finished = std::ranges::all_of(item.second.lanes, [&](size_t user) { return m_positions[user] > index; });
+    const bool finished =
+        std::ranges::all_of(item.second.lanes, [&](size_t user) { return m_positions[user] > index; });
     if (finished && item.second.admitted) m_held_bytes -= bytes_of(index);
     return finished;
   });
@@ -35,7 +36,8 @@ std::shared_ptr<Trial> TrialPool::acquire(size_t case_index) {
   std::unique_lock lock(m_mutex);
   Entry& entry = m_entries.at(case_index);
   m_changed.wait(lock, [&] {
-    return entry.admitted || m_held_bytes + bytes <= kBudgetBytes || case_index == std::ranges::min(m_positions);
+    return entry.admitted || m_held_bytes + bytes <= kBudgetBytes ||
+           case_index == std::ranges::min(m_positions);
   });
   if (!entry.admitted) m_held_bytes += bytes;
   entry.admitted = true;

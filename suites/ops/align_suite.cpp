@@ -33,7 +33,8 @@ FMOE_NAMES(Ids, "uniform", "skewed", "one", "last", "full", "ragged", "extra", "
 int32_t invalid_id(int experts, Random& random) {
   // The last three become valid when narrowed or negated.
   const int valid = random.below(experts);
-  const std::array ids = {-1, -1, -2, INT_MIN, experts + 1, experts + 2, INT_MAX, valid + 65536, valid - 65536, -1 - valid};
+  const std::array ids = {
+      -1, -1, -2, INT_MIN, experts + 1, experts + 2, INT_MAX, valid + 65536, valid - 65536, -1 - valid};
   return ids.at(random.below(ids.size()));
 }
 
@@ -47,11 +48,13 @@ std::vector<int32_t> draw_ids(const AlignShape& shape, Ids pattern, Random& rand
       case Ids::one:
         return favourite;
       case Ids::last:
-        return random.below(4) == 0 ? random.below(experts) : experts - 1 - random.below(std::min(experts, 3));
+        return random.below(4) == 0 ? random.below(experts)
+                                    : experts - 1 - random.below(std::min(experts, 3));
       case Ids::full:
         return (favourite + route / shape.block) % experts;
       case Ids::ragged:
-        return (favourite + (route < shape.bins() ? route : (route - shape.bins()) / shape.block)) % shape.bins();
+        return (favourite + (route < shape.bins() ? route : (route - shape.bins()) / shape.block)) %
+               shape.bins();
       case Ids::extra:
         return route == 0 || random.below(4) == 0 ? experts : random.below(experts);
       case Ids::invalid:
@@ -87,8 +90,8 @@ class AlignTrial final : public Trial {
   }
 
   std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding) override {
-    return reference::judge_alignment(m_shape, m_expected[set], outputs[0].as<int32_t>(), outputs[1].as<int32_t>(),
-                                      outputs[2].as<int32_t>()[0]);
+    return reference::judge_alignment(m_shape, m_expected[set], outputs[0].as<int32_t>(),
+                                      outputs[1].as<int32_t>(), outputs[2].as<int32_t>()[0]);
   }
 
  private:
@@ -97,7 +100,7 @@ class AlignTrial final : public Trial {
 };
 
 struct Spec {
-  int E, T, k, B;  // NOLINT(readability-identifier-naming): as in case ids.
+  int E, T, k, B;  // As in case ids.
   Ids ids = Ids::uniform;
   int calls = 0;
   bool fresh = false;
@@ -108,8 +111,9 @@ Case make_case(const Spec& spec, Level level, Reach reach = Reach::everywhere) {
   Json described = shape;
   described["valid_ids"] = spec.ids < Ids::ragged;
   return {.op = kOp,
-          .parameters = fmt::format("E={},T={},k={},B={},ids={}{}", spec.E, spec.T, spec.k, spec.B, name_of(spec.ids),
-                                    spec.calls > 0 ? fmt::format(",calls={}", spec.calls) : ""),
+          .parameters =
+              fmt::format("E={},T={},k={},B={},ids={}{}", spec.E, spec.T, spec.k, spec.B, name_of(spec.ids),
+                          spec.calls > 0 ? fmt::format(",calls={}", spec.calls) : ""),
           .level = level,
           .reach = reach,
           .calls = spec.calls,
@@ -119,7 +123,9 @@ Case make_case(const Spec& spec, Level level, Reach reach = Reach::everywhere) {
                         .outputs = {{"sorted_ids", DType::int32, {shape.capacity()}},
                                     {"expert_ids", DType::int32, {shape.block_capacity()}},
                                     {"num_post_pad", DType::int32, {1}}}},
-          .prepare = [=](uint64_t seed, const std::string& name) { return std::make_unique<AlignTrial>(shape, spec.ids, spec.calls > 0, derive_seed(seed, name)); }};
+          .prepare = [=](uint64_t seed, const std::string& name) {
+            return std::make_unique<AlignTrial>(shape, spec.ids, spec.calls > 0, derive_seed(seed, name));
+          }};
 }
 
 std::vector<Case> cases() {
@@ -129,21 +135,22 @@ std::vector<Case> cases() {
     for (const Spec& spec : specs) all.push_back(make_case(spec, level, reach));
   };
   add(Level::quick, {
-      {.E = 128, .T = 16, .k = 8, .B = 16, .ids = skewed, .fresh = true},
-      {.E = 128, .T = 1, .k = 8, .B = 16},
-      {.E = 128, .T = 0, .k = 8, .B = 16},
-      {.E = 128, .T = 16, .k = 8, .B = 16, .ids = invalid},
-      {.E = 128, .T = 128, .k = 8, .B = 16, .ids = extra},
-      {.E = 128, .T = 129, .k = 8, .B = 64, .ids = one},
-      {.E = 128, .T = 513, .k = 8, .B = 64, .ids = skewed, .fresh = true},
-      {.E = 2048, .T = 40, .k = 6, .B = 16, .ids = last},
-  });
+                        {.E = 128, .T = 16, .k = 8, .B = 16, .ids = skewed, .fresh = true},
+                        {.E = 128, .T = 1, .k = 8, .B = 16},
+                        {.E = 128, .T = 0, .k = 8, .B = 16},
+                        {.E = 128, .T = 16, .k = 8, .B = 16, .ids = invalid},
+                        {.E = 128, .T = 128, .k = 8, .B = 16, .ids = extra},
+                        {.E = 128, .T = 129, .k = 8, .B = 64, .ids = one},
+                        {.E = 128, .T = 513, .k = 8, .B = 64, .ids = skewed, .fresh = true},
+                        {.E = 2048, .T = 40, .k = 6, .B = 16, .ids = last},
+                    });
   // Both sides of each switch in routes: E + 1 (capacity), 256 and 4096 (ours), 1024 (the engines').
   for (const int routes : {128, 129, 256, 257, 1023, 1024, 1025, 4096, 4097}) {
     add(Level::standard, {{.E = 128, .T = routes, .k = 1, .B = 16, .ids = ragged}});
   }
   for (const Ids ids : {uniform, one, last, full, extra, invalid, none}) {
-    add(Level::standard, {{.E = 32, .T = 48, .k = 4, .B = 16, .ids = ids}, {.E = 160, .T = 704, .k = 6, .B = 64, .ids = ids}});
+    add(Level::standard,
+        {{.E = 32, .T = 48, .k = 4, .B = 16, .ids = ids}, {.E = 160, .T = 704, .k = 6, .B = 64, .ids = ids}});
   }
   // Around each power of two that a counter, a scan or an id's type could stop at.
   for (const int experts : {1, 2, 63, 64, 255, 256, 257, 1023, 1024, 1025, 2049, 4096}) {
@@ -153,23 +160,26 @@ std::vector<Case> cases() {
     add(Level::standard, {{.E = 8, .T = (9 + 2 * block), .k = 1, .B = block, .ids = ragged}});
   }
   add(Level::standard, {
-      {.E = 8, .T = 1, .k = 1, .B = 16},
-      {.E = 8, .T = 1, .k = 1, .B = 16, .ids = none},
-      {.E = 8, .T = 5000, .k = 2, .B = 128, .ids = invalid},
-      {.E = 512, .T = 103, .k = 10, .B = 32, .ids = invalid},
-      {.E = 1024, .T = 600, .k = 8, .B = 64, .ids = extra},
-      {.E = 4096, .T = 16, .k = 8, .B = 16, .ids = invalid},
-      {.E = 4096, .T = 600, .k = 8, .B = 16, .ids = ragged},
-      {.E = 8, .T = 8750, .k = 8, .B = 64, .ids = one},
-      {.E = 32, .T = 12, .k = 4, .B = 16, .ids = invalid, .calls = kEnduranceCalls},
-      {.E = 32, .T = 1100, .k = 4, .B = 64, .ids = skewed, .calls = 48},
-  });
-  add(Level::standard, {
-      {.E = 128, .T = 16384, .k = 8, .B = 64, .ids = skewed},
-      {.E = 128, .T = 513, .k = 8, .B = 64, .ids = invalid, .calls = kEnduranceCalls},
-      {.E = 128, .T = 128, .k = 8, .B = 16, .ids = skewed, .calls = kEnduranceCalls},
-  }, Reach::not_emulated);
-  add(Level::deep, {{.E = 4096, .T = 16384, .k = 8, .B = 64, .ids = invalid}, {.E = 256, .T = 262144, .k = 8, .B = 128}},
+                           {.E = 8, .T = 1, .k = 1, .B = 16},
+                           {.E = 8, .T = 1, .k = 1, .B = 16, .ids = none},
+                           {.E = 8, .T = 5000, .k = 2, .B = 128, .ids = invalid},
+                           {.E = 512, .T = 103, .k = 10, .B = 32, .ids = invalid},
+                           {.E = 1024, .T = 600, .k = 8, .B = 64, .ids = extra},
+                           {.E = 4096, .T = 16, .k = 8, .B = 16, .ids = invalid},
+                           {.E = 4096, .T = 600, .k = 8, .B = 16, .ids = ragged},
+                           {.E = 8, .T = 8750, .k = 8, .B = 64, .ids = one},
+                           {.E = 32, .T = 12, .k = 4, .B = 16, .ids = invalid, .calls = kEnduranceCalls},
+                           {.E = 32, .T = 1100, .k = 4, .B = 64, .ids = skewed, .calls = 48},
+                       });
+  add(Level::standard,
+      {
+          {.E = 128, .T = 16384, .k = 8, .B = 64, .ids = skewed},
+          {.E = 128, .T = 513, .k = 8, .B = 64, .ids = invalid, .calls = kEnduranceCalls},
+          {.E = 128, .T = 128, .k = 8, .B = 16, .ids = skewed, .calls = kEnduranceCalls},
+      },
+      Reach::not_emulated);
+  add(Level::deep,
+      {{.E = 4096, .T = 16384, .k = 8, .B = 64, .ids = invalid}, {.E = 256, .T = 262144, .k = 8, .B = 128}},
       Reach::not_emulated);
   for (const Model& model : model_presets()) {
     const Spec spec{.E = model.experts.experts, .T = 1024, .k = model.experts.top_k, .B = 64, .ids = skewed};
@@ -188,8 +198,8 @@ int call_plugin(void* function, const Json& json, const Addresses& addresses, vo
   using Entry = int(const int32_t*, int32_t, int32_t, int32_t, int32_t, int32_t*, int32_t*, int32_t*, void*);
   const auto shape = json.get<AlignShape>();
   const AlignBuffers b = buffers(addresses);
-  return reinterpret_cast<Entry*>(function)(b.ids, shape.tokens, shape.top_k, shape.experts, shape.block, b.sorted_ids,
-                                            b.expert_ids, b.num_post_pad, stream);
+  return reinterpret_cast<Entry*>(function)(b.ids, shape.tokens, shape.top_k, shape.experts, shape.block,
+                                            b.sorted_ids, b.expert_ids, b.num_post_pad, stream);
 }
 
 }  // namespace

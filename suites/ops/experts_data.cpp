@@ -15,9 +15,13 @@ constexpr float kGateAnchor = 8;
 
 uint16_t truncated(float value) { return static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16); }
 
-float power_of_two(Random& random, int lowest, int highest) { return std::ldexp(1.0F, random.between(lowest, highest)); }
+float power_of_two(Random& random, int lowest, int highest) {
+  return std::ldexp(1.0F, random.between(lowest, highest));
+}
 
-bool has_exact_activations(ExpertsData data) { return data == ExpertsData::down || data == ExpertsData::exact; }
+bool has_exact_activations(ExpertsData data) {
+  return data == ExpertsData::down || data == ExpertsData::exact;
+}
 
 // Each row has its own generator, so the result does not depend on the number of threads.
 template <typename Fill>
@@ -45,33 +49,37 @@ float unit_variance(int depth) { return 1 / std::sqrt(static_cast<float>(depth))
 
 Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, uint64_t seed) {
   // 2^-20 underflows fp16 and 2^17 overflows it; 4 and 16 reach the clamps.
-  constexpr std::array kScales = {1.0F, 0x1p9F, 0x1p-20F, 4.0F, 1.0F, 16.0F, 0x1p-7F, 1.0F, 0x1p17F, 1.0F, 0.0F};
-  Buffer x = matrix(shape.tokens, shape.hidden, seed, [&](size_t token, std::span<uint16_t> row, Random& random) {
-    const float scale = kScales.at(token % kScales.size());
-    // Exact data has no zero token: every token must be able to show an error of scale.
-    fill_dense(row, has_exact_activations(data) && scale == 0 ? 1 : scale, random);
-    if (has_exact_activations(data)) row[0] = truncated(kGateAnchor);
-  });
+  constexpr std::array kScales = {1.0F,    0x1p9F, 0x1p-20F, 4.0F, 1.0F, 16.0F,
+                                  0x1p-7F, 1.0F,   0x1p17F,  1.0F, 0.0F};
+  Buffer x =
+      matrix(shape.tokens, shape.hidden, seed, [&](size_t token, std::span<uint16_t> row, Random& random) {
+        const float scale = kScales.at(token % kScales.size());
+        // Exact data has no zero token: every token must be able to show an error of scale.
+        fill_dense(row, has_exact_activations(data) && scale == 0 ? 1 : scale, random);
+        if (has_exact_activations(data)) row[0] = truncated(kGateAnchor);
+      });
   Random random(seed);
   const auto row = [&](size_t token) { return x.as<uint16_t>().subspan(token * shape.hidden, shape.hidden); };
-  for (int token = distinct; token < shape.tokens; ++token) std::ranges::copy(row(random.below(distinct)), row(token).begin());
+  for (int token = distinct; token < shape.tokens; ++token)
+    std::ranges::copy(row(random.below(distinct)), row(token).begin());
   return x;
 }
 
 Buffer draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
   const size_t units = shape.intermediate;
-  return matrix(2 * units * shape.experts, shape.hidden, seed, [&](size_t index, std::span<uint16_t> row, Random& random) {
-    const bool is_gate = (shape.interleaved() ? index : index / units) % 2 == 0;
-    if (!has_exact_activations(data)) {
-      fill_dense(row, 1.5F * unit_variance(shape.hidden), random);
-    } else if (is_gate) {
-      fill_selector(row, 0, kGateAnchor);
-    } else {
-      const int column = random.between(1, std::max(shape.hidden - 1, 1));
-      const float sign = random.sign();
-      fill_selector(row, column, sign * power_of_two(random, -7, -5));
-    }
-  });
+  return matrix(2 * units * shape.experts, shape.hidden, seed,
+                [&](size_t index, std::span<uint16_t> row, Random& random) {
+                  const bool is_gate = (shape.interleaved() ? index : index / units) % 2 == 0;
+                  if (!has_exact_activations(data)) {
+                    fill_dense(row, 1.5F * unit_variance(shape.hidden), random);
+                  } else if (is_gate) {
+                    fill_selector(row, 0, kGateAnchor);
+                  } else {
+                    const int column = random.between(1, std::max(shape.hidden - 1, 1));
+                    const float sign = random.sign();
+                    fill_selector(row, column, sign * power_of_two(random, -7, -5));
+                  }
+                });
 }
 
 Buffer draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
@@ -94,7 +102,8 @@ Buffer draw_route_weights(const ExpertsShape& shape, ExpertsData data, uint64_t 
   Random random(seed);
   std::vector<float> weights;
   for (int token = 0; token < shape.tokens; ++token) {
-    const bool one_route = data == ExpertsData::down || (data == ExpertsData::gate_up && random.below(2) == 0);
+    const bool one_route =
+        data == ExpertsData::down || (data == ExpertsData::gate_up && random.below(2) == 0);
     const bool exact = data == ExpertsData::exact || (one_route && random.below(2) == 0);
     const int live = random.below(shape.top_k);
     const float scale = kScales.at(random.below(kScales.size()));
@@ -117,7 +126,8 @@ Buffer draw_routes(const ExpertsShape& shape, Routing routing, uint64_t seed) {
     if (routing == Routing::same) left.resize(shape.top_k);
     for (int j = 0; j < shape.top_k; ++j) {
       int pick = random.below(static_cast<int>(left.size()));
-      if (routing == Routing::skewed || routing == Routing::repeated) pick = random.below(1 + random.below(1 + pick));
+      if (routing == Routing::skewed || routing == Routing::repeated)
+        pick = random.below(1 + random.below(1 + pick));
       ids.push_back(left[pick]);
       if (routing != Routing::repeated) left.erase(left.begin() + pick);
     }

@@ -12,7 +12,8 @@
 
 namespace fmoe {
 
-FMOE_DEFINE_JSON(ExpertsShape, tokens, top_k, experts, hidden, intermediate, activation, alpha, limit, weight_on_input)
+FMOE_DEFINE_JSON(ExpertsShape, tokens, top_k, experts, hidden, intermediate, activation, alpha, limit,
+                 weight_on_input)
 
 namespace {
 
@@ -23,7 +24,7 @@ constexpr int kDistinctModelTokens = 3;
 constexpr int64_t kModelWeightBytes = int64_t{192} << 20;
 
 struct Spec {
-  int E, T, k, H, I;  // NOLINT(readability-identifier-naming): as in case ids.
+  int E, T, k, H, I;  // As in case ids.
   Activation act = Activation::silu;
   Routing ids = Routing::uniform;
   float limit = 7;
@@ -33,7 +34,13 @@ struct Spec {
   bool fresh = false;
 
   ExpertsShape shape() const {
-    return {.tokens = T, .top_k = k, .experts = E, .hidden = H, .intermediate = I, .activation = act, .limit = limit,
+    return {.tokens = T,
+            .top_k = k,
+            .experts = E,
+            .hidden = H,
+            .intermediate = I,
+            .activation = act,
+            .limit = limit,
             .weight_on_input = weight_on_input};
   }
   std::string weights_key() const { return fmt::format("E={},H={},I={}", E, H, I); }
@@ -60,9 +67,11 @@ class ExpertsTrial final : public Trial {
     }
   }
 
-  std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
+  std::optional<std::string> judge(size_t set, const Tensors& outputs,
+                                   reference::Rounding rounding) override {
     const auto problem = reference::judge_experts(m_shape, allowed(set, rounding), outputs[0].as<uint16_t>());
-    return problem ? std::optional(fmt::format("{} ({} data)", *problem, name_of(m_data[set]))) : std::nullopt;
+    return problem ? std::optional(fmt::format("{} ({} data)", *problem, name_of(m_data[set])))
+                   : std::nullopt;
   }
 
  private:
@@ -102,8 +111,11 @@ class ExpertsTrial final : public Trial {
     if (!m_allowed.contains(key)) {
       Tensors in = input_sets[set];
       in.insert(in.end(), fixed.begin(), fixed.end());
-      const reference::ExpertsInputs inputs{.x = in[0].as<uint16_t>(), .gate_up = in[3].as<uint16_t>(),
-          .down = in[4].as<uint16_t>(), .weights = in[1].as<float>(), .ids = in[2].as<int32_t>()};
+      const reference::ExpertsInputs inputs{.x = in[0].as<uint16_t>(),
+                                            .gate_up = in[3].as<uint16_t>(),
+                                            .down = in[4].as<uint16_t>(),
+                                            .weights = in[1].as<float>(),
+                                            .ids = in[2].as<int32_t>()};
       m_allowed.emplace(key, reference::allowed_outputs(m_shape, inputs, rounding));
     }
     return m_allowed.at(key);
@@ -118,7 +130,8 @@ class ExpertsTrial final : public Trial {
 };
 
 Case make_case(const Spec& s, Level level, Reach reach) {
-  std::string parameters = fmt::format("E={},T={},k={},H={},I={},act={},ids={}", s.E, s.T, s.k, s.H, s.I, name_of(s.act), name_of(s.ids));
+  std::string parameters = fmt::format("E={},T={},k={},H={},I={},act={},ids={}", s.E, s.T, s.k, s.H, s.I,
+                                       name_of(s.act), name_of(s.ids));
   if (s.act >= Activation::swigluoai) parameters += fmt::format(",limit={}", s.limit);
   if (s.weight_on_input) parameters += ",weight=input";
   if (s.calls > 0) parameters += fmt::format(",calls={}", s.calls);
@@ -138,19 +151,28 @@ Case make_case(const Spec& s, Level level, Reach reach) {
           .fresh_processes = s.fresh,
           .shape = s.shape(),
           .signature = signature,
-          .prepare = [s](uint64_t seed, const std::string& name) { return std::make_unique<ExpertsTrial>(s, seed, name); }};
+          .prepare = [s](uint64_t seed, const std::string& name) {
+            return std::make_unique<ExpertsTrial>(s, seed, name);
+          }};
 }
 
 void add_model_cases(const Model& model, std::vector<Case>& all) {
   const ExpertsShape& full = model.experts;
   const auto add = [&](int experts, int tokens, Level level) {
-    const Spec spec{.E = experts, .T = tokens, .k = full.top_k, .H = full.hidden, .I = full.intermediate,
-                    .act = full.activation, .limit = full.limit, .model = true};
+    const Spec spec{.E = experts,
+                    .T = tokens,
+                    .k = full.top_k,
+                    .H = full.hidden,
+                    .I = full.intermediate,
+                    .act = full.activation,
+                    .limit = full.limit,
+                    .model = true};
     all.push_back(make_case(spec, level, Reach::gpu));
     all.back().models = {model.name};
   };
   const int64_t expert_bytes = int64_t{6} * full.hidden * full.intermediate;
-  const int reduced = std::clamp(static_cast<int>(kModelWeightBytes / expert_bytes), full.top_k + 1, full.experts);
+  const int reduced =
+      std::clamp(static_cast<int>(kModelWeightBytes / expert_bytes), full.top_k + 1, full.experts);
   for (const int tokens : {1, 80}) add(reduced, tokens, Level::standard);
   for (const int tokens : {16, 1024}) add(full.experts, tokens, Level::deep);
 }
@@ -163,64 +185,69 @@ std::vector<Case> cases() {
     for (const Spec& spec : specs) all.push_back(make_case(spec, level, reach));
   };
   add(Level::quick, {
-      {.E = 8, .T = 4, .k = 2, .H = 256, .I = 128},
-      {.E = 8, .T = 1, .k = 8, .H = 512, .I = 64},
-      {.E = 12, .T = 11, .k = 10, .H = 136, .I = 40, .ids = skewed, .fresh = true},
-      {.E = 4, .T = 70, .k = 2, .H = 200, .I = 72, .ids = skewed, .fresh = true},
-      {.E = 4, .T = 0, .k = 2, .H = 64, .I = 64},
-      {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .act = gelu},
-      {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .act = gelu_tanh},
-      {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .act = gpt_oss_swiglu},
-  });
-  for (const Activation act : {silu, gelu, gelu_tanh, swigluoai, gpt_oss_swiglu, silu_clamp, silu_then_clamp}) {
+                        {.E = 8, .T = 4, .k = 2, .H = 256, .I = 128},
+                        {.E = 8, .T = 1, .k = 8, .H = 512, .I = 64},
+                        {.E = 12, .T = 11, .k = 10, .H = 136, .I = 40, .ids = skewed, .fresh = true},
+                        {.E = 4, .T = 70, .k = 2, .H = 200, .I = 72, .ids = skewed, .fresh = true},
+                        {.E = 4, .T = 0, .k = 2, .H = 64, .I = 64},
+                        {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .act = gelu},
+                        {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .act = gelu_tanh},
+                        {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .act = gpt_oss_swiglu},
+                    });
+  for (const Activation act :
+       {silu, gelu, gelu_tanh, swigluoai, gpt_oss_swiglu, silu_clamp, silu_then_clamp}) {
     const float limit = act >= silu_clamp ? 10 : 7;
     add(Level::standard, {{.E = 4, .T = 12, .k = 1, .H = 128, .I = 128, .act = act, .limit = limit},
                           {.E = 2, .T = 40, .k = 2, .H = 96, .I = 80, .act = act, .limit = limit}});
   }
   // Both sides of our switches (64 routes; 16 tokens; 12 routes an expert) and of FreeToken's (T = E).
-  for (const int tokens : {8, 9, 16, 17, 24, 25}) add(Level::standard, {{.E = 16, .T = tokens, .k = 8, .H = 64, .I = 64}});
+  for (const int tokens : {8, 9, 16, 17, 24, 25})
+    add(Level::standard, {{.E = 16, .T = tokens, .k = 8, .H = 64, .I = 64}});
   // Both sides of a whole number of tiles for one expert.
   for (const int tokens : {15, 16, 17, 32, 33, 63, 64, 65, 128, 129, 257}) {
     add(Level::standard, {{.E = 3, .T = tokens, .k = 2, .H = 64, .I = 32, .ids = same}});
   }
-  for (const int top_k : {3, 4, 5, 6, 7, 9}) add(Level::standard, {{.E = 11, .T = 7, .k = top_k, .H = 64, .I = 32}});
+  for (const int top_k : {3, 4, 5, 6, 7, 9})
+    add(Level::standard, {{.E = 11, .T = 7, .k = top_k, .H = 64, .I = 32}});
   add(Level::standard, {
-      {.E = 1, .T = 1, .k = 1, .H = 8, .I = 8},
-      {.E = 1, .T = 3, .k = 1, .H = 1, .I = 1},
-      {.E = 5, .T = 13, .k = 3, .H = 67, .I = 35},
-      {.E = 3, .T = 50, .k = 2, .H = 130, .I = 66},
-      {.E = 5, .T = 2, .k = 2, .H = 100, .I = 260},
-      {.E = 12, .T = 40, .k = 10, .H = 128, .I = 64},
-      {.E = 4, .T = 2, .k = 2, .H = 256, .I = 256},
-      {.E = 2, .T = 30, .k = 2, .H = 256, .I = 256},
-      {.E = 64, .T = 40, .k = 4, .H = 64, .I = 32, .ids = same},
-      {.E = 8, .T = 8, .k = 8, .H = 64, .I = 64, .ids = repeated},
-      {.E = 4, .T = 35, .k = 4, .H = 64, .I = 64, .ids = repeated},
-      {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .weight_on_input = true},
-      {.E = 4, .T = 40, .k = 2, .H = 64, .I = 64, .weight_on_input = true},
-      {.E = 300, .T = 20, .k = 4, .H = 32, .I = 16},
-      {.E = 2, .T = 3, .k = 2, .H = 2880, .I = 24},
-      {.E = 2, .T = 3, .k = 2, .H = 24, .I = 2880},
-      {.E = 1, .T = 18, .k = 1, .H = 1096, .I = 16},
-      {.E = 1, .T = 18, .k = 1, .H = 16, .I = 1096},
-      {.E = 2, .T = 2100, .k = 2, .H = 16, .I = 8, .ids = skewed},
-      {.E = 4, .T = 3, .k = 2, .H = 64, .I = 32, .calls = kEnduranceCalls},
-      {.E = 1, .T = 20, .k = 1, .H = 32, .I = 32, .calls = kEnduranceCalls},
-  });
-  add(Level::standard, {
-      {.E = 4, .T = 5, .k = 2, .H = 128, .I = 128, .calls = kEnduranceCalls},
-      {.E = 8, .T = 130, .k = 2, .H = 64, .I = 64, .ids = skewed, .calls = kEnduranceCalls},
-      {.E = 12, .T = 1, .k = 10, .H = 128, .I = 64, .calls = kEnduranceCalls},
-      {.E = 4, .T = 300, .k = 2, .H = 256, .I = 128, .ids = skewed},
-      {.E = 128, .T = 129, .k = 8, .H = 64, .I = 64},
-      {.E = 1100, .T = 200, .k = 6, .H = 32, .I = 32},
-      {.E = 4096, .T = 64, .k = 8, .H = 16, .I = 16},
-      {.E = 8, .T = 1025, .k = 4, .H = 64, .I = 64, .ids = skewed},
-      {.E = 16, .T = 8200, .k = 8, .H = 16, .I = 16},
-      {.E = 3, .T = 2, .k = 2, .H = 2048, .I = 768},
-      {.E = 2, .T = 3, .k = 1, .H = 7168, .I = 64},
-      {.E = 2, .T = 3, .k = 1, .H = 64, .I = 14336},
-  }, Reach::not_emulated);
+                           {.E = 1, .T = 1, .k = 1, .H = 8, .I = 8},
+                           {.E = 1, .T = 3, .k = 1, .H = 1, .I = 1},
+                           {.E = 5, .T = 13, .k = 3, .H = 67, .I = 35},
+                           {.E = 3, .T = 50, .k = 2, .H = 130, .I = 66},
+                           {.E = 5, .T = 2, .k = 2, .H = 100, .I = 260},
+                           {.E = 12, .T = 40, .k = 10, .H = 128, .I = 64},
+                           {.E = 4, .T = 2, .k = 2, .H = 256, .I = 256},
+                           {.E = 2, .T = 30, .k = 2, .H = 256, .I = 256},
+                           {.E = 64, .T = 40, .k = 4, .H = 64, .I = 32, .ids = same},
+                           {.E = 8, .T = 8, .k = 8, .H = 64, .I = 64, .ids = repeated},
+                           {.E = 4, .T = 35, .k = 4, .H = 64, .I = 64, .ids = repeated},
+                           {.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .weight_on_input = true},
+                           {.E = 4, .T = 40, .k = 2, .H = 64, .I = 64, .weight_on_input = true},
+                           {.E = 300, .T = 20, .k = 4, .H = 32, .I = 16},
+                           {.E = 2, .T = 3, .k = 2, .H = 2880, .I = 24},
+                           {.E = 2, .T = 3, .k = 2, .H = 24, .I = 2880},
+                           {.E = 1, .T = 18, .k = 1, .H = 1096, .I = 16},
+                           {.E = 1, .T = 18, .k = 1, .H = 16, .I = 1096},
+                           {.E = 2, .T = 2100, .k = 2, .H = 16, .I = 8, .ids = skewed},
+                           {.E = 4, .T = 3, .k = 2, .H = 64, .I = 32, .calls = kEnduranceCalls},
+                           {.E = 1, .T = 20, .k = 1, .H = 32, .I = 32, .calls = kEnduranceCalls},
+                       });
+  add(Level::standard,
+      {
+          {.E = 4, .T = 5, .k = 2, .H = 128, .I = 128, .calls = kEnduranceCalls},
+          {.E = 8, .T = 130, .k = 2, .H = 64, .I = 64, .ids = skewed, .calls = kEnduranceCalls},
+          {.E = 12, .T = 1, .k = 10, .H = 128, .I = 64, .calls = kEnduranceCalls},
+          {.E = 4, .T = 300, .k = 2, .H = 256, .I = 128, .ids = skewed},
+          {.E = 128, .T = 129, .k = 8, .H = 64, .I = 64},
+          {.E = 1100, .T = 200, .k = 6, .H = 32, .I = 32},
+          {.E = 4096, .T = 64, .k = 8, .H = 16, .I = 16},
+          {.E = 8, .T = 1025, .k = 4, .H = 64, .I = 64, .ids = skewed},
+          {.E = 16, .T = 8200, .k = 8, .H = 16, .I = 16},
+          {.E = 3, .T = 2, .k = 2, .H = 2048, .I = 768},
+          {.E = 2, .T = 3, .k = 1, .H = 7168, .I = 64},
+          {.E = 2, .T = 3, .k = 1, .H = 64, .I = 14336},
+      },
+      Reach::not_emulated);
   for (const Model& model : model_presets()) add_model_cases(model, all);
   return all;
 }
@@ -236,24 +263,27 @@ bool plugin_takes(const Json& json) {
 }
 
 int call_plugin(void* function, const Json& json, const Addresses& addresses, void* stream) {
-  using Entry = int(const uint16_t*, const uint16_t*, const uint16_t*, const float*, const int32_t*, int32_t, int32_t,
-                    int32_t, int32_t, int32_t, uint16_t*, void*);
+  using Entry = int(const uint16_t*, const uint16_t*, const uint16_t*, const float*, const int32_t*, int32_t,
+                    int32_t, int32_t, int32_t, int32_t, uint16_t*, void*);
   const auto shape = json.get<ExpertsShape>();
   const ExpertsBuffers b = buffers(addresses);
-  return reinterpret_cast<Entry*>(function)(b.x, b.gate_up, b.down, b.weights, b.ids, shape.tokens, shape.top_k,
-                                            shape.experts, shape.hidden, shape.intermediate, b.y, stream);
+  return reinterpret_cast<Entry*>(function)(b.x, b.gate_up, b.down, b.weights, b.ids, shape.tokens,
+                                            shape.top_k, shape.experts, shape.hidden, shape.intermediate, b.y,
+                                            stream);
 }
 
 }  // namespace
 
 Suite experts_bf16_suite() {
-  return {.op = kOp,
-          .description = "The whole expert layer in bf16. Each output has its own interval, derived from the arithmetic.",
-          .cases = cases,
-          .paths = {own_path(kOp, kExpertsTuned, buffers), own_path(kOp, kExpertsPortable, buffers)},
-          .plugin_symbol = "fmoe_plugin_experts_bf16",
-          .plugin_takes = plugin_takes,
-          .call_plugin = call_plugin};
+  return {
+      .op = kOp,
+      .description =
+          "The whole expert layer in bf16. Each output has its own interval, derived from the arithmetic.",
+      .cases = cases,
+      .paths = {own_path(kOp, kExpertsTuned, buffers), own_path(kOp, kExpertsPortable, buffers)},
+      .plugin_symbol = "fmoe_plugin_experts_bf16",
+      .plugin_takes = plugin_takes,
+      .call_plugin = call_plugin};
 }
 
 }  // namespace fmoe

@@ -12,7 +12,8 @@
 
 namespace fmoe {
 
-FMOE_DEFINE_JSON(RouterShape, kind, tokens, top_k, experts, renormalize, groups, top_groups, scale, vocabulary, padded)
+FMOE_DEFINE_JSON(RouterShape, kind, tokens, top_k, experts, renormalize, groups, top_groups, scale,
+                 vocabulary, padded)
 
 namespace {
 
@@ -27,7 +28,8 @@ bool takes_bias(const RouterShape& shape) {
 }
 
 std::vector<float> draw_logits(const RouterShape& shape, Logits kind, Random& random) {
-  // A softmax ignores a shift, and overflows on one unless it subtracts its maximum. The others would saturate.
+  // A softmax ignores a shift, and overflows on one unless it subtracts its maximum. The others would
+  // saturate.
   const float shift = shape.kind <= RouterKind::gemma4 ? 200 : 8;
   std::vector<float> logits;
   for (int token = 0; token < shape.tokens; ++token) {
@@ -100,7 +102,8 @@ class RouterTrial final : public Trial {
     if (takes_bias(m_shape)) {
       // Where every biased score is negative, a router that masks with 0 and not -inf goes wrong.
       const float centre = kind == Logits::offset ? -5 : 0;
-      in.bias = keep_drawn(m_shape.experts, [&] { return centre + (kind == Logits::ties ? 0 : 0.2F * m_random.bell()); });
+      in.bias = keep_drawn(m_shape.experts,
+                           [&] { return centre + (kind == Logits::ties ? 0 : 0.2F * m_random.bell()); });
     }
     if (m_shape.kind == RouterKind::gemma4) {
       in.expert_scale = keep_drawn(m_shape.experts, [&] { return 0.5F + m_random.uniform(); });
@@ -122,7 +125,8 @@ class RouterTrial final : public Trial {
 };
 
 Case make_case(const RouterShape& shape, Level level, int calls = 0) {
-  std::string parameters = fmt::format("kind={},E={},T={},k={}", name_of(shape.kind), shape.experts, shape.tokens, shape.top_k);
+  std::string parameters =
+      fmt::format("kind={},E={},T={},k={}", name_of(shape.kind), shape.experts, shape.tokens, shape.top_k);
   if (shape.groups > 1) parameters += fmt::format(",groups={}of{}", shape.top_groups, shape.groups);
   if (shape.scale != 1) parameters += fmt::format(",scale={}", shape.scale);
   if (!shape.renormalize) parameters += ",renormalize=no";
@@ -136,7 +140,9 @@ Case make_case(const RouterShape& shape, Level level, int calls = 0) {
           .signature = {.inputs = input_specs(shape),
                         .outputs = {{"weights", DType::float32, {shape.tokens, shape.top_k}},
                                     {"ids", DType::int32, {shape.tokens, shape.top_k}}}},
-          .prepare = [=](uint64_t seed, const std::string& name) { return std::make_unique<RouterTrial>(shape, derive_seed(seed, name)); }};
+          .prepare = [=](uint64_t seed, const std::string& name) {
+            return std::make_unique<RouterTrial>(shape, derive_seed(seed, name));
+          }};
 }
 
 std::vector<Case> cases() {
@@ -150,7 +156,13 @@ std::vector<Case> cases() {
       {.kind = softmax, .tokens = 9, .top_k = 2, .experts = 8, .renormalize = false, .padded = true},
       {.kind = gpt_oss, .tokens = 9, .top_k = 4, .experts = 32},
       {.kind = gemma4, .tokens = 9, .top_k = 8, .experts = 128},
-      {.kind = grouped_sigmoid, .tokens = 9, .top_k = 8, .experts = 256, .groups = 8, .top_groups = 4, .scale = 2.5F},
+      {.kind = grouped_sigmoid,
+       .tokens = 9,
+       .top_k = 8,
+       .experts = 256,
+       .groups = 8,
+       .top_groups = 4,
+       .scale = 2.5F},
       {.kind = grouped_max, .tokens = 9, .top_k = 6, .experts = 160, .groups = 8, .top_groups = 3},
       {.kind = deepseek_v4, .tokens = 9, .top_k = 6, .experts = 256, .scale = 1.5F},
       {.kind = deepseek_v4_hash, .tokens = 9, .top_k = 6, .experts = 256, .scale = 1.5F, .vocabulary = 50},
@@ -168,24 +180,30 @@ std::vector<Case> cases() {
     add(Level::deep, {shape});
     all.back().reach = Reach::gpu;
   }
-  add(Level::standard, {
-      {.kind = softmax, .tokens = 0, .top_k = 8, .experts = 128},
-      {.kind = softmax, .tokens = 3, .top_k = 1, .experts = 1},
-      {.kind = softmax, .tokens = 5, .top_k = 8, .experts = 8},
-      {.kind = softmax, .tokens = 70, .top_k = 10, .experts = 512, .padded = true},
-      {.kind = softmax, .tokens = 7, .top_k = 6, .experts = 65, .renormalize = false},
-      {.kind = softmax, .tokens = 5, .top_k = 32, .experts = 1024},
-      {.kind = softmax, .tokens = 5, .top_k = 8, .experts = 1025},
-      {.kind = softmax, .tokens = 3, .top_k = 8, .experts = 4096, .renormalize = false},
-      {.kind = gpt_oss, .tokens = 0, .top_k = 4, .experts = 32},
-      {.kind = gpt_oss, .tokens = 7, .top_k = 3, .experts = 33},
-      {.kind = gpt_oss, .tokens = 7, .top_k = 4, .experts = 4},
-      {.kind = gemma4, .tokens = 7, .top_k = 10, .experts = 200},
-      {.kind = grouped_sigmoid, .tokens = 20, .top_k = 8, .experts = 384, .renormalize = false, .padded = true},
-      {.kind = grouped_sigmoid, .tokens = 20, .top_k = 4, .experts = 64, .groups = 32, .top_groups = 2},
-      {.kind = grouped_sigmoid, .tokens = 20, .top_k = 3, .experts = 60, .groups = 5, .top_groups = 1},
-      {.kind = deepseek_v4, .tokens = 20, .top_k = 6, .experts = 384, .scale = 1.5F, .padded = true},
-  });
+  add(Level::standard,
+      {
+          {.kind = softmax, .tokens = 0, .top_k = 8, .experts = 128},
+          {.kind = softmax, .tokens = 3, .top_k = 1, .experts = 1},
+          {.kind = softmax, .tokens = 5, .top_k = 8, .experts = 8},
+          {.kind = softmax, .tokens = 70, .top_k = 10, .experts = 512, .padded = true},
+          {.kind = softmax, .tokens = 7, .top_k = 6, .experts = 65, .renormalize = false},
+          {.kind = softmax, .tokens = 5, .top_k = 32, .experts = 1024},
+          {.kind = softmax, .tokens = 5, .top_k = 8, .experts = 1025},
+          {.kind = softmax, .tokens = 3, .top_k = 8, .experts = 4096, .renormalize = false},
+          {.kind = gpt_oss, .tokens = 0, .top_k = 4, .experts = 32},
+          {.kind = gpt_oss, .tokens = 7, .top_k = 3, .experts = 33},
+          {.kind = gpt_oss, .tokens = 7, .top_k = 4, .experts = 4},
+          {.kind = gemma4, .tokens = 7, .top_k = 10, .experts = 200},
+          {.kind = grouped_sigmoid,
+           .tokens = 20,
+           .top_k = 8,
+           .experts = 384,
+           .renormalize = false,
+           .padded = true},
+          {.kind = grouped_sigmoid, .tokens = 20, .top_k = 4, .experts = 64, .groups = 32, .top_groups = 2},
+          {.kind = grouped_sigmoid, .tokens = 20, .top_k = 3, .experts = 60, .groups = 5, .top_groups = 1},
+          {.kind = deepseek_v4, .tokens = 20, .top_k = 6, .experts = 384, .scale = 1.5F, .padded = true},
+      });
   for (const Model& model : model_presets()) {
     RouterShape shape = model.router;
     shape.tokens = 131;
@@ -196,15 +214,17 @@ std::vector<Case> cases() {
 }
 
 RouterBuffers buffers(const Addresses& at) {
-  return {at.get<float>("logits"),  at.get<float>("bias"),          at.get<float>("expert_scale"), at.get<int32_t>("token_ids"),
-          at.get<int32_t>("table"), at.get<int32_t>("real_tokens"), at.get<float>("weights"),      at.get<int32_t>("ids")};
+  return {at.get<float>("logits"),      at.get<float>("bias"),    at.get<float>("expert_scale"),
+          at.get<int32_t>("token_ids"), at.get<int32_t>("table"), at.get<int32_t>("real_tokens"),
+          at.get<float>("weights"),     at.get<int32_t>("ids")};
 }
 
 }  // namespace
 
 Suite router_suite() {
   return {.op = kOp,
-          .description = "Chooses each token's experts and weights. Any tied choice is right; weights are within 2^-15.",
+          .description =
+              "Chooses each token's experts and weights. Any tied choice is right; weights are within 2^-15.",
           .cases = cases,
           .paths = {own_path(kOp, kRouterTuned, buffers), own_path(kOp, kRouterPortable, buffers)}};
 }

@@ -12,7 +12,9 @@ constexpr size_t kPieceBytes = size_t{4} << 20;
 // NaN as fp32 and as two bf16, and far out of range as an int32.
 uint32_t poison_word(int turn) { return turn % 2 == 0 ? 0x7FA57FA5 : 0xFFDAFFDA; }
 
-std::string digest_of(const std::byte* data, size_t bytes) { return digest({reinterpret_cast<const char*>(data), bytes}); }
+std::string digest_of(const std::byte* data, size_t bytes) {
+  return digest({reinterpret_cast<const char*>(data), bytes});
+}
 
 }  // namespace
 
@@ -31,7 +33,8 @@ void GuardedBuffer::renew_guards(uint32_t word) {
   m_guard_word = word;
   if (m_guard_bytes == 0) return;
   m_stream.fill(m_memory.get(), word, m_guard_bytes / 4);
-  m_stream.fill(address() + m_spec.bytes() / 4 * 4, word, ceil_div<size_t>(m_spec.bytes() % 4 + m_guard_bytes, 4));
+  m_stream.fill(address() + m_spec.bytes() / 4 * 4, word,
+                ceil_div<size_t>(m_spec.bytes() % 4 + m_guard_bytes, 4));
 }
 
 void GuardedBuffer::write(const Buffer& content, int turn) {
@@ -63,7 +66,8 @@ std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) cons
   for (const uint16_t half : band) {
     if (half != static_cast<uint16_t>(offset % 4 == 0 ? m_guard_word : m_guard_word >> 16)) {
       const int64_t index = (offset < 0 ? offset - element_bytes + 1 : offset) / element_bytes;
-      return fmt::format("wrote {}[{}], outside its {} elements", name(), index, m_spec.bytes() / element_bytes);
+      return fmt::format("wrote {}[{}], outside its {} elements", name(), index,
+                         m_spec.bytes() / element_bytes);
     }
     offset += 2;
   }

@@ -40,14 +40,16 @@ Json exported_operations(const std::string& path) {
   const SharedLibrary library(path);
   Json ops = Json::array();
   for (const Suite& suite : suites()) {
-    if (suite.plugin_symbol != nullptr && library.find<void>(suite.plugin_symbol) != nullptr) ops.push_back(suite.op);
+    if (suite.plugin_symbol != nullptr && library.find<void>(suite.plugin_symbol) != nullptr)
+      ops.push_back(suite.op);
   }
   return ops;
 }
 
 class Session {
  public:
-  explicit Session(const Json& request) : m_guard_bytes(request.value("guard_bands", true) ? kGuardBytes : 0) {
+  explicit Session(const Json& request)
+      : m_guard_bytes(request.value("guard_bands", true) ? kGuardBytes : 0) {
     const PlantedFault fault = request.contains("fault") ? find_fault(request["fault"]) : PlantedFault{};
     m_device = open_device(request.at("device"));
     m_stream = plant_fault(m_device->create_stream(), fault.runtime);
@@ -142,10 +144,13 @@ class Session {
     if (bound.unsupported) throw Refusal(Status::skip, *bound.unsupported);
     const auto words = static_cast<int64_t>(ceil_div<size_t>(bound.workspace_bytes, 4));
     call.scratch = allocate({{"workspace", DType::float32, {words}}});
-    return [this, bound, &call] { bound.launch(m_launcher.value(), call.addresses, call.scratch.front().address()); };
+    return [this, bound, &call] {
+      bound.launch(m_launcher.value(), call.addresses, call.scratch.front().address());
+    };
   }
 
-  std::function<void()> bind_plugin(const SharedLibrary& plugin, const Suite& suite, const Json& shape, const Call& call) {
+  std::function<void()> bind_plugin(const SharedLibrary& plugin, const Suite& suite, const Json& shape,
+                                    const Call& call) {
     return [this, &suite, shape, &call, function = plugin.require<void>(suite.plugin_symbol)] {
       const int result = suite.call_plugin(function, shape, call.addresses, m_stream->native_handle());
       if (result == 1) throw Refusal(Status::skip, "the plug-in declined this call");
@@ -190,7 +195,9 @@ Message answer(const Message& request, std::unique_ptr<Session>& session) {
 }
 
 Message answer_or_refuse(const Message& request, std::unique_ptr<Session>& session) {
-  const auto refuse = [](Status status, const char* detail) { return Message{{{"status", status}, {"detail", detail}}}; };
+  const auto refuse = [](Status status, const char* detail) {
+    return Message{{{"status", status}, {"detail", detail}}};
+  };
   try {
     return answer(request, session);
   } catch (const Refusal& refusal) {

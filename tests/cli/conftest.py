@@ -22,7 +22,11 @@ class Doctor:
     def __init__(self, home):
         self.home = home
         self.state = home / ".local/state/fmoe-doctor"
-        kept = {name: value for name, value in os.environ.items() if name == "PATH" or name.endswith("SAN_OPTIONS")}
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if name == "PATH" or name.endswith("SAN_OPTIONS")
+        }
         self.variables = {**kept, "HOME": str(home), "CUDA_VISIBLE_DEVICES": ""}
 
     def start(self, *arguments, stdout=subprocess.PIPE, **variables):

@@ -46,11 +46,14 @@ def test_a_gpu_that_cannot_be_reached_is_unverified(doctor, behaviour):
 
 
 @pytest.mark.parametrize(
-    ("behaviour", "finding"), [("old-driver", "compiler-passed-over"), ("compiler-aborts", "compiler-crashed")]
+    ("behaviour", "finding"),
+    [("old-driver", "compiler-passed-over"), ("compiler-aborts", "compiler-crashed")],
 )
 def test_a_bad_compiler_gives_way_to_the_embedded_code(doctor, behaviour, finding):
     arguments = (*QUICK, "--device", 0, "--only", "router/tuned/*")
-    report = doctor.report(*arguments, STAND_IN=behaviour, FMOE_NVRTC=doctor.libraries / "driver.so", expect=1)
+    report = doctor.report(
+        *arguments, STAND_IN=behaviour, FMOE_NVRTC=doctor.libraries / "driver.so", expect=1
+    )
     assert [found["id"] for found in report["findings"]] == [finding]
     assert report["devices"][0]["code"]["router"]["compiler"].startswith("embedded PTX")
 
@@ -58,7 +61,9 @@ def test_a_bad_compiler_gives_way_to_the_embedded_code(doctor, behaviour, findin
 def test_an_engine_that_cannot_start_is_unverified(doctor):
     (doctor.home / "site/freetoken").mkdir(parents=True)
     (doctor.home / "site/freetoken/__init__.py").write_text("raise ImportError")
-    report = doctor.report(*QUICK, "--device", 0, "--only", "*/freetoken.*", PYTHONPATH=doctor.home / "site", expect=3)
+    report = doctor.report(
+        *QUICK, "--device", 0, "--only", "*/freetoken.*", PYTHONPATH=doctor.home / "site", expect=3
+    )
     assert [found["id"] for found in report["findings"]] == ["engine-unusable"]
 
 

@@ -10,7 +10,8 @@ def test_the_engines_rounding_passes_every_case(doctor):
 
 
 @pytest.mark.parametrize(
-    ("seed", "variant"), list(enumerate(["unrounded", "double", "backwards", "tanh-sigmoid", "rounds-route-factors"]))
+    ("seed", "variant"),
+    list(enumerate(["unrounded", "double", "backwards", "tanh-sigmoid", "rounds-route-factors"])),
 )
 def test_any_legal_order_or_rounding_passes(doctor, seed, variant):
     assert check_plugin(doctor, "experts", variant, *SMALL, "--seed", seed, expect=0)["verdict"] == "safe"

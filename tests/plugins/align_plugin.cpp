@@ -26,8 +26,9 @@ void misbehave_as_a_process() {
 
 }  // namespace
 
-extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t top_k, int32_t experts, int32_t block,
-                                     int32_t* sorted_ids, int32_t* expert_ids, int32_t* num_post_pad, void*) {
+extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t top_k, int32_t experts,
+                                     int32_t block, int32_t* sorted_ids, int32_t* expert_ids,
+                                     int32_t* num_post_pad, void*) {
   static int calls = 0;
   static std::vector<int32_t> seen;
   static const int32_t* seen_at = nullptr;
@@ -38,8 +39,9 @@ extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t
   if (variant() == "error") return 7;
   if (variant() == "empty-batch" && routes == 0) return 0;
 
-  const bool looks_cached = variant() == "caches-on-a-sample" && seen_at == ids && std::ssize(seen) == routes &&
-                            routes > 8 && std::equal(ids, ids + 8, seen.begin());
+  const bool looks_cached = variant() == "caches-on-a-sample" && seen_at == ids &&
+                            std::ssize(seen) == routes && routes > 8 &&
+                            std::equal(ids, ids + 8, seen.begin());
   if (!looks_cached) seen.assign(ids, ids + routes + (variant() == "reads-past-end" ? 1 : 0));
   seen_at = ids;
   std::vector<std::vector<int32_t>> bins(experts + 1);
@@ -66,6 +68,7 @@ extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t
   *num_post_pad = total;
   if (variant() == "writes-before") expert_ids[-1] = 0;
   if (variant() == "sentinel-after-total") sorted_ids[total] = routes;
-  if (variant() == "sorts-its-input") std::sort(const_cast<int32_t*>(ids), const_cast<int32_t*>(ids) + routes);
+  if (variant() == "sorts-its-input")
+    std::sort(const_cast<int32_t*>(ids), const_cast<int32_t*>(ids) + routes);
   return 0;
 }

@@ -13,11 +13,11 @@ float widen(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); 
 float keep_bits(float value, int significant) {
   const int dropped = 24 - significant;
   const auto bits = std::bit_cast<uint32_t>(value);
-  return std::bit_cast<float>((bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped << dropped);
+  return std::bit_cast<float>((bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped
+                                                                                                << dropped);
 }
 
 float bf(float value) { return keep_bits(value, 8); }
-float truncate(float value) { return widen(std::bit_cast<uint32_t>(value) >> 16); }
 
 struct Behaviour {
   bool is(const char* name) const { return chosen == name; }
@@ -29,7 +29,7 @@ struct Behaviour {
   bool round_products = is("bf16-products");
   int gate_up_bits = is("11-bit-gate-up-sum") ? 11 : 24;
   int down_bits = is("11-bit-down-sum") ? 11 : 24;
-  bool truncate_a = is("truncates-a");
+  uint32_t kept_bits_of_a = is("truncates-a") ? 0xFFFF0000 : 0xFFFFFFFF;
   bool coarse_sigmoid = is("coarse-sigmoid");
   bool tanh_sigmoid = is("tanh-sigmoid");
   bool naive_sigmoid = is("overflowing-sigmoid");
@@ -60,16 +60,16 @@ float activate(const Behaviour& b, float g, float u) {
   if (b.tanh_sigmoid) sigmoid = (1 + std::tanh(g / 2)) / 2;
   if (b.naive_sigmoid) sigmoid = std::exp(g) / (1 + std::exp(g));
   if (b.coarse_sigmoid && g < -8) sigmoid = 0;
-  const float a = g * sigmoid * u;
-  if (b.truncate_a) return truncate(a);
+  const auto a = std::bit_cast<float>(std::bit_cast<uint32_t>(g * sigmoid * u) & b.kept_bits_of_a);
   return b.unrounded ? a : bf(a);
 }
 
 }  // namespace
 
-extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, const uint16_t* w2, const float* weights,
-                                        const int32_t* ids, int32_t tokens, int32_t top_k, int32_t experts,
-                                        int32_t hidden, int32_t intermediate, uint16_t* y, void*) {
+extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, const uint16_t* w2,
+                                        const float* weights, const int32_t* ids, int32_t tokens,
+                                        int32_t top_k, int32_t experts, int32_t hidden, int32_t intermediate,
+                                        uint16_t* y, void*) {
   static const Behaviour b;
   static int calls = 0;
   static std::vector<uint16_t> kept_w2;
@@ -78,7 +78,8 @@ extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, c
   const size_t width = hidden;
   const size_t units = intermediate;
   if (b.is("caches-weights")) {
-    if (kept_at != w2 || kept_w2.size() != experts * width * units) kept_w2.assign(w2, w2 + experts * width * units);
+    if (kept_at != w2 || kept_w2.size() != experts * width * units)
+      kept_w2.assign(w2, w2 + experts * width * units);
     kept_at = w2;
     w2 = kept_w2.data();
   }
@@ -91,10 +92,12 @@ extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, c
       const float weight = weights[route];
       const size_t expert = b.is("8-bit-ids") ? ids[route] & 0xFF : ids[route];
       if (b.is("skips-light-routes") && weight < 1e-3F) continue;
-      if (b.is("merges-repeats") && std::find(ids + t * top_k, ids + route, ids[route]) != ids + route) continue;
+      if (b.is("merges-repeats") && std::find(ids + t * top_k, ids + route, ids[route]) != ids + route)
+        continue;
       for (size_t i = 0; i < units; ++i) {
         const uint16_t* gate = w1 + (expert * 2 * units + i) * width;
-        a[i] = activate(b, dot(b, gate, input, b.gate_up_bits), dot(b, gate + units * width, input, b.gate_up_bits));
+        a[i] = activate(b, dot(b, gate, input, b.gate_up_bits),
+                        dot(b, gate + units * width, input, b.gate_up_bits));
       }
       for (size_t h = 0; h < width; ++h) {
         const float out = dot(b, w2 + (expert * width + h) * units, a, b.down_bits);
@@ -103,11 +106,13 @@ extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, c
         if (b.bf16_route_sum) sums[h] = bf(sums[h]);
       }
     }
-    const bool scaled = b.is("half-percent") || (b.is("token-1024") && t == 1024) || (b.is("rare") && calls % 70 == 0 && t == 0);
+    const bool scaled = b.is("half-percent") || (b.is("token-1024") && t == 1024) ||
+                        (b.is("rare") && calls % 70 == 0 && t == 0);
     const bool ties_away = b.is("ties-away");
     for (size_t h = 0; h < width; ++h) {
       const float sum = sums[h] * (scaled ? 1.005F : 1.0F);
-      y[t * width + h] = (ties_away ? std::bit_cast<uint32_t>(sum) + 0x8000 : std::bit_cast<uint32_t>(bf(sum))) >> 16;
+      y[t * width + h] =
+          (ties_away ? std::bit_cast<uint32_t>(sum) + 0x8000 : std::bit_cast<uint32_t>(bf(sum))) >> 16;
     }
   }
   if (b.is("writes-past-odd-end") && tokens * width % 2 == 1) y[tokens * width] = 0;

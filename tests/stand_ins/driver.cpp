@@ -1,5 +1,6 @@
-// Stands in for libcuda and NVML, to test what surrounds the kernels: discovery, busy GPUs, the choice of code.
-// It has two devices and host memory, and its launches do nothing. $STAND_IN lists behaviours to turn on.
+// Stands in for libcuda and NVML, to test what surrounds the kernels: discovery, busy GPUs, the choice of
+// code. It has two devices and host memory, and its launches do nothing. $STAND_IN lists behaviours to turn
+// on.
 
 #include <algorithm>
 #include <cstdint>
@@ -30,7 +31,6 @@ int handle_target = 0;
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
 #define SUCCEEDS(name) \
   int name() { return 0; }
 #define MAKES_HANDLE(name) \
@@ -44,7 +44,9 @@ int cuDriverGetVersion(int* version) { return answer(version, is_on("old-driver"
 int cuDeviceGetCount(int* count) { return answer(count, 2); }
 int cuDeviceGet(int* device, int index) { return answer(device, index); }
 int cuDeviceGetName(char* name, int size) { return std::snprintf(name, size, "Stand-in GPU") < 0 ? 1 : 0; }
-int cuDeviceGetPCIBusId(char* id, int size, int device) { return std::snprintf(id, size, "0000:0%d:00.0", device) < 0 ? 1 : 0; }
+int cuDeviceGetPCIBusId(char* id, int size, int device) {
+  return std::snprintf(id, size, "0000:0%d:00.0", device) < 0 ? 1 : 0;
+}
 int cuDeviceGetAttribute(int* value, int attribute) { return answer(value, attribute == 75 ? 9 : 0); }
 int cuDevicePrimaryCtxRetain() { return is_on("no-context") ? 46 : 0; }
 int cuMemAlloc_v2(void** memory, size_t bytes) { return answer(memory, std::malloc(bytes)); }
@@ -100,4 +102,3 @@ int nvrtcVersion(int* major, int* minor) {
   return answer(major, 14) + answer(minor, 0);
 }
 }
-// NOLINTEND(readability-identifier-naming)

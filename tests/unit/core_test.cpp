@@ -38,7 +38,8 @@ TEST(Random, MatchesThePublishedVectors) {
 
 TEST(Json, ReadsEveryUsualEncoding) {
   using namespace std::string_literals;
-  for (const std::string& text : {"[1]\r\n"s, "\xEF\xBB\xBF[1]"s, "\xFF\xFE[\0001\0]\0"s, "\xFE\xFF\0[\0001\0]"s, "[\0001\0]\0"s}) {
+  for (const std::string& text :
+       {"[1]\r\n"s, "\xEF\xBB\xBF[1]"s, "\xFF\xFE[\0001\0]\0"s, "\xFE\xFF\0[\0001\0]"s, "[\0001\0]\0"s}) {
     EXPECT_EQ(parse_json(text, "text"), Json::array({1}));
   }
 }
@@ -88,7 +89,9 @@ TEST(WorkerProcess, ADeathCarriesItsStatusAndLastWords) {
   EXPECT_TRUE(glob_match("*status 5*last words", lost.what())) << lost.what();
 }
 
-TEST(WorkerProcess, ADeathIsSeenWhileAChildHoldsTheSocket) { EXPECT_FALSE(lose_worker("sleep 600 & exit 1", 60).timed_out); }
+TEST(WorkerProcess, ADeathIsSeenWhileAChildHoldsTheSocket) {
+  EXPECT_FALSE(lose_worker("sleep 600 & exit 1", 60).timed_out);
+}
 
 TEST(WorkerProcess, SilenceMeetsTheDeadline) { EXPECT_TRUE(lose_worker("sleep 600", 0.05).timed_out); }
 

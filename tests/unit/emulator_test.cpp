@@ -22,11 +22,13 @@ Log run(Emulator& emulator, const HostKernel& kernel, int threads, size_t shared
   return log;
 }
 
-constexpr HostKernel kLogThread{"log_thread", [](const void* arguments) { log_of(arguments).push_back(position.thread); }};
+constexpr HostKernel kLogThread{"log_thread",
+                                [](const void* arguments) { log_of(arguments).push_back(position.thread); }};
 
 TEST(Emulator, VariesTheOrderOfThreads) {
   Emulator emulator(32);
-  const std::set<Log> orders = {run(emulator, kLogThread, 64), run(emulator, kLogThread, 64), run(emulator, kLogThread, 64)};
+  const std::set<Log> orders = {run(emulator, kLogThread, 64), run(emulator, kLogThread, 64),
+                                run(emulator, kLogThread, 64)};
   EXPECT_EQ(orders.size(), 3U);
 }
 
@@ -36,14 +38,17 @@ TEST(Emulator, ReportsBarriersOnDifferentLinesAndRecovers) {
     run(emulator, {"split", [](const void*) { sync_block(position.thread < 10 ? 1 : 2); }}, 64);
     FAIL() << "the launch succeeded";
   } catch (const DeviceError& error) {
-    EXPECT_TRUE(glob_match("divergent barrier in split*10 threads at the barrier on line 1*", error.what())) << error.what();
+    EXPECT_TRUE(glob_match("divergent barrier in split*10 threads at the barrier on line 1*", error.what()))
+        << error.what();
   }
   EXPECT_EQ(run(emulator, kLogThread, 64).size(), 64U);
 }
 
 TEST(Emulator, AHalfWaveShuffleIsRightAt32AndDivergentAt64) {
   constexpr HostKernel kKernel{"half", [](const void*) {
-                                 if (position.thread < 32) wave_collective(nullptr, [](void* const*) {}, 1);
+                                 if (position.thread < 32)
+                                   wave_collective(
+                                       nullptr, [](void* const*) {}, 1);
                                }};
   Emulator narrow(32);
   Emulator wide(64);

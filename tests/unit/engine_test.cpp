@@ -25,11 +25,15 @@ class Engine : public testing::Test {
 
   void check(const char* behaviours, const std::string& op) {
     setenv("STAND_IN", behaviours, 1);
-    const RunOptions options{.level = Level::quick, .only = {op + "/freetoken.*"}, .python = TEST_PYTHON, .engines = {"freetoken"}};
+    const RunOptions options{.level = Level::quick,
+                             .only = {op + "/freetoken.*"},
+                             .python = TEST_PYTHON,
+                             .engines = {"freetoken"}};
     const Target target = discover_targets({.backend = "cpu"}, false).targets.at(0);
     results = run_phases(plan_run({target}, options), options);
     const std::vector<Implementation> known = known_implementations(options);
-    decision = decide(target.report, tally(target.report.id, known, results.cases), read_overrides(process_variables(), known));
+    decision = decide(target.report, tally(target.report.id, known, results.cases),
+                      read_overrides(process_variables(), known));
   }
 
   std::string first_failure() const {

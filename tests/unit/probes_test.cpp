@@ -25,14 +25,14 @@ TEST(Gpus, OnlyADeliberateMaskHidesEverything) {
 }
 
 TEST(Libraries, TheWheelsNvrtcComesFirstAndLoopsEnd) {
-  for (const char* name : {"FMOE_NVRTC", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) unsetenv(name);
+  for (const char* name : {"FMOE_NVRTC", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"})
+    unsetenv(name);
   const Scratch host;
   host.add("etc/ld.so.conf", "include ld.so.conf.d/*.conf\n");
   host.add("etc/ld.so.conf.d/a.conf", "include /etc/ld.so.conf\r\n/opt/lib # ours\r\n");
-  const std::vector<std::string> expected = {host.add("site/nvidia/cu13/lib/libnvrtc.so.13"),
-                                             host.add("site/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
-                                             host.add("opt/lib/libnvrtc.so.12.4"),
-                                             host.add("usr/local/cuda-11.8/lib64/libnvrtc.so.11.2")};
+  const std::vector<std::string> expected = {
+      host.add("site/nvidia/cu13/lib/libnvrtc.so.13"), host.add("site/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
+      host.add("opt/lib/libnvrtc.so.12.4"), host.add("usr/local/cuda-11.8/lib64/libnvrtc.so.11.2")};
   fs::create_symlink("libnvrtc.so.12.4", host.root / "opt/lib/libnvrtc.so.12");
   EXPECT_EQ(find_nvrtc(host.root, {host.root / "site"}), expected);
 }
@@ -42,13 +42,17 @@ TEST(Python, PackagesHaveNormalisedNamesAndTheFirstWins) {
   host.add("a/Triton_Kernels-1.0+git.a.dist-info/METADATA");
   host.add("a/freetoken.egg-info/PKG-INFO", "Name: freetoken\r\nVersion: 0.1.2\r\n");
   host.add("b/freetoken-9.dist-info/METADATA");
-  EXPECT_EQ(installed_packages({host.root / "a", host.root / "b"}), (Variables{{"freetoken", "0.1.2"}, {"triton-kernels", "1.0+git.a"}}));
+  EXPECT_EQ(installed_packages({host.root / "a", host.root / "b"}),
+            (Variables{{"freetoken", "0.1.2"}, {"triton-kernels", "1.0+git.a"}}));
 }
 
 TEST(Fingerprint, FollowsEngineFilesButNotTheirBytecodeOrOurExports) {
   const Scratch engine;
   engine.add("moe/fused.py", "old");
-  const auto parts = [&] { return fingerprint_parts({.python = {.engines = {{"freetoken", engine.root}}}}, {"FREETOKEN_MOE_ALIGN_IMPL"}); };
+  const auto parts = [&] {
+    return fingerprint_parts({.python = {.engines = {{"freetoken", engine.root}}}},
+                             {"FREETOKEN_MOE_ALIGN_IMPL"});
+  };
   const Variables before = parts();
   engine.add("moe/__pycache__/fused.pyc");
   setenv("FREETOKEN_MOE_ALIGN_IMPL", "torch", 1);

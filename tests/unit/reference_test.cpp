@@ -26,7 +26,9 @@ TEST(Align, MatchesTheWorkedExample) {
   EXPECT_EQ(shape.capacity(), 18);
   EXPECT_EQ(expected.sorted_ids, (Ints{1, 5, 6, 6, 0, 3, 6, 6, 4, 6, 6, 6}));
   EXPECT_EQ(expected.expert_ids, (Ints{0, 2, 3}));
-  const auto is_right = [&](const Ints& sorted) { return !judge_alignment(shape, expected, sorted, expected.expert_ids, 12); };
+  const auto is_right = [&](const Ints& sorted) {
+    return !judge_alignment(shape, expected, sorted, expected.expert_ids, 12);
+  };
   EXPECT_TRUE(is_right({5, 1, 6, 6, 3, 0, 6, 6, 4, 6, 6, 6}));
   EXPECT_FALSE(is_right({1, 1, 6, 6, 0, 3, 6, 6, 4, 6, 6, 6}));
   EXPECT_FALSE(is_right({1, 0, 6, 6, 5, 3, 6, 6, 4, 6, 6, 6}));
@@ -35,17 +37,21 @@ TEST(Align, MatchesTheWorkedExample) {
 
 TEST(Activation, MatchesTheWorkedExamples) {
   using enum Activation;
-  for (const auto& [activation, limit, small, large] :
-       {std::tuple{silu, 7.0F, 1.462117, -131.99919}, {gelu, 7, 1.682689, -132}, {gelu_tanh, 7, 1.682384, -132},
-        {swigluoai, 7, 2.537387, -41.99972}, {gpt_oss_swiglu, 7, 2.537387, -41.99972},
-        {silu_clamp, 10, 1.462117, -99.99546}, {silu_then_clamp, 10, 1.462117, -100}}) {
+  for (const auto& [activation, limit, small, large] : {std::tuple{silu, 7.0F, 1.462117, -131.99919},
+                                                        {gelu, 7, 1.682689, -132},
+                                                        {gelu_tanh, 7, 1.682384, -132},
+                                                        {swigluoai, 7, 2.537387, -41.99972},
+                                                        {gpt_oss_swiglu, 7, 2.537387, -41.99972},
+                                                        {silu_clamp, 10, 1.462117, -99.99546},
+                                                        {silu_then_clamp, 10, 1.462117, -100}}) {
     const ExpertsShape shape{.activation = activation, .limit = limit};
     EXPECT_NEAR(activate(shape, {}, {1, 1}, {2, 2}).centre(), small, 1e-6);
     EXPECT_NEAR(activate(shape, {}, {12, 12}, {-11, -11}).centre(), large, 1e-4);
   }
 }
 
-bool routes_rightly(RouterShape shape, const Floats& logits, const Ints& ids, const Floats& weights, const Floats& bias = {}) {
+bool routes_rightly(RouterShape shape, const Floats& logits, const Ints& ids, const Floats& weights,
+                    const Floats& bias = {}) {
   shape.tokens = 1;
   shape.top_k = static_cast<int>(ids.size());
   shape.experts = static_cast<int>(logits.size());
@@ -80,13 +86,17 @@ TEST(Router, GroupsRankByTheirTwoBest) {
 struct Layer {
   Layer(const ExpertsShape& shape, ExpertsData data, uint64_t seed)
       : shape(shape),
-        buffers{draw_tokens(shape, data, shape.tokens, seed), draw_gate_up(shape, data, seed + 1000), draw_down(shape, data, seed + 2000),
-                draw_route_weights(shape, data, seed), draw_routes(shape, Routing::repeated, seed)},
-        in{buffers[0].as<uint16_t>(), buffers[1].as<uint16_t>(), buffers[2].as<uint16_t>(), buffers[3].as<float>(), buffers[4].as<int32_t>()} {}
+        buffers{draw_tokens(shape, data, shape.tokens, seed), draw_gate_up(shape, data, seed + 1000),
+                draw_down(shape, data, seed + 2000), draw_route_weights(shape, data, seed),
+                draw_routes(shape, Routing::repeated, seed)},
+        in{buffers[0].as<uint16_t>(), buffers[1].as<uint16_t>(), buffers[2].as<uint16_t>(),
+           buffers[3].as<float>(), buffers[4].as<int32_t>()} {}
 
   // In fp32, taking or leaving each optional rounding at random.
   std::vector<uint16_t> compute(Random& random) const {
-    const auto maybe = [&](float value) { return random.below(2) == 0 ? value : static_cast<float>(round_to_bf16(value)); };
+    const auto maybe = [&](float value) {
+      return random.below(2) == 0 ? value : static_cast<float>(round_to_bf16(value));
+    };
     const size_t hidden = shape.hidden;
     const size_t units = shape.intermediate;
     std::vector<float> sums(shape.tokens * hidden);
@@ -95,13 +105,15 @@ struct Layer {
       const size_t expert = in.ids[route];
       std::vector<float> g_and_u(2 * units);
       for (size_t i = 0; i < 2 * units * hidden; ++i) {
-        g_and_u[i / hidden] += decode_bf16(in.gate_up[expert * 2 * units * hidden + i]) * decode_bf16(in.x[token * hidden + i % hidden]);
+        g_and_u[i / hidden] += decode_bf16(in.gate_up[expert * 2 * units * hidden + i]) *
+                               decode_bf16(in.x[token * hidden + i % hidden]);
       }
       std::vector<float> y(hidden);
       for (size_t i = 0; i < units; ++i) {
         const float g = maybe(g_and_u[i]);
         const float a = maybe(g / (1 + std::exp(-g)) * maybe(g_and_u[units + i]));
-        for (size_t h = 0; h < hidden; ++h) y[h] += decode_bf16(in.down[(expert * hidden + h) * units + i]) * a;
+        for (size_t h = 0; h < hidden; ++h)
+          y[h] += decode_bf16(in.down[(expert * hidden + h) * units + i]) * a;
       }
       for (size_t h = 0; h < hidden; ++h) sums[token * hidden + h] += maybe(y[h] * in.weights[route]);
     }
@@ -120,13 +132,15 @@ TEST(Experts, EveryLegalRoundingStaysInside) {
     Random random(seed);
     const ExpertsShape shape{11, random.between(1, 6), 6, random.between(1, 96), random.between(1, 160)};
     const Layer layer(shape, static_cast<ExpertsData>(seed % 4), seed);
-    EXPECT_EQ(judge_experts(shape, allowed_outputs(shape, layer.in, {}), layer.compute(random)), std::nullopt) << "seed " << seed;
+    EXPECT_EQ(judge_experts(shape, allowed_outputs(shape, layer.in, {}), layer.compute(random)), std::nullopt)
+        << "seed " << seed;
   }
 }
 
 TEST(Experts, ExactDataAllowsOneValue) {
   const Layer layer({4, 1, 4, 64, 64}, ExpertsData::exact, 1);
-  for (const Allowed& allowed : allowed_outputs(layer.shape, layer.in, {.route_factors = true})) EXPECT_EQ(allowed.low, allowed.high);
+  for (const Allowed& allowed : allowed_outputs(layer.shape, layer.in, {.route_factors = true}))
+    EXPECT_EQ(allowed.low, allowed.high);
 }
 
 TEST(Experts, DenseBoundsAreAFewPercentAtQwen3sShape) {

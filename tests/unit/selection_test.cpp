@@ -35,7 +35,8 @@ TEST(Select, NeverChoosesWhatFailedOrDidNotRun) {
       }
       for (const Choice& choice : decision.choices) {
         EXPECT_EQ(choice.impl.has_value(), choice.verdict <= Verdict::degraded);
-        if (choice.op != candidate.implementation.op || choice.impl != candidate.implementation.name) continue;
+        if (choice.op != candidate.implementation.op || choice.impl != candidate.implementation.name)
+          continue;
         EXPECT_TRUE(candidate.passed > 0 && candidate.failures.empty()) << "seed " << seed;
       }
     }
@@ -43,20 +44,23 @@ TEST(Select, NeverChoosesWhatFailedOrDidNotRun) {
 }
 
 TEST(Select, ACallerFallsWithItsCallee) {
-  const Decision decision = decide_on({outcome("moe_align/tuned", 9, 1), outcome("moe_align/portable", 10, 0),
-                                       outcome("experts_bf16/tuned", 10, 0), outcome("experts_bf16/portable", 10, 0)});
+  const Decision decision =
+      decide_on({outcome("moe_align/tuned", 9, 1), outcome("moe_align/portable", 10, 0),
+                 outcome("experts_bf16/tuned", 10, 0), outcome("experts_bf16/portable", 10, 0)});
   EXPECT_EQ(decision.choices.at(1).impl, "portable");
   EXPECT_EQ(decision.judgement.verdict, Verdict::degraded);
 }
 
 TEST(Select, AnUnsupportedTunedPathIsNoFault) {
-  const Decision decision = decide_on({outcome("experts_bf16/tuned", 0, 0), outcome("experts_bf16/portable", 10, 0)});
+  const Decision decision =
+      decide_on({outcome("experts_bf16/tuned", 0, 0), outcome("experts_bf16/portable", 10, 0)});
   EXPECT_EQ(decision.choices.at(0).impl, "portable");
   EXPECT_EQ(decision.judgement.verdict, Verdict::safe);
 }
 
 TEST(Select, AForcedPathThatDidNotRunIsUnverified) {
-  EXPECT_EQ(decide_on({outcome("router/tuned", 5, 0)}, {{"FMOE_ROUTER_IMPL", "portable"}}).judgement.verdict, Verdict::unverified);
+  EXPECT_EQ(decide_on({outcome("router/tuned", 5, 0)}, {{"FMOE_ROUTER_IMPL", "portable"}}).judgement.verdict,
+            Verdict::unverified);
 }
 
 TEST(Select, AWedgedDeviceHasNoSafePath) {
@@ -67,7 +71,8 @@ TEST(Select, AWedgedDeviceHasNoSafePath) {
 
 TEST(Select, FindingsWeighAsTheTableSays) {
   using enum Verdict;
-  for (const auto& [before, severity, after] : {std::tuple{safe, Severity::warning, safe}, {degraded, Severity::error, unsafe},
+  for (const auto& [before, severity, after] : {std::tuple{safe, Severity::warning, safe},
+                                                {degraded, Severity::error, unsafe},
                                                 {unverified, Severity::error, unverified}}) {
     Judgement judgement{before};
     weigh_findings(judgement, {{.severity = severity}});
@@ -103,7 +108,8 @@ TEST(RecordStore, ConcurrentUpdatesLoseNothing) {
   const RecordStore store(state.root, "host");
   ASSERT_EQ(prepare_directory(store.directory()), std::nullopt);
   parallel_for(16, 4, [&](size_t i) {
-    store.update("cuda", "", [&](Record& record) { record.devices[std::to_string(i)].device.name = "not UTF-8: \xff"; });
+    store.update("cuda", "",
+                 [&](Record& record) { record.devices[std::to_string(i)].device.name = "not UTF-8: \xff"; });
   });
   EXPECT_EQ(store.load("cuda", "").record.value_or(Record{}).devices.size(), 16U);
   EXPECT_FALSE(store.load("cpu", "").record);

@@ -40,4 +40,4 @@ def fused_experts_impl(
 
 
 if "new-signature" in BEHAVIOURS:
-    fused_topk = lambda logits, config: None  # noqa: E731, F811
+    fused_topk = lambda logits, config: None  # noqa: E731

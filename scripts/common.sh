@@ -1,0 +1,46 @@
+# shellcheck shell=bash
+# Shared by the scripts. Everything here prints to standard error, which leaves standard output to the report.
+
+root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
+
+# clang emits the embedded PTX; no CUDA toolkit is needed.
+build_packages=(g++ clang cmake ninja-build libcli11-dev nlohmann-json3-dev libfmt-dev libboost-context-dev
+  libxxhash-dev)
+# shellcheck disable=SC2034
+test_packages=("${build_packages[@]}" libgtest-dev libbenchmark-dev python3-pytest python3-jsonschema)
+
+# Installs the Debian packages that are missing. Without root, prints the command and exits 2.
+install_packages() {
+  # Elsewhere, CMake names what is missing.
+  command -v dpkg-query >/dev/null || return 0
+  local package missing=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if (($(id -u) != 0)); then
+    echo "Some packages are missing. Install them with:" >&2
+    echo "  sudo sh -c 'apt-get update && apt-get install -y --no-install-recommends ${missing[*]}'" >&2
+    exit 2
+  fi
+  echo "Installing ${missing[*]}" >&2
+  # A stale index may still do, so let the install decide.
+  apt-get update -qq >&2 || true
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 \
+    "${missing[@]}" </dev/null >&2 || exit 2
+}
+
+# build FOLDER TARGET [CMAKE-OPTION...]: quiet when there is nothing to do. A failure exits 2, since 1 means unsafe.
+build() {
+  local folder=$1 target=$2
+  shift 2
+  mkdir -p "$folder" || exit 2
+  (
+    flock 9
+    if [[ ! -f $folder/build.ninja ]] || (($# > 0)); then
+      cmake -S "$root" -B "$folder" -G Ninja --log-level=WARNING "$@" >/dev/null || exit 2
+    fi
+    ninja -C "$folder" -j "$(nproc)" "$target" | { grep --line-buffered -v '^ninja: [En]\|Re-checking globbed' || true; } >&2
+    ((PIPESTATUS[0] == 0))
+  ) 9>"$folder/.lock" || exit 2
+}
