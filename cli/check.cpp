@@ -23,6 +23,7 @@ void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
 RunOptions check_run_options(const Options& options, const Setup& setup) {
   RunOptions run = run_options(options);
   run.fault = options.inject;
+  run.stop_at_first_failure = options.fail_fast;
   run.guard_bands = !options.no_guard_bands;
   run.python = setup.host.python.executable;
   // Their kernels need a GPU.

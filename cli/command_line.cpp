@@ -195,6 +195,7 @@ class Parser {
     values(app, "--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
     value(app, "--inject", "FAULT", "Plant a fault (see: list faults)",
           [this](const std::string& text) { m_options.inject = find_fault(text).id; });
+    app.add_flag("--fail-fast", m_options.fail_fast, "Skip the rest of an implementation once it has failed");
     app.add_flag("--no-guard-bands", m_options.no_guard_bands,
                  "Allocate exactly, for a memory checker; not recorded");
     add_json_option(app);

@@ -22,6 +22,7 @@ struct Options {
   bool allow_busy = false;
   bool strict = false;
   bool no_guard_bands = false;
+  bool fail_fast = false;
   bool check_first = false;
   std::string subject;               // Of `list` and `explain`.
   std::vector<std::string> command;  // Of `run`.

@@ -16,7 +16,7 @@ endfunction()
 # Defines `std::span<const EmbeddedFile> fmoe::<function>()`; files are named relative to BASE.
 function(fmoe_embed target function)
   cmake_parse_arguments(ARG "" "BASE" "FILES" ${ARGN})
-  set(output ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/embedded_${function}.gen.cpp)
   set(script ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
   add_custom_command(
     OUTPUT ${output}

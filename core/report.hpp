@@ -145,6 +145,7 @@ struct Report {
 void to_json(Json& json, const Report& report);
 void to_json(Json& json, const Choice& choice);
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
 #define FMOE_DECLARE_JSON(Type)                \
   void to_json(Json& json, const Type& value); \
   void from_json(const Json& json, Type& value)
@@ -164,5 +165,6 @@ FMOE_DECLARE_JSON(DeviceReport);
   void from_json(const Json& nlohmann_json_j, Type& nlohmann_json_t) {         \
     NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, __VA_ARGS__)) \
   }
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace fmoe

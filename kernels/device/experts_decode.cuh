@@ -112,7 +112,11 @@ FMOE_DEVICE void decode_stage(const ExpertsArguments& a) {
   for (int pack = 0; pack < kOperandPacks; ++pack) {
     if (wave_index() == 0 && operand_depth(lane) == 0) routes[operand_row(lane, pack)] = group.routes[pack];
   }
-  if (planted(KernelFault::missing_barrier)) sync_block();
+  if (planted(KernelFault::missing_barrier)) {
+    // On an idle GPU the waves run in step, and the race never shows.
+    sync_block();
+    if (wave_index() == 1) pause(20000);
+  }
   FMOE_UNROLL
   for (int i = 0; i < kResultValues; ++i) {
     const int cell = wave_index() * 2 * kCells + result_column(lane, i) * kTile + result_row(lane, i);

@@ -36,6 +36,12 @@ FMOE_DEVICE void take_turn() {
   let_next_kernel_start();
 }
 
+FMOE_DEVICE void pause(u64 duration_ns) {
+  const u64 start = nanoseconds();
+  while (nanoseconds() - start < duration_ns) {
+  }
+}
+
 template <typename T>
 FMOE_DEVICE T smaller(T a, T b) {
   return b < a ? b : a;

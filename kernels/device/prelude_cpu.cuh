@@ -2,6 +2,7 @@
 #define FMOE_PRELUDE_CPU_CUH
 
 #include <bit>
+#include <chrono>
 #include <cmath>
 #include <vector>
 
@@ -47,6 +48,10 @@ FMOE_DEVICE T* shared_memory() {
 // Emulated kernels never overlap.
 FMOE_DEVICE void wait_for_previous_kernel() {}
 FMOE_DEVICE void let_next_kernel_start() {}
+
+FMOE_DEVICE u64 nanoseconds() {
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+}
 
 FMOE_DEVICE void sync_block(int line = __builtin_LINE()) { cpu::sync_block(line); }
 

@@ -69,6 +69,12 @@ FMOE_DEVICE u32 shared_address(const void* pointer) {
 FMOE_DEVICE void wait_for_previous_kernel() { FMOE_GRID_CONTROL(wait); }
 FMOE_DEVICE void let_next_kernel_start() { FMOE_GRID_CONTROL(launch_dependents); }
 
+FMOE_DEVICE u64 nanoseconds() {
+  u64 time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time)::"memory");
+  return time;
+}
+
 FMOE_DEVICE void sync_block() { __syncthreads(); }
 FMOE_DEVICE void sync_wave() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 

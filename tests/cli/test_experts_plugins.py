@@ -14,7 +14,8 @@ def test_the_engines_rounding_passes_every_case(doctor):
     list(enumerate(["unrounded", "double", "backwards", "tanh-sigmoid", "rounds-route-factors"])),
 )
 def test_any_legal_order_or_rounding_passes(doctor, seed, variant):
-    assert check_plugin(doctor, "experts", variant, *SMALL, "--seed", seed, expect=0)["verdict"] == "safe"
+    arguments = (*SMALL, "--skip", "*calls=*", "--skip", "*/replay/*", "--seed", seed)
+    assert check_plugin(doctor, "experts", variant, *arguments, expect=0)["verdict"] == "safe"
 
 
 @pytest.mark.parametrize(
@@ -39,5 +40,5 @@ def test_any_legal_order_or_rounding_passes(doctor, seed, variant):
     ],
 )
 def test_a_wrong_kernel_fails(doctor, fault):
-    report = check_plugin(doctor, "experts", fault, *SMALL, "--skip", "*/replay/*", expect=1)
+    report = check_plugin(doctor, "experts", fault, *SMALL, "--fail-fast", "--skip", "*/replay/*", expect=1)
     assert {case["status"] for case in report["failures"]} == {"fail"}

@@ -64,6 +64,22 @@ float activate(const Behaviour& b, float g, float u) {
   return b.unrounded ? a : bf(a);
 }
 
+void add_route(const Behaviour& b, const uint16_t* w1, const uint16_t* w2, size_t units,
+               const std::vector<float>& input, float weight, std::vector<float>& sums) {
+  const size_t width = input.size();
+  std::vector<float> a(units);
+  for (size_t i = 0; i < units; ++i) {
+    a[i] = activate(b, dot(b, w1 + i * width, input, b.gate_up_bits),
+                    dot(b, w1 + (units + i) * width, input, b.gate_up_bits));
+  }
+  for (size_t h = 0; h < width; ++h) {
+    const float out = dot(b, w2 + h * units, a, b.down_bits);
+    const float weighted = b.round_factors ? bf(out) * bf(weight) : out * weight;
+    sums[h] += b.unrounded ? weighted : bf(weighted);
+    if (b.bf16_route_sum) sums[h] = bf(sums[h]);
+  }
+}
+
 }  // namespace
 
 extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, const uint16_t* w2,
@@ -84,7 +100,6 @@ extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, c
     w2 = kept_w2.data();
   }
   std::vector<float> input(width);
-  std::vector<float> a(units);
   for (size_t t = 0; t < static_cast<size_t>(tokens); ++t) {
     std::transform(x + t * width, x + (t + 1) * width, input.begin(), widen);
     std::vector<float> sums(width);
@@ -94,17 +109,7 @@ extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, c
       if (b.is("skips-light-routes") && weight < 1e-3F) continue;
       if (b.is("merges-repeats") && std::find(ids + t * top_k, ids + route, ids[route]) != ids + route)
         continue;
-      for (size_t i = 0; i < units; ++i) {
-        const uint16_t* gate = w1 + (expert * 2 * units + i) * width;
-        a[i] = activate(b, dot(b, gate, input, b.gate_up_bits),
-                        dot(b, gate + units * width, input, b.gate_up_bits));
-      }
-      for (size_t h = 0; h < width; ++h) {
-        const float out = dot(b, w2 + (expert * width + h) * units, a, b.down_bits);
-        const float weighted = b.round_factors ? bf(out) * bf(weight) : out * weight;
-        sums[h] += b.unrounded ? weighted : bf(weighted);
-        if (b.bf16_route_sum) sums[h] = bf(sums[h]);
-      }
+      add_route(b, w1 + expert * 2 * units * width, w2 + expert * width * units, units, input, weight, sums);
     }
     const bool scaled = b.is("half-percent") || (b.is("token-1024") && t == 1024) ||
                         (b.is("rare") && calls % 70 == 0 && t == 0);
