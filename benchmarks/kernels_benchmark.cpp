@@ -21,7 +21,7 @@ constexpr int kCallsPerGraph = 16;
 // Queued together, which hides the cost of launching a graph.
 constexpr int kReplaysPerSample = 10;
 
-const Model& model() { return find_model("qwen3-30b-a3b"); }
+Model model() { return find_model("qwen3-30b-a3b"); }
 
 class Bench {
  public:
@@ -96,8 +96,8 @@ void router(Bench& bench, benchmark::State& state, int tokens) {
 void experts(Bench& bench, benchmark::State& state, int tokens) {
   constexpr ExpertsData kDense = ExpertsData::dense;
   const ExpertsShape shape = layer_with(tokens);
-  static const auto* const gate_up = bench.upload<uint16_t>(draw_gate_up(shape, kDense, 1));
-  static const auto* const down = bench.upload<uint16_t>(draw_down(shape, kDense, 2));
+  static const Matrix gate_up{bench.upload<uint8_t>(draw_gate_up(shape, kDense, 1).front())};
+  static const Matrix down{bench.upload<uint8_t>(draw_down(shape, kDense, 2).front())};
   std::vector<ExpertsBuffers> calls(
       kCallsPerGraph, {bench.upload<uint16_t>(draw_tokens(shape, kDense, tokens, 3)), gate_up, down,
                        bench.upload<float>(draw_route_weights(shape, kDense, 4)), nullptr,

@@ -32,7 +32,7 @@ Rows case_rows(const Options& options) {
   }
   Rows rows;
   for (const Job& job : plan_jobs(implementations, run_options(options), emulated)) {
-    rows.emplace_back(all_cases()[job.case_index].id(job.implementation.name, job.mode), "");
+    rows.emplace_back(job.test->id(job.implementation.name, job.mode), "");
   }
   return rows;
 }
@@ -49,11 +49,11 @@ Rows rows_of(const Options& options) {
     for (const PlantedFault& fault : planted_faults())
       rows.emplace_back(fault.id, fault.op + ": " + fault.description);
   } else {
-    for (const Model& model : model_presets()) {
+    for (const Model& model : options.model ? std::vector{*options.model} : model_presets()) {
       const ExpertsShape& s = model.experts;
       rows.emplace_back(model.name, fmt::format("E={} k={} H={} I={}, {}, {} router, {}", s.experts, s.top_k,
                                                 s.hidden, s.intermediate, name_of(s.activation),
-                                                name_of(model.router.kind), model.format));
+                                                name_of(model.router.kind), model.format_name()));
     }
   }
   std::erase_if(rows, [&](const auto& row) { return !passes_filters(row.first, run_options(options)); });
@@ -76,7 +76,7 @@ std::optional<std::string> explain_case(const std::string& id, const std::string
                         std::ranges::count(known, parts[0] + "/" + parts[1], &Implementation::key) > 0;
   for (const Case& test : all_cases()) {
     if (!has_impl || test.op != parts[0] || test.parameters != parts[3]) continue;
-    constexpr std::array kReach = {"on every back end", "on a GPU, and for plug-ins", "on a GPU"};
+    constexpr std::array kReach = {"on every back end", "wherever it is not emulated", "on a GPU"};
     return fmt::format(
         "{}\n\nmode     {}\nruns     from the {} level, {}\nmodels   {}\ninputs   {}\nresident {}\noutputs  "
         "{}\nrepeat   {} --level {} --only {}\n",
@@ -97,9 +97,10 @@ std::optional<std::string> explanation(const std::string& id, const std::string&
   }
   for (const PlantedFault& fault : planted_faults()) {
     if (fault.id != id) continue;
-    return fmt::format("A fault planted in {}: {}.\n\nThe {} level catches it. See it with: {} --inject {}\n",
-                       fault.kernel == KernelFault::none ? "the runtime" : fault.op + "/tuned",
-                       fault.description, name_of(fault.level), shell_quote(program), id);
+    return fmt::format(
+        "A fault planted in {}: {}.\n\nThe {} level catches it. See it with: {} --inject {}\n",
+        fault.kernel == KernelFault::none ? "the runtime" : fault.op + "/" + join(fault.victims, ", "),
+        fault.description, name_of(fault.level), shell_quote(program), id);
   }
   for (const Implementation& implementation : builtin_implementations()) {
     if (implementation.key() != id) continue;

@@ -10,7 +10,9 @@
 #include "reports/terminal.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/select.hpp"
+#include "suites/catalog.hpp"
 #include "suites/faults.hpp"
+#include "suites/harness/coverage.hpp"
 #include "suites/harness/harness.hpp"
 
 namespace fmoe {
@@ -65,6 +67,11 @@ void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
   run.only = only;
   run.skip = skip;
   if (!skip.empty()) require_cases("the filters leave");
+  for (const Plugin& plugin : run.plugins) {
+    if (plan_jobs(plugin.implementations, run, targets.front().emulated()).empty()) {
+      throw UsageError(fmt::format("the filters leave no case for the plug-in {}", plugin.path));
+    }
+  }
 }
 
 std::string reproduce_command(const Options& options, const RunOptions& run, const CaseResult& failure) {
@@ -77,7 +84,7 @@ std::string reproduce_command(const Options& options, const RunOptions& run, con
   if (run.level != Level::standard) add("--level", name_of(run.level));
   if (run.seed != 0) add("--seed", std::to_string(run.seed));
   if (options.timeout) add("--timeout", fmt::to_string(*options.timeout));
-  if (run.model) add("--model", *run.model);
+  if (run.model) add("--model", options.model_as_given);
   if (run.fault) add("--inject", *run.fault);
   if (options.allow_busy) words.emplace_back("--allow-busy");
   for (const std::string& engine : run.engines) {
@@ -86,7 +93,17 @@ std::string reproduce_command(const Options& options, const RunOptions& run, con
   for (const Plugin& plugin : run.plugins) {
     if (plugin.implementations[0].name == failure.impl) add("--plugin", plugin.path);
   }
-  add("--only", glob_escape(failure.id));
+  // Such a failure may need the calls that came before it.
+  if (failure.intermittent || failure.status != Status::fail) {
+    const bool is_plugin = failure.impl.starts_with("plugin.");
+    if (run.only.empty())
+      add("--only", (is_plugin ? "*" : failure.op) + "/" + glob_escape(failure.impl) + "/*");
+    for (const std::string& pattern : run.only) add("--only", pattern);
+    for (const std::string& pattern : run.skip) add("--skip", pattern);
+    words.emplace_back("--fail-fast");
+  } else {
+    add("--only", glob_escape(failure.id));
+  }
   for (std::string& word : words) word = shell_quote(word);
   return join(words, " ");
 }
@@ -124,10 +141,12 @@ Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOpti
     add_standing_failures(device.id, before.outcomes, report.cases);
     outcomes[device.id] = tally(device.id, known_implementations(run), report.cases);
     Decision decision = decide(device, outcomes[device.id], overrides);
-    device.coverage = coverage_of(device.id, report.cases, decision.choices);
+    device.coverage = coverage_of(device.id, report.cases, decision.choices, run.model);
     // An earlier run of the same code still vouches for the models that it covered.
     if (decision.judgement.verdict == Verdict::safe && before.device.verdict == Verdict::safe) {
-      for (const std::string& model : before.device.coverage.models) add_once(device.coverage.models, model);
+      for (const std::string& model : before.device.coverage.models) {
+        if (!device.coverage.gaps.contains(model)) add_once(device.coverage.models, model);
+      }
     }
     device.verdict = decision.judgement.verdict;
     weigh_model(decision.judgement, device, run.model);
@@ -146,7 +165,7 @@ Report perform_check(const Options& options) {
   const Clock::time_point start = Clock::now();
   const Overrides overrides = current_overrides();
   Setup setup = set_up(options);
-  const RunOptions run = check_run_options(options, setup);
+  RunOptions run = check_run_options(options, setup);
   require_filters_match(setup.targets, run);
 
   const Variables fingerprint = current_fingerprint(setup.host);
@@ -163,6 +182,13 @@ Report perform_check(const Options& options) {
     report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
 
   Recorder recorder(options, setup, fingerprint, report.findings);
+  run.choose_handshake = [&](const std::string& device, std::vector<CaseResult> cases) {
+    for (const Target& target : setup.targets) {
+      if (target.report.id == device)
+        add_standing_failures(device, recorder.earlier_outcomes(target.report.uuid), cases);
+    }
+    return handshake_for(tally(device, own_implementations(), cases), overrides);
+  };
   run_suites(options, run, setup.targets, report);
   recorder.finish(report, [&](const Record& earlier) { return conclude(report, earlier, run, overrides); });
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();

@@ -33,6 +33,19 @@ Number parse_number(const char* option, const std::string& text, Number least, N
   throw UsageError(fmt::format("{} takes a number from {} to {}, not '{}'", option, least, most, text));
 }
 
+double parse_duration(const std::string& text) {
+  static const std::map<char, double> units = {{'s', 1}, {'m', 60}, {'h', 3600}};
+  const auto unit = units.find(text.back());
+  try {
+    if (unit == units.end()) return parse_number("", text, 1.0, 1e6);
+    const double seconds = unit->second * parse_number("", text.substr(0, text.size() - 1), 0.0, 1e6);
+    return parse_number("", fmt::to_string(seconds), 1.0, 1e6);
+  } catch (const UsageError&) {
+    throw UsageError(
+        fmt::format("--duration takes a time from 1s to 277h, such as 90s, 30m or 2h, not '{}'", text));
+  }
+}
+
 class Parser {
  public:
   Parser() {
@@ -73,6 +86,15 @@ class Parser {
     add_run_options(self_test);
     add_filter_options(self_test);
     add_json_option(self_test);
+
+    CLI::App& soak = command(
+        "soak", "Build, replay and destroy executors for a long time, and watch for growth", soak_command);
+    value(soak, "--duration", "TIME", "For each device, such as 90s, 30m or 2h. Default: 5m",
+          [this](const std::string& text) { m_options.soak_seconds = parse_duration(text); });
+    add_host_options(soak);
+    add_case_options(soak);
+    add_inject_option(soak);
+    add_json_option(soak);
   }
 
   int run(std::vector<std::string> arguments) {
@@ -151,8 +173,12 @@ class Parser {
   }
 
   void add_model_option(CLI::App& app) {
-    value(app, "--model", "NAME", "A model that the verdict must cover (see: list models)",
-          [this](const std::string& text) { m_options.model = find_model(text).name; });
+    value(app, "--model", "NAME|DIR|FILE",
+          "A preset (see: list models), Hugging Face folder or config.json that the verdict must cover",
+          [this](const std::string& text) {
+            m_options.model = find_model(text);
+            m_options.model_as_given = text;
+          });
   }
 
   void add_record_options(CLI::App& app) {
@@ -169,6 +195,10 @@ class Parser {
 
   void add_run_options(CLI::App& app) {
     add_level_option(app);
+    add_case_options(app);
+  }
+
+  void add_case_options(CLI::App& app) {
     value(app, "--seed", "N", "Default: 0", [this](const std::string& text) {
       // Larger integers do not survive every JSON reader.
       m_options.seed = parse_number<uint64_t>("--seed", text, 0, (uint64_t{1} << 53) - 1);
@@ -188,13 +218,17 @@ class Parser {
     value(app, "--json", "FILE|-", "Write JSON", [this](const std::string& text) { m_options.json = text; });
   }
 
+  void add_inject_option(CLI::App& app) {
+    value(app, "--inject", "FAULT", "Plant a fault (see: list faults)",
+          [this](const std::string& text) { m_options.inject = find_fault(text).id; });
+  }
+
   void add_check_options(CLI::App& app) {
     add_record_options(app);
     add_run_options(app);
     add_filter_options(app);
     values(app, "--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
-    value(app, "--inject", "FAULT", "Plant a fault (see: list faults)",
-          [this](const std::string& text) { m_options.inject = find_fault(text).id; });
+    add_inject_option(app);
     app.add_flag("--fail-fast", m_options.fail_fast, "Skip the rest of an implementation once it has failed");
     app.add_flag("--no-guard-bands", m_options.no_guard_bands,
                  "Allocate exactly, for a memory checker; not recorded");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/model.hpp"
 #include "core/report.hpp"
 
 namespace fmoe {
@@ -10,7 +11,9 @@ struct Options {
   std::string backend;
   std::vector<int> devices;
   std::string python;
-  std::optional<std::string> model;
+  std::optional<Model> model;
+  std::string model_as_given;
+  double soak_seconds = 300;
   Level level = Level::standard;
   uint64_t seed = 0;
   std::optional<double> timeout;

@@ -24,7 +24,10 @@ Recorder::Recorder(const Options& options, const Setup& setup, Variables fingerp
     View view{.error = setup.discovery.error};
     for (const Target& target : setup.discovery.targets) view.uuids.push_back(target.report.uuid);
     record.views[view_key(device_masks())] = view;
-    for (const std::string& uuid : m_running) record.devices[uuid].complete = false;
+    for (const std::string& uuid : m_running) {
+      record.devices[uuid].complete = false;
+      m_earlier[uuid] = record.devices[uuid].outcomes;
+    }
     const bool names_program = !options.python.empty() && options.python != "none";
     m_store.save_last_run(
         {setup.backend, names_program ? setup.host.python.executable : options.python, options.devices});

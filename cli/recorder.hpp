@@ -16,6 +16,9 @@ class Recorder {
   using Outcomes = std::map<std::string, std::vector<Outcome>>;  // By device id.
   void finish(Report& report, const std::function<Outcomes(const Record& earlier)>& conclude);
 
+  // What the record held at the start.
+  const std::vector<Outcome>& earlier_outcomes(const std::string& uuid) { return m_earlier[uuid]; }
+
  private:
   void update(std::vector<Finding>& findings, const std::function<void(Record&)>& change);
   void give_up(std::vector<Finding>& findings, const std::string& problem);
@@ -24,7 +27,8 @@ class Recorder {
   Variables m_fingerprint;
   RecordStore m_store;
   bool m_enabled;
-  std::vector<std::string> m_running;  // UUIDs.
+  std::vector<std::string> m_running;                     // UUIDs.
+  std::map<std::string, std::vector<Outcome>> m_earlier;  // By UUID.
 };
 
 }  // namespace fmoe

@@ -43,7 +43,8 @@ struct RecordChoice {
 
 struct Saved {
   Report report;
-  Variables variables;  // Safe on all of the report's devices at once.
+  Variables variables;                                        // Safe on all of the report's devices at once.
+  std::map<std::string, std::vector<std::string>> arguments;  // That each engine needs.
 };
 
 std::optional<std::string> why_unusable(const Record& record, const Variables& fingerprint) {
@@ -88,8 +89,12 @@ void judge_devices(const Record& record, std::vector<int> indices, const Options
   }
   const Decision common = decide({.id = "every device"}, common_outcomes(outcomes), overrides);
   whole.worsen(common.judgement.verdict, "no one choice suits every device; " + common.judgement.reason);
-  for (const Choice& choice : common.choices)
+  for (const Choice& choice : common.choices) {
     saved.variables.insert(choice.variables.begin(), choice.variables.end());
+    if (choice.arguments.empty()) continue;
+    saved.arguments[choice.engine] = choice.arguments;
+    saved.variables["FMOE_" + upper(choice.engine) + "_ARGS"] = join(choice.arguments, " ");
+  }
 }
 
 Saved load_saved(const Options& options, bool every_visible_device) {
@@ -128,6 +133,31 @@ int refusal(const Report& report, const Options& options) {
   return code;
 }
 
+// The last value given for an option is the one that counts.
+bool has_option(const std::vector<std::string>& words, const std::string& option, const std::string& value) {
+  std::string given;
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i] == option && i + 1 < words.size()) given = words[i + 1];
+    if (words[i].starts_with(option + "=")) given = words[i].substr(option.size() + 1);
+  }
+  return given == value;
+}
+
+bool has_engine_arguments(const Saved& saved, const std::vector<std::string>& command) {
+  // Split again, for a command that is handed to a shell.
+  const std::vector<std::string> words = split(join(command, " "), ' ');
+  for (const auto& [engine, arguments] : saved.arguments) {
+    for (size_t i = 0; i + 1 < arguments.size(); i += 2) {
+      if (has_option(words, arguments[i], arguments[i + 1])) continue;
+      std::cerr << fmt::format(
+          "fmoe-doctor: unsafe: {} is right here only with {}; add that to the command\n", engine,
+          join(arguments, " "));
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 int status_command(const Options& options) {
@@ -141,6 +171,8 @@ int env_command(const Options& options) {
   const Saved saved = load_saved(options, true);
   if (saved.report.verdict <= Verdict::degraded) {
     print(fmt::format("# fmoe-doctor: {}, scope: {}\n", name_of(saved.report.verdict), saved.report.scope()));
+    for (const auto& [engine, arguments] : saved.arguments)
+      print(fmt::format("# start {} with: {}\n", engine, join(arguments, " ")));
     for (const auto& [name, value] : saved.variables)
       print(fmt::format("export {}={}\n", name, shell_quote(value)));
   }
@@ -157,6 +189,7 @@ int run_command(const Options& options) {
   }
   const Saved saved = load_saved(lookup, true);
   if (const int code = refusal(saved.report, options); code != 0) return code;
+  if (!has_engine_arguments(saved, options.command)) return exit_code(Verdict::unsafe, false);
   for (const auto& [name, value] : saved.variables) setenv(name.c_str(), value.c_str(), 1);
   std::vector<std::string> words = options.command;
   execvp(words[0].c_str(), c_strings(words).data());

@@ -20,6 +20,7 @@ constexpr double kSecondsForAHang = 5;
 struct Attempt {
   std::vector<CaseResult> failures;
   std::vector<Choice> choices;
+  std::vector<Outcome> outcomes;
 };
 
 class SelfTest {
@@ -30,7 +31,7 @@ class SelfTest {
   Json control() const {
     const Attempt attempt = run(run_options_for(Level::quick, "*"));
     const bool clean = attempt.failures.empty() && std::ranges::all_of(attempt.choices, [](const Choice& c) {
-                         return c.impl == "tuned" || c.impl == "portable";
+                         return c.impl.has_value();
                        });
     return row("no-fault", clean ? "clean" : "false-alarm", attempt);
   }
@@ -43,15 +44,27 @@ class SelfTest {
     if (fault.kernel == KernelFault::launch_hangs)
       options.timeout_seconds = m_options.timeout.value_or(kSecondsForAHang);
     const Attempt attempt = run(options);
-    if (attempt.failures.empty()) return row(fault.id, "missed", attempt);
-    // A kernel fault must cost only the tuned path. A runtime fault must leave nothing selected, and spare
-    // eager calls.
     const bool in_kernel = fault.kernel != KernelFault::none;
+    std::vector<const Outcome*> victims;
+    for (const Outcome& outcome : attempt.outcomes) {
+      const bool ran = outcome.passed > 0 || !outcome.failures.empty();
+      if (ran && (!in_kernel || contains(fault.victims, outcome.implementation.name)))
+        victims.push_back(&outcome);
+    }
+    if (victims.empty())
+      return row(fault.id, "skipped", {}, "the paths that it is planted in do not run here");
+    const bool missed =
+        attempt.failures.empty() || (in_kernel && std::ranges::any_of(victims, [](const Outcome* victim) {
+                                       return victim->failures.empty();
+                                     }));
+    if (missed) return row(fault.id, "missed", attempt);
+    // A kernel fault must cost only its victims. A runtime fault must leave nothing selected, and spare eager
+    // calls.
     const bool blamed_rightly = std::ranges::all_of(attempt.failures, [&](const CaseResult& failure) {
-      return in_kernel ? failure.impl == "tuned" : failure.mode == Mode::replay;
+      return in_kernel ? contains(fault.victims, failure.impl) : failure.mode == Mode::replay;
     });
     const std::optional<std::string>& chosen = attempt.choices.at(0).impl;
-    const bool avoided = in_kernel ? chosen == "portable" : !chosen;
+    const bool avoided = in_kernel ? chosen && !contains(fault.victims, *chosen) : !chosen;
     return row(fault.id, blamed_rightly && avoided ? "caught" : "not-avoided", attempt);
   }
 
@@ -67,9 +80,8 @@ class SelfTest {
 
   Attempt run(const RunOptions& options) const {
     const std::vector<CaseResult> cases = run_phases(plan_run({m_target}, options), options).cases;
-    Attempt attempt{
-        .choices =
-            decide(m_target.report, tally(m_target.report.id, builtin_implementations(), cases), {}).choices};
+    Attempt attempt{.outcomes = tally(m_target.report.id, builtin_implementations(), cases)};
+    attempt.choices = decide(m_target.report, attempt.outcomes, {}).choices;
     std::ranges::copy_if(cases, std::back_inserter(attempt.failures), &CaseResult::failed);
     return attempt;
   }
@@ -105,8 +117,6 @@ int self_test_command(const Options& options) {
   current_overrides();  // They do not apply here, but a bad one is an error everywhere.
   Setup setup = set_up(options);
   Judgement whole;
-  if (setup.targets.empty())
-    whole.worsen(Verdict::unverified, "no GPU could be exercised: " + setup.discovery.error);
   Json rows = Json::array();
   std::map<std::string, size_t> counts;
   const auto show = [&](const Json& row) {
@@ -118,24 +128,19 @@ int self_test_command(const Options& options) {
                                : choices[0]["impl"].is_null() ? "-> none"
                                                               : "-> " + choices[0]["impl"].get<std::string>();
     output.text(fmt::format(
-        "  {} {:<21} {:<12} {:.100}\n",
+        "  {} {:<22} {:<16} {:.100}\n",
         paint(fmt::format("{:<11}", result), good ? Verdict::safe : Verdict::unsafe, output.colour()),
         row["id"].get<std::string>(), chosen, one_line(row["detail"].get<std::string>())));
     ++counts[result];
     rows.push_back(row);
   };
-  for (Target& target : setup.targets) {
-    if (target.usable()) prepare_target(target);
-    if (!target.usable()) {
-      whole.worsen(Verdict::unverified, target.report.id + " was not checked: " + target.report.not_run);
-      continue;
-    }
+  for_usable_targets(setup, whole, [&](const Target& target) {
     output.text(
         fmt::format("{}  {} ({})\n", target.report.id, one_line(target.report.name), target.report.evidence));
     const SelfTest test(options, target);
     show(test.control());
     for (const PlantedFault& fault : faults) show(test.plant(fault));
-  }
+  });
   const size_t planted = counts["caught"] + counts["missed"] + counts["not-avoided"];
   if (planted == 0) whole.worsen(Verdict::unverified, "no fault could be planted");
   const bool passed = whole.verdict == Verdict::safe;

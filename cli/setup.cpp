@@ -92,6 +92,19 @@ Setup set_up(const Options& options) {
   return setup;
 }
 
+void for_usable_targets(Setup& setup, Judgement& whole, const std::function<void(const Target&)>& body) {
+  if (setup.targets.empty())
+    whole.worsen(Verdict::unverified, "no GPU could be exercised: " + setup.discovery.error);
+  for (Target& target : setup.targets) {
+    if (target.usable()) prepare_target(target);
+    if (target.usable()) {
+      body(target);
+    } else {
+      whole.worsen(Verdict::unverified, target.report.id + " was not checked: " + target.report.not_run);
+    }
+  }
+}
+
 std::vector<Implementation> builtin_implementations() { return known_implementations({}); }
 
 Overrides current_overrides() { return read_overrides(process_variables(), builtin_implementations()); }

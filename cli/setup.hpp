@@ -2,7 +2,7 @@
 
 #include "cli/options.hpp"
 #include "probes/host.hpp"
-#include "selection/overrides.hpp"
+#include "selection/select.hpp"
 #include "suites/harness/targets.hpp"
 
 namespace fmoe {
@@ -17,6 +17,10 @@ struct Setup {
 };
 
 Setup set_up(const Options& options);
+
+// Prepares each target in turn, and runs `body` on it. One that cannot be exercised leaves `whole`
+// unverified.
+void for_usable_targets(Setup& setup, Judgement& whole, const std::function<void(const Target&)>& body);
 
 // The back end that files alone suggest for --backend auto.
 std::string likely_backend(const GpuFacts& gpus);

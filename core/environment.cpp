@@ -5,10 +5,12 @@
 #include <unistd.h>
 
 #include <array>
+#include <climits>
 #include <cstdlib>
 #include <ctime>
 
 #include "core/files.hpp"
+#include "core/text.hpp"
 
 namespace fmoe {
 namespace {
@@ -53,9 +55,37 @@ std::string host_name() {
   return uname(&names) == 0 ? names.nodename : "unknown";
 }
 
+std::optional<int> cgroup_cores(const fs::path& root) {
+  std::optional<int> cores;
+  const auto limit_by = [&](const std::optional<std::string>& quota,
+                            const std::optional<std::string>& period) {
+    // No limit is "max" or -1.
+    const size_t time = leading_number(quota).value_or(SIZE_MAX);
+    const size_t span = leading_number(period).value_or(0);
+    if (span > 0 && time / span < INT_MAX)
+      cores = std::min(cores.value_or(INT_MAX), std::max(1, static_cast<int>(time / span)));
+  };
+  for (const std::string& line : split(try_read_file(root / "proc/self/cgroup").value_or(""), '\n')) {
+    // Every ancestor's limit binds too. A container may see its own group at the top.
+    for (fs::path group = fs::path(line.substr(line.rfind(':') + 1)).relative_path();;
+         group = group.parent_path()) {
+      if (line.starts_with("0::")) {
+        const auto words = split(try_read_file(root / "sys/fs/cgroup" / group / "cpu.max").value_or(""), ' ');
+        if (words.size() == 2) limit_by(words[0], words[1]);
+      } else if (glob_match("*:cpu:*", line) || glob_match("*cpu,*:*", line) || glob_match("*,cpu:*", line)) {
+        const fs::path folder = root / "sys/fs/cgroup/cpu" / group;
+        limit_by(try_read_file(folder / "cpu.cfs_quota_us"), try_read_file(folder / "cpu.cfs_period_us"));
+      }
+      if (group.empty()) break;
+    }
+  }
+  return cores;
+}
+
 int usable_cores() {
+  static const int quota = cgroup_cores("/").value_or(INT_MAX);
   cpu_set_t set;
-  return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+  return std::min(quota, sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1);
 }
 
 std::optional<size_t> available_host_memory() {

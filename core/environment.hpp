@@ -22,7 +22,10 @@ std::filesystem::path cache_directory();
 
 std::string host_name();
 
-// The cores that this process may run on.
+// The whole cores that the cgroup's quota allows, at least one. Nothing when there is no quota.
+std::optional<int> cgroup_cores(const std::filesystem::path& root);
+
+// The cores that this process may keep busy, by its affinity and its cgroup.
 int usable_cores();
 
 // MemAvailable, limited by the cgroup. Nothing when unknown.

@@ -1,71 +1,103 @@
 #include "core/model.hpp"
 
 #include "core/error.hpp"
+#include "core/model_config.hpp"
+#include "core/names.hpp"
 #include "core/text.hpp"
 
 namespace fmoe {
 namespace {
 
-Model preset(std::string name, std::string format, ExpertsShape experts, RouterShape router = {}) {
-  router.experts = experts.experts;
-  router.top_k = experts.top_k;
-  return {std::move(name), router, experts, std::move(format)};
-}
-
-Model gpt_oss_preset(std::string name, int experts) {
-  return preset(std::move(name), "mxfp4",
-                {.top_k = 4,
-                 .experts = experts,
-                 .hidden = 2880,
-                 .intermediate = 2880,
-                 .activation = Activation::gpt_oss_swiglu},
-                {.kind = RouterKind::gpt_oss});
+std::vector<Model> make_presets() {
+  using enum RouterKind;
+  using enum Format;
+  std::vector<Model> all;
+  // The first format is the plain name's. The others get a suffix.
+  const auto add = [&](std::initializer_list<const char*> names, const std::vector<Format>& formats,
+                       ExpertsShape experts, RouterShape router = {}) {
+    router.experts = experts.experts;
+    router.top_k = experts.top_k;
+    for (const std::string name : names) {
+      for (const Format format : formats) {
+        experts.format = format;
+        const std::string suffix =
+            format == formats.front() ? "" : "-" + (format == fp8_block ? "fp8" : name_of(format));
+        all.push_back({name + suffix, router, experts});
+      }
+    }
+  };
+  add({"qwen3-30b-a3b"}, {bf16}, {.top_k = 8, .experts = 128, .hidden = 2048, .intermediate = 768});
+  add({"qwen3.5-35b-a3b", "qwen3.6-35b-a3b"}, {bf16, fp8_block, nvfp4},
+      {.top_k = 8, .experts = 256, .hidden = 2048, .intermediate = 512});
+  add({"qwen3-next-80b-a3b"}, {bf16}, {.top_k = 10, .experts = 512, .hidden = 2048, .intermediate = 512});
+  for (const auto& [name, experts] : {std::pair("gpt-oss-20b", 32), std::pair("gpt-oss-120b", 128)}) {
+    add({name}, {mxfp4},
+        {.top_k = 4,
+         .experts = experts,
+         .hidden = 2880,
+         .intermediate = 2880,
+         .activation = Activation::gpt_oss_swiglu},
+        {.kind = gpt_oss});
+  }
+  add({"mixtral-8x7b"}, {bf16}, {.top_k = 2, .experts = 8, .hidden = 4096, .intermediate = 14336});
+  add({"deepseek-v3"}, {fp8_block}, {.top_k = 8, .experts = 256, .hidden = 7168, .intermediate = 2048},
+      {.kind = grouped_sigmoid, .groups = 8, .top_groups = 4, .scale = 2.5F});
+  add({"deepseek-v4-flash"}, {ds_fp4},
+      {.top_k = 6,
+       .experts = 256,
+       .hidden = 4096,
+       .intermediate = 2048,
+       .activation = Activation::silu_clamp,
+       .limit = 10},
+      {.kind = deepseek_v4, .scale = 1.5F});
+  add({"glm-4.5", "glm-4.7"}, {bf16, nvfp4},
+      {.top_k = 8, .experts = 160, .hidden = 5120, .intermediate = 1536},
+      {.kind = grouped_sigmoid, .scale = 2.5F});
+  add({"gemma-4-26b-a4b"}, {bf16, q4_0, nvfp4},
+      {.top_k = 8, .experts = 128, .hidden = 2816, .intermediate = 704, .activation = Activation::gelu_tanh},
+      {.kind = gemma4});
+  add({"kimi-k2.5"}, {bf16}, {.top_k = 8, .experts = 384, .hidden = 7168, .intermediate = 2048},
+      {.kind = grouped_sigmoid, .scale = 2.827F});
+  all.back().other_format = "int4";
+  return all;
 }
 
 }  // namespace
 
+std::string Model::format_name() const {
+  return other_format.empty() ? name_of(experts.format) : other_format;
+}
+
 const std::vector<Model>& model_presets() {
-  using enum RouterKind;
-  static const std::vector<Model> presets = {
-      preset("qwen3-30b-a3b", "bf16", {.top_k = 8, .experts = 128, .hidden = 2048, .intermediate = 768}),
-      preset("qwen3.5-35b-a3b", "bf16", {.top_k = 8, .experts = 256, .hidden = 2048, .intermediate = 512}),
-      preset("qwen3-next-80b-a3b", "bf16",
-             {.top_k = 10, .experts = 512, .hidden = 2048, .intermediate = 512}),
-      gpt_oss_preset("gpt-oss-20b", 32),
-      gpt_oss_preset("gpt-oss-120b", 128),
-      preset("mixtral-8x7b", "bf16", {.top_k = 2, .experts = 8, .hidden = 4096, .intermediate = 14336}),
-      preset("deepseek-v3", "fp8_block", {.top_k = 8, .experts = 256, .hidden = 7168, .intermediate = 2048},
-             {.kind = grouped_sigmoid, .groups = 8, .top_groups = 4, .scale = 2.5F}),
-      preset("kimi-k2.5", "int4", {.top_k = 8, .experts = 384, .hidden = 7168, .intermediate = 2048},
-             {.kind = grouped_sigmoid, .scale = 2.827F}),
-      preset("deepseek-v4-flash", "ds_fp4",
-             {.top_k = 6,
-              .experts = 256,
-              .hidden = 4096,
-              .intermediate = 2048,
-              .activation = Activation::silu_clamp,
-              .limit = 10},
-             {.kind = deepseek_v4, .scale = 1.5F}),
-      preset("glm-4.5", "bf16", {.top_k = 8, .experts = 160, .hidden = 5120, .intermediate = 1536},
-             {.kind = grouped_sigmoid, .scale = 2.5F}),
-      preset("gemma-4-26b-a4b", "bf16",
-             {.top_k = 8,
-              .experts = 128,
-              .hidden = 2816,
-              .intermediate = 704,
-              .activation = Activation::gelu_tanh},
-             {.kind = gemma4}),
-  };
+  static const std::vector<Model> presets = make_presets();
   return presets;
 }
 
-const Model& find_model(const std::string& name) {
+std::vector<Model> presets_and(const std::optional<Model>& model) {
+  std::vector<Model> models = model_presets();
+  if (model && std::ranges::count(models, model->name, &Model::name) == 0) models.push_back(*model);
+  return models;
+}
+
+Model find_model(const std::string& name_or_path) {
+  std::error_code ignored;
+  // What is on disk comes first: a folder that is named after a preset may hold another quantisation.
+  if (std::filesystem::exists(name_or_path, ignored)) {
+    Model model = read_model_config(name_or_path);
+    for (const Model& preset : model_presets()) {
+      if (preset.experts == model.experts && preset.router == model.router &&
+          preset.other_format == model.other_format)
+        return preset;
+    }
+    return model;
+  }
   std::vector<std::string> names;
   for (const Model& model : model_presets()) {
-    if (model.name == lower(name)) return model;
+    if (model.name == lower(name_or_path)) return model;
     names.push_back(model.name);
   }
-  throw UsageError("unknown model '" + name + "'; the presets are " + join(names, ", "));
+  throw UsageError("unknown model '" + name_or_path + "': it is no file or folder, and the presets are " +
+                   join(names, ", "));
 }
 
 }  // namespace fmoe

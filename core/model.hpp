@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,12 +13,15 @@ struct Model {
   std::string name;
   RouterShape router;
   ExpertsShape experts;
-  std::string format;  // Of the released expert weights.
+  std::string other_format;  // Set when the experts are stored in a format that we do not have.
+
+  std::string format_name() const;
 };
 
 const std::vector<Model>& model_presets();
+std::vector<Model> presets_and(const std::optional<Model>& model);
 
-// Ignores case. Throws UsageError, listing the presets.
-const Model& find_model(const std::string& name);
+// A preset's name in any case, a Hugging Face folder, or a config.json. Throws UsageError with the cause.
+Model find_model(const std::string& name_or_path);
 
 }  // namespace fmoe

@@ -39,6 +39,7 @@ Enum from_name(std::string_view name) {
 
 FMOE_NAMES(RouterKind, "softmax", "gpt_oss", "gemma4", "grouped_sigmoid", "grouped_max", "deepseek_v4",
            "deepseek_v4_hash")
+FMOE_NAMES(Format, "bf16", "mxfp4", "ds_fp4", "q4_0", "nvfp4", "fp8_block")
 FMOE_NAMES(Activation, "silu", "gelu", "gelu_tanh", "swigluoai", "gpt_oss_swiglu", "silu_clamp",
            "silu_then_clamp")
 

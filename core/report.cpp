@@ -12,16 +12,20 @@ int exit_code(Verdict verdict, bool strict) {
 }
 
 FMOE_DEFINE_JSON(Finding, id, severity, message, fix, evidence)
-FMOE_DEFINE_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses)
-FMOE_DEFINE_JSON(Outcome, implementation, passed, skipped, failures)
-FMOE_DEFINE_JSON(Coverage, models, ranges)
+FMOE_DEFINE_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
+                 eager_arguments, only_if_forced, needs_replay)
+FMOE_DEFINE_JSON(Outcome, implementation, passed, skipped, failures, replayed, why_skipped, notes)
+FMOE_DEFINE_JSON(Coverage, models, gaps, ranges)
 FMOE_DEFINE_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict, coverage)
 
 void to_json(Json& json, const CaseResult& value) {
   json = {{"id", value.id},     {"device", value.device}, {"op", value.op},         {"impl", value.impl},
           {"mode", value.mode}, {"status", value.status}, {"detail", value.detail}, {"calls", value.calls}};
   if (value.failed()) {
-    json.update({{"seed", value.seed}, {"intermittent", value.intermittent}, {"reproduce", value.reproduce}});
+    json.update({{"seed", value.seed},
+                 {"intermittent", value.intermittent},
+                 {"in_graph", value.in_graph},
+                 {"reproduce", value.reproduce}});
   }
 }
 
@@ -36,6 +40,7 @@ void from_json(const Json& json, CaseResult& value) {
            .calls = json.value("calls", 0),
            .seed = json.value("seed", uint64_t{0}),
            .intermittent = json.value("intermittent", false),
+           .in_graph = json.value("in_graph", false),
            .reproduce = json.value("reproduce", "")};
 }
 
@@ -48,7 +53,9 @@ void to_json(Json& json, const Choice& choice) {
           {"variables", choice.variables},
           {"verdict", choice.verdict}};
   if (!choice.engine.empty()) {
-    json.update({{"engine", choice.engine}, {"plain_start_safe", choice.plain_start_safe}});
+    json.update({{"engine", choice.engine},
+                 {"arguments", choice.arguments},
+                 {"plain_start_safe", choice.plain_start_safe}});
   }
 }
 

@@ -61,7 +61,10 @@ struct Implementation {
   std::string engine;
   std::string replaces;
   Variables variables;
-  std::vector<std::string> uses;  // "op/name" of the implementations that it calls.
+  std::vector<std::string> uses;             // "op/name" of the implementations that it calls.
+  std::vector<std::string> eager_arguments;  // They start its engine without graphs.
+  bool only_if_forced = false;
+  bool needs_replay = false;  // Selecting it allows graphs, so passing eagerly is not enough.
 
   std::string key() const { return op + "/" + name; }
 };
@@ -77,6 +80,7 @@ struct CaseResult {
   int calls = 0;
   uint64_t seed = 0;
   bool intermittent = false;  // The same inputs also gave a right answer.
+  bool in_graph = false;      // It failed under capture or replay, and not in the eager call before.
   std::string reproduce;
 
   bool failed() const { return status > Status::pass; }
@@ -88,6 +92,9 @@ struct Outcome {
   int passed = 0;
   int skipped = 0;
   std::vector<CaseResult> failures;
+  int replayed = 0;                        // Of those that passed.
+  std::array<std::string, 2> why_skipped;  // The first reason in each mode.
+  std::vector<std::string> notes;          // What passing cases said about how they ran.
 };
 
 struct Choice {
@@ -97,13 +104,15 @@ struct Choice {
   std::optional<std::string> impl;
   bool forced = false;
   std::string reason;
-  Variables variables;  // Setting these applies the choice.
+  Variables variables;                 // Setting these applies the choice.
+  std::vector<std::string> arguments;  // The engine must be started with these too.
   bool plain_start_safe = false;
   Verdict verdict = Verdict::unverified;
 };
 
 struct Coverage {
   std::vector<std::string> models;
+  std::map<std::string, std::string> gaps;  // Why a model whose cases were planned is not among them.
   Json ranges = Json::object();  // op -> parameter -> [smallest, largest] over the cases that passed.
 };
 

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "core/formats.hpp"
+
 namespace fmoe {
 
 template <typename T>
@@ -45,6 +47,8 @@ struct RouterShape {
   float scale = 1;
   int vocabulary = 0;   // Rows of the hash router's table.
   bool padded = false;  // A device scalar gives the number of real rows.
+
+  bool operator==(const RouterShape&) const = default;
 };
 
 enum class Activation { silu, gelu, gelu_tanh, swigluoai, gpt_oss_swiglu, silu_clamp, silu_then_clamp };
@@ -59,10 +63,27 @@ struct ExpertsShape {
   float alpha = 1.702F;  // swigluoai and gpt_oss_swiglu only.
   float limit = 7;       // Clamped activations only.
   bool weight_on_input = false;
+  Format format = Format::bf16;
+  bool drops_routes = false;  // Some ids may be -1, and those routes add nothing.
+  bool fnuz = false;          // fp8_block only: the encoding of gfx942.
 
   int routes() const { return tokens * top_k; }
   bool interleaved() const { return activation == Activation::gpt_oss_swiglu; }
-  int64_t down_elements() const { return int64_t{experts} * hidden * intermediate; }
+  MatrixShape gate_up() const { return {format, fnuz, int64_t{2} * intermediate, hidden}; }
+  MatrixShape down() const { return {format, fnuz, hidden, intermediate}; }
+  int64_t expert_bytes() const { return gate_up().bytes() + down().bytes(); }
+
+  bool operator==(const ExpertsShape&) const = default;
+};
+
+// The tensors of one expert layer, each 16-byte aligned.
+struct ExpertsBuffers {
+  const uint16_t* x = nullptr;
+  Matrix gate_up;
+  Matrix down;
+  const float* weights = nullptr;
+  const int32_t* ids = nullptr;
+  uint16_t* y = nullptr;
 };
 
 }  // namespace fmoe

@@ -1,6 +1,18 @@
-fmoe_layer(kernels USES core runtime SOURCES align.cpp experts.cpp launcher.cpp router.cpp)
+fmoe_layer(kernels USES core runtime SOURCES
+  activation.cpp align.cpp experts.cpp launcher.cpp router.cpp
+  cpu/cpu_experts.cpp cpu/isa.cpp cpu/row_inputs.cpp cpu/rows_scalar.cpp cpu/thread_pool.cpp
+  executor/capture_probe.cpp executor/coordinator.cpp executor/executor.cpp executor/handshake.cpp
+  executor/hybrid.cpp)
 # The launchers use the same private names.
-set_target_properties(fmoe_kernels PROPERTIES UNITY_BUILD OFF)
+set_source_files_properties(align.cpp experts.cpp router.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Nothing else may be built with these flags, since the executable must start on any x86-64.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  target_sources(fmoe_kernels PRIVATE cpu/rows_avx2.cpp cpu/rows_avx512.cpp)
+  set(avx2 -mavx2 -mfma -mf16c -ffp-contract=fast)
+  set_source_files_properties(cpu/rows_avx2.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${avx2}")
+  set_source_files_properties(cpu/rows_avx512.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                              COMPILE_OPTIONS "${avx2};-mavx512f;-mavx512bw;-mavx512vl")
+endif()
 
 file(GLOB device_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/device/*.cuh)
 fmoe_embed(fmoe_kernels device_sources BASE ${CMAKE_CURRENT_SOURCE_DIR}/device FILES ${device_sources})
@@ -11,8 +23,7 @@ foreach(wave 32 64)
   target_include_directories(fmoe_kernels_wave${wave} PRIVATE ${PROJECT_BINARY_DIR}/include/kernels)
   target_compile_definitions(fmoe_kernels_wave${wave} PRIVATE FMOE_EMULATED FMOE_WAVE=${wave})
   # Device code reads memory at several widths, as GPU compilers allow.
-  target_compile_options(fmoe_kernels_wave${wave} PRIVATE -fno-strict-aliasing
-                                                          $<$<NOT:$<BOOL:${FMOE_SANITIZE}>>:-O3>)
+  target_compile_options(fmoe_kernels_wave${wave} PRIVATE -fno-strict-aliasing)
   target_sources(fmoe_kernels PRIVATE $<TARGET_OBJECTS:fmoe_kernels_wave${wave}>)
 endforeach()
 
@@ -21,7 +32,8 @@ endforeach()
 find_program(FMOE_PTX_COMPILER NAMES clang++ clang++-22 clang++-19 clang++-18 clang++-16 clang++-14)
 set(ptx_files "")
 if(FMOE_PTX_COMPILER)
-  foreach(program moe_align router experts_bf16)
+  foreach(program moe_align router experts_bf16 experts_mxfp4 experts_ds_fp4 experts_q4_0 experts_nvfp4
+                  experts_fp8_block handshake hybrid)
     foreach(arch sm_60 sm_80)
       foreach(suffix "" .plantable)
         set(ptx ${CMAKE_CURRENT_BINARY_DIR}/${program}${suffix}.${arch}.ptx)

@@ -2,41 +2,47 @@
 
 #include <algorithm>
 #include <atomic>
-#include <limits>
 
+#include "core/names.hpp"
+#include "kernels/activation.hpp"
 #include "kernels/align.hpp"
-#include "kernels/device/arguments.cuh"
 
 namespace fmoe {
 namespace {
 
-constexpr const char* kProgram = "experts_bf16";
+constexpr const char* kCombineProgram = "experts_bf16";
 
-ActivationArguments activation_arguments(const ExpertsShape& shape) {
-  constexpr float kNoLimit = std::numeric_limits<float>::infinity();
-  ActivationArguments f{Gate::sigmoid, 1, kNoLimit, kNoLimit, kNoLimit, 0};
-  switch (shape.activation) {
-    case Activation::silu:
-      break;
-    case Activation::gelu:
-      f.gate = Gate::erf;
-      break;
-    case Activation::gelu_tanh:
-      f.gate = Gate::tanh;
-      break;
-    case Activation::swigluoai:
-    case Activation::gpt_oss_swiglu:
-      f.slope = shape.alpha;
-      f.up_offset = 1;
-      [[fallthrough]];
-    case Activation::silu_clamp:
-      f.gate_limit = f.up_limit = shape.limit;
-      break;
-    case Activation::silu_then_clamp:
-      f.product_limit = f.up_limit = shape.limit;
-      break;
-  }
-  return f;
+MatrixArguments matrix_arguments(const MatrixShape& shape, const Matrix& matrix) {
+  return {matrix.data,
+          matrix.scales,
+          matrix.row_terms,
+          shape.data_bytes(),
+          shape.scale_bytes(),
+          static_cast<int>(shape.rows),
+          static_cast<int>(shape.depth),
+          shape.fnuz};
+}
+
+// The values that share an activation scale. Zero where activations stay bf16.
+int quantized_block(Format format) {
+  if (format == Format::q4_0) return 32;
+  return format == Format::ds_fp4 ? 128 : 0;
+}
+
+struct Tiling {
+  int rows;  // Of routes, aligned blocks or tokens.
+  int width;
+  int units_per_block;
+  int threads;
+  size_t shared_bytes = 0;
+  Start start = Start::in_order;
+};
+
+void launch_tiled(Launcher& launcher, const std::string& program, const std::string& kernel,
+                  const Tiling& tiling, ExpertsArguments a) {
+  a.tiles = ceil_div(tiling.width, tiling.units_per_block);
+  launcher.launch(program, kernel, tiling.rows * a.tiles, tiling.threads, tiling.shared_bytes, a,
+                  tiling.start);
 }
 
 // The layer's alignment, and where each scratch array lies in the workspace.
@@ -54,8 +60,9 @@ class Layer {
 
   ExpertsArguments arguments(const ExpertsBuffers& buffers, std::byte* workspace) const {
     return {.x = buffers.x,
-            .gate_up = buffers.gate_up,
-            .down = buffers.down,
+            .gate_up = matrix_arguments(m_shape.gate_up(), buffers.gate_up),
+            .down = matrix_arguments(m_shape.down(), buffers.down),
+            .input_scales = reinterpret_cast<float*>(workspace + m_input_scales),
             .weights = buffers.weights,
             .ids = buffers.ids,
             .activations = reinterpret_cast<bf16*>(workspace + m_activations),
@@ -68,6 +75,7 @@ class Layer {
             .intermediate = m_shape.intermediate,
             .interleaved = m_shape.interleaved(),
             .weight_on_input = m_shape.weight_on_input,
+            .drops_routes = m_shape.drops_routes,
             .activation = activation_arguments(m_shape)};
   }
 
@@ -78,6 +86,31 @@ class Layer {
     a.sorted_ids = buffers.sorted_ids;
     a.expert_ids = buffers.expert_ids;
     a.num_post_pad = buffers.num_post_pad;
+  }
+
+  // Both projections, each after quantising its inputs if the format does that.
+  void project(Launcher& launcher, const std::string& path, const Tiling& gate_up, const Tiling& down,
+               ExpertsArguments a, std::byte* workspace) const {
+    const std::string format = name_of(m_shape.format);
+    const auto stage = [&](const char* name, const Tiling& tiling) {
+      launch_tiled(launcher, "experts_" + format, format + "_" + path + name, tiling, a);
+    };
+    const int block = quantized_block(m_shape.format);
+    const auto quantize = [&](const bf16* values, bf16* quantized, int64_t count) {
+      constexpr int kThreads = 64;
+      const bool portable = path == "portable";
+      launcher.launch(
+          "experts_" + format, format + (portable ? "_portable_quantize" : "_tuned_quantize"),
+          static_cast<int>(ceil_div<int64_t>(count, kThreads * (portable ? block : 8))), kThreads, 0,
+          QuantizeArguments{values, quantized, reinterpret_cast<float*>(workspace + m_input_scales), count},
+          portable ? Start::in_order : Start::early);
+      return quantized;
+    };
+    if (block > 0)
+      a.x = quantize(a.x, reinterpret_cast<bf16*>(workspace + m_quantized_x), int64_t{a.tokens} * a.hidden);
+    stage("_gate_up", gate_up);
+    if (block > 0) quantize(a.activations, a.activations, int64_t{a.routes} * a.intermediate);
+    stage("_down", down);
   }
 
  private:
@@ -97,22 +130,12 @@ class Layer {
   size_t m_align_workspace = reserve(m_align.workspace_bytes(m_alignment));
   size_t m_activations = reserve(sizeof(bf16) * m_shape.routes() * m_shape.intermediate);
   size_t m_route_outputs = reserve(sizeof(bf16) * m_shape.routes() * m_shape.hidden);
+  size_t m_x_count = static_cast<size_t>(m_shape.tokens) * m_shape.hidden;
+  size_t m_a_count = static_cast<size_t>(m_shape.routes()) * m_shape.intermediate;
+  size_t m_quantized_x = reserve(quantized_block(m_shape.format) > 0 ? sizeof(bf16) * m_x_count : 0);
+  size_t m_input_scales =
+      reserve(m_shape.format == Format::q4_0 ? sizeof(float) * std::max(m_x_count, m_a_count) / 32 : 0);
 };
-
-struct Tiling {
-  int rows;  // Of routes, aligned blocks or tokens.
-  int width;
-  int units_per_block;
-  int threads;
-  size_t shared_bytes = 0;
-  Start start = Start::in_order;
-};
-
-void launch_tiled(Launcher& launcher, const char* kernel, const Tiling& tiling, ExpertsArguments a) {
-  a.tiles = ceil_div(tiling.width, tiling.units_per_block);
-  launcher.launch(kProgram, kernel, tiling.rows * a.tiles, tiling.threads, tiling.shared_bytes, a,
-                  tiling.start);
-}
 
 // Decode while most experts' routes fit in one tile.
 bool is_decode(const ExpertsShape& shape) {
@@ -124,29 +147,20 @@ Layer tuned_layer(const ExpertsShape& shape) {
 }
 Layer portable_layer(const ExpertsShape& shape) { return {shape, kAlignPortable, kPortableRoutes}; }
 
-void launch_decode(Launcher& launcher, int groups, const ExpertsArguments& a) {
-  const auto tiling = [&](int width, int units_per_block, int depth) {
-    // The fewest waves that finish the depth in as few rounds as the most would.
-    const int pieces = ceil_div(depth, kDecodeDepth);
-    const int waves = ceil_div(pieces, ceil_div(pieces, kDecodeMostWaves));
-    return Tiling{groups,
-                  width,
-                  units_per_block,
-                  waves * launcher.wave(),
-                  sizeof(float) * (kTile + waves * 2 * kTile * kTile),
-                  Start::early};
-  };
-  launch_tiled(launcher, "experts_decode_gate_up", tiling(a.intermediate, kTile, a.hidden), a);
-  launch_tiled(launcher, "experts_decode_down", tiling(a.hidden, 2 * kTile, a.intermediate), a);
+Tiling decode_tiling(int wave, int groups, int width, int units_per_block, int depth) {
+  // The fewest waves that finish the depth in as few rounds as the most would.
+  const int pieces = ceil_div(depth, kDecodeDepth);
+  const int waves = ceil_div(pieces, ceil_div(pieces, kDecodeMostWaves));
+  return {
+      groups,      width, units_per_block, waves * wave, sizeof(float) * (kTile + waves * 2 * kTile * kTile),
+      Start::early};
 }
 
-void launch_prefill(Launcher& launcher, int blocks, const ExpertsArguments& a) {
-  constexpr size_t kSharedBytes =
-      sizeof(bf16) * kPrefillStages * (kPrefillRows + kPrefillRoutes) * kTileDepth;
-  const int threads = kPrefillWaves * launcher.wave();
-  launch_tiled(launcher, "experts_prefill_gate_up",
-               {blocks, a.intermediate, kPrefillRows / 2, threads, kSharedBytes}, a);
-  launch_tiled(launcher, "experts_prefill_down", {blocks, a.hidden, kPrefillRows, threads, kSharedBytes}, a);
+Tiling prefill_tiling(int wave, Format format, int blocks, int width, int units_per_block) {
+  const size_t shared_bytes =
+      format == Format::bf16 ? sizeof(bf16) * kPrefillStages * (kPrefillRows + kPrefillRoutes) * kTileDepth
+                             : sizeof(int) * kPrefillRoutes;
+  return {blocks, width, units_per_block, kPrefillWaves * wave, shared_bytes};
 }
 
 bool is_rare_call() {
@@ -160,15 +174,21 @@ void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBu
   const Layer layer = tuned_layer(shape);
   ExpertsArguments a = layer.arguments(buffers, workspace);
   if (launcher.planted(KernelFault::rare_wrong_call) && is_rare_call()) a.activation.slope *= 1.25F;
-  if (is_decode(shape) && a.routes <= kMostUnalignedRoutes) {
-    launch_decode(launcher, a.routes, a);
+  const bool aligned = !is_decode(shape) || a.routes > kMostUnalignedRoutes;
+  if (aligned) layer.align(launcher, a, workspace);
+  const int groups = aligned ? layer.most_blocks() : a.routes;
+  const int wave = launcher.wave();
+  if (is_decode(shape)) {
+    layer.project(launcher, "decode", decode_tiling(wave, groups, a.intermediate, kTile, a.hidden),
+                  decode_tiling(wave, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
   } else {
-    layer.align(launcher, a, workspace);
-    (is_decode(shape) ? launch_decode : launch_prefill)(launcher, layer.most_blocks(), a);
+    layer.project(launcher, "prefill",
+                  prefill_tiling(wave, shape.format, groups, a.intermediate, kPrefillRows / 2),
+                  prefill_tiling(wave, shape.format, groups, a.hidden, kPrefillRows), a, workspace);
   }
   const int threads = is_decode(shape) ? 64 : 128;
-  launch_tiled(launcher, "experts_tuned_combine", {a.tokens, a.hidden, 8 * threads, threads, 0, Start::early},
-               a);
+  launch_tiled(launcher, kCombineProgram, "experts_tuned_combine",
+               {a.tokens, a.hidden, 8 * threads, threads, 0, Start::early}, a);
 }
 
 void launch_portable(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers,
@@ -179,11 +199,10 @@ void launch_portable(Launcher& launcher, const ExpertsShape& shape, const Expert
   const Layer layer = portable_layer(shape);
   ExpertsArguments a = layer.arguments(buffers, workspace);
   layer.align(launcher, a, workspace);
-  launch_tiled(launcher, "experts_portable_gate_up",
-               {layer.most_blocks(), a.intermediate, kThreads, kThreads}, a);
-  launch_tiled(launcher, "experts_portable_down", {layer.most_blocks(), a.hidden, kThreads, kThreads}, a);
+  layer.project(launcher, "portable", {layer.most_blocks(), a.intermediate, kThreads, kThreads},
+                {layer.most_blocks(), a.hidden, kThreads, kThreads}, a, workspace);
   const auto blocks = static_cast<int>(ceil_div<int64_t>(int64_t{a.tokens} * a.hidden, kCombineThreads));
-  launcher.launch(kProgram, "experts_portable_combine", blocks, kCombineThreads, 0, a);
+  launcher.launch(kCombineProgram, "experts_portable_combine", blocks, kCombineThreads, 0, a);
 }
 
 std::optional<std::string> why_tuned_unsupported(const DeviceInfo& device, const ExpertsShape& shape) {

@@ -5,16 +5,7 @@
 
 namespace fmoe {
 
-// The bf16 tensors are 16-byte aligned, and every id is in [0, experts).
-struct ExpertsBuffers {
-  const uint16_t* x;
-  const uint16_t* gate_up;
-  const uint16_t* down;
-  const float* weights;
-  const int32_t* ids;
-  uint16_t* y;
-};
-
+// For every weight format. Each id is in [0, experts), or -1 if the shape drops routes.
 using ExpertsPath = KernelPath<ExpertsShape, ExpertsBuffers>;
 
 extern const ExpertsPath kExpertsTuned;

@@ -3,6 +3,13 @@
 #include "kernels/host_kernels.hpp"
 
 #include "kernels/device/experts_bf16.cuh"
+#include "kernels/device/experts_ds_fp4.cuh"
+#include "kernels/device/experts_fp8_block.cuh"
+#include "kernels/device/experts_mxfp4.cuh"
+#include "kernels/device/experts_nvfp4.cuh"
+#include "kernels/device/experts_q4_0.cuh"
+#include "kernels/device/handshake.cuh"
+#include "kernels/device/hybrid.cuh"
 #include "kernels/device/moe_align.cuh"
 #include "kernels/device/router.cuh"
 

@@ -1,5 +1,7 @@
 #include "kernels/launcher.hpp"
 
+#include "core/environment.hpp"
+#include "core/parallel.hpp"
 #include "kernels/host_kernels.hpp"
 
 namespace fmoe {
@@ -9,17 +11,20 @@ std::span<const EmbeddedFile> prebuilt_code();
 
 std::vector<Program> kernel_programs() {
   std::vector<Program> programs;
-  for (const char* name : {"moe_align", "router", "experts_bf16"}) {
+  for (const char* name : {"moe_align", "router", "experts_bf16", "experts_mxfp4", "experts_ds_fp4",
+                           "experts_q4_0", "experts_nvfp4", "experts_fp8_block", "handshake", "hybrid"}) {
     programs.push_back({name, device_sources(), prebuilt_code(), host_kernels<32>(), host_kernels<64>()});
   }
   return programs;
 }
 
 Launcher::Launcher(Device& device, Stream& stream, KernelFault fault)
-    : m_stream(stream), m_wave(device.info().wave), m_fault(fault) {
-  for (const Program& program : kernel_programs()) {
-    m_modules[program.name] = device.load(program, static_cast<int>(fault));
-  }
+    : m_device(device), m_stream(stream), m_fault(fault) {
+  const std::vector<Program> programs = kernel_programs();
+  std::vector<std::unique_ptr<Module>> modules(programs.size());
+  parallel_for(programs.size(), usable_cores(),
+               [&](size_t i) { modules[i] = device.load(programs[i], static_cast<int>(fault)); });
+  for (size_t i = 0; i < programs.size(); ++i) m_modules[programs[i].name] = std::move(modules[i]);
 }
 
 std::map<std::string, CodeOrigin> Launcher::origins() const {

@@ -26,15 +26,18 @@ class Launcher {
                      std::as_bytes(std::span(&arguments, 1)), start == Start::early});
   }
 
-  int wave() const { return m_wave; }
+  Device& device() const { return m_device; }
+  Stream& stream() const { return m_stream; }
+  int wave() const { return m_device.info().wave; }
+  KernelFault fault() const { return m_fault; }
   bool planted(KernelFault fault) const { return fault == m_fault; }
   std::map<std::string, CodeOrigin> origins() const;
 
  private:
   Kernel find(const std::string& program, const std::string& kernel);
 
+  Device& m_device;
   Stream& m_stream;
-  int m_wave;
   KernelFault m_fault;
   std::map<std::string, std::unique_ptr<Module>> m_modules;
   std::map<std::string, Kernel> m_kernels;

@@ -43,6 +43,15 @@ std::string os_name() {
 
 std::string cpu_name() { return read_field("/proc/cpuinfo", "model name", ':').value_or("unknown"); }
 
+// Those that choose a CPU kernel, ours or an engine's.
+std::vector<std::string> cpu_features() {
+  std::vector<std::string> features = split(read_field("/proc/cpuinfo", "flags", ':').value_or(""), ' ');
+  std::erase_if(features, [](const std::string& name) {
+    return !matches_any({"avx*", "amx*", "fma", "f16c"}, name);
+  });
+  return features;
+}
+
 std::string stamped(const std::string& path) {
   return path.empty() ? "none" : fmt::format("{} ({})", path, file_stamp(path));
 }
@@ -80,6 +89,7 @@ Json facts_of(const Host& host) {
             {"os", os_name()},
             {"kernel", kernel_release()},
             {"cpu", cpu_name()},
+            {"cpu_features", cpu_features()},
             {"cores", usable_cores()}}},
           {"gpus", host.gpus},
           {"device_masks", device_masks()},
@@ -95,6 +105,8 @@ Variables fingerprint_parts(const Host& host, const std::vector<std::string>& ow
   Variables parts = {
       {"fmoe-doctor", fmt::format("{} (build {:.8})", tool_version(), build)},
       {"kernel", kernel_release()},
+      {"CPU", cpu_name()},
+      {"CPU features", join(cpu_features(), " ")},
       {"NVIDIA driver", host.gpus.nvidia_driver},
       {"NVIDIA GPUs", join(host.gpus.nvidia_gpus, ", ")},
       {"libcuda", stamped(host.cuda_driver_library)},

@@ -27,18 +27,23 @@ bool sum_is_exact(std::span<const double> terms) {
   return total <= quantum * 0x1p22;
 }
 
-void WeightRow::load(std::span<const uint16_t> bits) {
-  m_values.resize(bits.size());
-  double* values = m_values.data();
-  unsigned terms = 0;
-#pragma omp simd reduction(+ : terms)
-  for (size_t i = 0; i < bits.size(); ++i) {
-    values[i] = decode_bf16(bits[i]);
-    terms += (bits[i] & 0x7FFF) != 0 ? 1 : 0;
+UncertainVector::UncertainVector(std::span<const Interval> values) {
+  for (const Interval value : values) {
+    centre.push_back(value.centre());
+    radius.push_back(value.radius());
+    variance.push_back(value.radius() * value.radius());
+    certain = certain && value.radius() == 0;
   }
-  m_terms = terms;
+}
+
+void WeightRow::count_terms() {
+  const double* values = m_values.data();
+  double terms = 0;
+#pragma omp simd simdlen(4) reduction(+ : terms)
+  for (size_t i = 0; i < m_values.size(); ++i) terms += values[i] != 0 ? 1.0 : 0.0;
+  m_terms = static_cast<size_t>(terms);
   m_nonzero.clear();
-  for (size_t i = 0; m_terms <= kMostExactTerms && i < bits.size(); ++i) {
+  for (size_t i = 0; m_terms <= kMostExactTerms && i < m_values.size(); ++i) {
     if (values[i] != 0) m_nonzero.push_back(i);
   }
 }
@@ -61,10 +66,12 @@ Dot WeightRow::dot(std::span<const double> input) const {
   return {.centre = sum,
           .accumulation = (4 + std::sqrt(static_cast<double>(m_terms))) * 0x1p-23 * magnitude,
           .squares = squares,
+          .terms = m_terms,
           .exact = m_terms <= kMostExactTerms && sum_is_exact(products)};
 }
 
 Dot WeightRow::dot(const UncertainVector& input) const {
+  if (input.certain) return dot(input.centre);
   const double* weights = m_values.data();
   const double* radii = input.radius.data();
   const double* variances = input.variance.data();

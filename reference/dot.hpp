@@ -16,11 +16,13 @@ namespace fmoe::reference {
 constexpr double kSigmas = 7.5;
 
 struct UncertainVector {
-  explicit UncertainVector(size_t size) : centre(size), radius(size), variance(size) {}
+  UncertainVector() = default;
+  explicit UncertainVector(std::span<const Interval> values);
 
   std::vector<double> centre;
   std::vector<double> radius;
   std::vector<double> variance;  // The square of each error's size, for the root sum of squares.
+  bool certain = true;
 };
 
 struct Dot {
@@ -29,6 +31,7 @@ struct Dot {
   double inherited_variance = 0;  // From the same, if they do not.
   double accumulation = 0;        // From adding in fp32, in any order.
   double squares = 0;             // The sum of the squared products.
+  size_t terms = 0;               // Weights that are not zero.
   bool exact = false;             // No order of addition can round.
 
   double inherited() const { return std::min(inherited_worst, kSigmas * std::sqrt(inherited_variance)); }
@@ -36,11 +39,20 @@ struct Dot {
 
 class WeightRow {
  public:
-  void load(std::span<const uint16_t> bits);
-  Dot dot(std::span<const double> input) const;
+  // `fill` writes the weights.
+  template <typename Fill>
+  void load(size_t size, Fill fill) {
+    m_values.resize(size);
+    fill(std::span(m_values));
+    count_terms();
+  }
+
   Dot dot(const UncertainVector& input) const;
 
  private:
+  void count_terms();
+  Dot dot(std::span<const double> input) const;
+
   std::vector<double> m_values;
   std::vector<size_t> m_nonzero;  // Only for rows with few enough to be exact.
   size_t m_terms = 0;

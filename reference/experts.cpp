@@ -3,6 +3,7 @@
 #include <map>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -10,6 +11,8 @@
 #include "core/text.hpp"
 #include "reference/activation.hpp"
 #include "reference/dot.hpp"
+#include "reference/formats.hpp"
+#include "reference/quantize.hpp"
 
 namespace fmoe::reference {
 namespace {
@@ -17,16 +20,26 @@ namespace {
 // The standard deviation of a dot product with bf16 products and tile sums, over its root sum of squares:
 // about nine roundings act on each term, each of relative size 0.43 * 2^-8.
 constexpr double kBf16ProductSigma = 1.3 * 0x1p-8;
+// The same for FP8 matrix units, which cut each term at 2^-13 of the largest, or of the sum so far.
+constexpr double kFp8TileSigma = 0x1p-10;
 constexpr size_t kRowsPerTask = 64;
+constexpr size_t kNoPass = SIZE_MAX;
 
 // One input row through one expert. Routes that agree on both share it, so a large batch of a few distinct
 // tokens costs no more than those few.
 struct Pass {
-  std::vector<double> x;
+  size_t x;  // Into the distinct rows.
   double input_weight;
+  std::vector<Interval> activations;
+  std::vector<double> typical_errors;  // Of the activations, where that is less than their radius.
   UncertainVector a;
   std::vector<Dot> y;
 };
+
+Interval at_point(Interval value, Point point) {
+  if (point == Point::kept) return value;
+  return point == Point::rounded ? value.rounded_to_bf16() : value.maybe_bf16();
+}
 
 bool is_power_of_two(double value) {
   int exponent = 0;
@@ -40,11 +53,12 @@ double accumulation_error(const Dot& dot, double weight) {
 
 class Layer {
  public:
-  Layer(const ExpertsShape& shape, const ExpertsInputs& inputs, const Rounding& rounding)
+  Layer(const ExpertsShape& shape, const ExpertsBuffers& inputs, const Rounding& rounding)
       : m_shape(shape), m_inputs(inputs), m_rounding(rounding), m_passes_of_expert(shape.experts) {
     find_passes();
     for_weight_rows(m_intermediate,
                     [&](int expert, size_t first, size_t end) { gate_and_up(expert, first, end); });
+    for (Pass& pass : m_passes) prepare_activations(pass);
     for_weight_rows(m_hidden, [&](int expert, size_t first, size_t end) { down(expert, first, end); });
   }
 
@@ -54,7 +68,7 @@ class Layer {
     std::vector<double> terms(top_k);
     // Routes to one expert share their errors; routes to different experts do not.
     std::vector<double> repeats(top_k);
-    const auto ids = m_inputs.ids.subspan(first, top_k);
+    const auto ids = std::span(m_inputs.ids + first, top_k);
     for (size_t j = 0; j < top_k; ++j) repeats[j] = static_cast<double>(std::ranges::count(ids, ids[j]));
 
     for (size_t h = 0; h < m_hidden; ++h) {
@@ -64,9 +78,10 @@ class Layer {
       double magnitude = 0;
       bool points = true;
       for (size_t j = 0; j < top_k; ++j) {
+        if (m_pass_of_route[first + j] == kNoPass) continue;
         const Dot& dot = m_passes[m_pass_of_route[first + j]].y[h];
         const double weight = m_shape.weight_on_input ? 1.0 : m_inputs.weights[first + j];
-        const double product_variance = kBf16ProductSigma * kBf16ProductSigma * product_squares(dot);
+        const double product_variance = variance_of_products(dot);
         const double own_error = accumulation_error(dot, weight);
         const Interval route = weighted(
             Interval::around(dot.centre, dot.inherited() + kSigmas * std::sqrt(product_variance) + own_error),
@@ -81,7 +96,8 @@ class Layer {
         terms[j] = route.low;
       }
       likely = likely.widened(kSigmas * std::sqrt(variance));
-      const double summing = points && sum_is_exact(terms) ? 0 : magnitude * 0x1p-23 * m_shape.top_k;
+      double summing = points && sum_is_exact(terms) ? 0 : magnitude * 0x1p-23 * m_shape.top_k;
+      if (m_rounding.partial_sums) summing += magnitude * 0x1p-8;
       const Interval sum = worst.clamped(likely.low, likely.high).widened(summing).rounded_to_bf16();
       outputs[h] = {static_cast<float>(sum.low), static_cast<float>(sum.high)};
     }
@@ -89,23 +105,61 @@ class Layer {
 
  private:
   void find_passes() {
-    std::map<std::string_view, size_t> first_token_with_row;
+    std::map<std::string_view, size_t> rows;
     std::map<std::tuple<size_t, int, float>, size_t> known;
+    m_pass_of_route.assign(m_shape.routes(), kNoPass);
     for (size_t token = 0; token < static_cast<size_t>(m_shape.tokens); ++token) {
-      const auto x = m_inputs.x.subspan(token * m_hidden, m_hidden);
+      const std::span x(m_inputs.x + token * m_hidden, m_hidden);
       const std::string_view bytes(reinterpret_cast<const char*>(x.data()), x.size_bytes());
-      const size_t row = first_token_with_row.emplace(bytes, token).first->second;
+      const size_t row = rows.emplace(bytes, rows.size()).first->second;
+      if (row == m_rows.size()) {
+        std::vector<Interval> values;
+        for (const uint16_t bits : x) values.push_back(Interval::around(decode_bf16(bits)));
+        m_rows.push_back(operand(values));
+      }
       for (size_t route = token * m_shape.top_k; route < (token + 1) * m_shape.top_k; ++route) {
         const int expert = m_inputs.ids[route];
+        if (expert < 0 || expert >= m_shape.experts) continue;
         const float input_weight = m_shape.weight_on_input ? m_inputs.weights[route] : 1.0F;
         const auto [entry, is_new] = known.emplace(std::tuple(row, expert, input_weight), m_passes.size());
-        m_pass_of_route.push_back(entry->second);
+        m_pass_of_route[route] = entry->second;
         if (!is_new) continue;
-        m_passes_of_expert.at(expert).push_back(m_passes.size());
-        m_passes.push_back({std::vector<double>(m_hidden), input_weight, UncertainVector(m_intermediate),
-                            std::vector<Dot>(m_hidden)});
-        std::ranges::transform(x, m_passes.back().x.begin(), decode_bf16);
+        m_passes_of_expert[expert].push_back(m_passes.size());
+        m_passes.push_back({.x = row,
+                            .input_weight = input_weight,
+                            .activations = std::vector<Interval>(m_intermediate),
+                            .y = std::vector<Dot>(m_hidden)});
+        if (m_rounding.products == Products::bf16) m_passes.back().typical_errors.resize(m_intermediate);
       }
+    }
+  }
+
+  // A bias is one more weight, whose input is one.
+  UncertainVector operand(const std::vector<Interval>& values) const {
+    std::vector<Interval> extended = quantize(m_rounding.quantizer, values);
+    if (m_shape.format == Format::mxfp4) extended.push_back(Interval::around(1));
+    return UncertainVector(extended);
+  }
+
+  // The counterpart of operand().
+  void load(WeightRow& row, const MatrixShape& shape, const Matrix& all, int64_t expert,
+            int64_t index) const {
+    const Matrix matrix = shape.of_expert(all, expert);
+    const int64_t blocks = m_rounding.quantizer == Quantizer::q8_1 ? shape.depth / 32 : 0;
+    const bool biased = shape.format == Format::mxfp4;
+    row.load(shape.depth + blocks + (biased ? 1 : 0), [&](std::span<double> values) {
+      decode_row(shape, matrix, index, values);
+      for (int64_t block = 0; block < blocks; ++block) {
+        values[shape.depth + block] = 8 * q4_block_scale(shape, matrix, index, block);
+      }
+      if (biased) values.back() = decode_bf16(matrix.row_terms[index]);
+    });
+  }
+
+  void prepare_activations(Pass& pass) const {
+    pass.a = operand(std::exchange(pass.activations, {}));
+    for (size_t i = 0; i < pass.typical_errors.size(); ++i) {
+      pass.a.variance[i] = pass.typical_errors[i] * pass.typical_errors[i];
     }
   }
 
@@ -121,12 +175,17 @@ class Layer {
                  });
   }
 
-  double product_squares(const Dot& dot) const { return m_rounding.bf16_products ? dot.squares : 0; }
+  double variance_of_products(const Dot& dot) const {
+    if (m_rounding.products == Products::bf16) return kBf16ProductSigma * kBf16ProductSigma * dot.squares;
+    const bool cut = m_rounding.products == Products::fp8_tiles && dot.terms > 1;
+    return cut ? kFp8TileSigma * kFp8TileSigma * dot.squares : 0;
+  }
 
   Interval projection(const Dot& dot, double weight, double product_sigmas) const {
-    const double error = accumulation_error(dot, weight) +
-                         product_sigmas * kBf16ProductSigma * std::sqrt(product_squares(dot));
-    return (Interval::around(dot.centre, error) * Interval::around(weight)).after_fp32(1).maybe_bf16();
+    const double error = accumulation_error(dot, weight) + dot.inherited() +
+                         product_sigmas * std::sqrt(variance_of_products(dot));
+    return at_point((Interval::around(dot.centre, error) * Interval::around(weight)).after_fp32(1),
+                    m_rounding.projections);
   }
 
   Interval weighted(Interval y, double weight) const {
@@ -138,48 +197,45 @@ class Layer {
     return (y * factor).after_fp32(1).maybe_bf16();
   }
 
-  void gate_and_up(size_t expert, size_t first, size_t end) {
-    const auto row = [&](size_t index) {
-      return m_inputs.gate_up.subspan((expert * 2 * m_intermediate + index) * m_hidden, m_hidden);
-    };
+  void gate_and_up(int expert, size_t first, size_t end) {
     WeightRow gate;
     WeightRow up;
     for (size_t i = first; i < end; ++i) {
-      gate.load(row(m_shape.interleaved() ? 2 * i : i));
-      up.load(row(m_shape.interleaved() ? 2 * i + 1 : m_intermediate + i));
+      load(gate, m_shape.gate_up(), m_inputs.gate_up, expert, m_shape.interleaved() ? 2 * i : i);
+      load(up, m_shape.gate_up(), m_inputs.gate_up, expert,
+           m_shape.interleaved() ? 2 * i + 1 : m_intermediate + i);
       for (const size_t index : m_passes_of_expert[expert]) {
         Pass& pass = m_passes[index];
-        const Dot g = gate.dot(pass.x);
-        const Dot u = up.dot(pass.x);
+        const Dot g = gate.dot(m_rows[pass.x]);
+        const Dot u = up.dot(m_rows[pass.x]);
         const auto activation = [&](double product_sigmas) {
-          return activate(m_shape, m_rounding, projection(g, pass.input_weight, product_sigmas),
-                          projection(u, pass.input_weight, product_sigmas))
-              .maybe_bf16();
+          return at_point(activate(m_shape, m_rounding, projection(g, pass.input_weight, product_sigmas),
+                                   projection(u, pass.input_weight, product_sigmas)),
+                          m_rounding.activations);
         };
-        const Interval a = activation(kSigmas);
+        pass.activations[i] = activation(kSigmas);
         // Product errors are already taken at kSigmas: a quarter of that is still above their deviation.
-        const double size =
-            m_rounding.bf16_products ? (a.radius() + 3 * activation(0).radius()) / 4 : a.radius();
-        pass.a.centre[i] = a.centre();
-        pass.a.radius[i] = a.radius();
-        pass.a.variance[i] = size * size;
+        if (!pass.typical_errors.empty()) {
+          pass.typical_errors[i] = (pass.activations[i].radius() + 3 * activation(0).radius()) / 4;
+        }
       }
     }
   }
 
-  void down(size_t expert, size_t first, size_t end) {
+  void down(int expert, size_t first, size_t end) {
     WeightRow row;
     for (size_t h = first; h < end; ++h) {
-      row.load(m_inputs.down.subspan((expert * m_hidden + h) * m_intermediate, m_intermediate));
+      load(row, m_shape.down(), m_inputs.down, expert, h);
       for (const size_t index : m_passes_of_expert[expert]) m_passes[index].y[h] = row.dot(m_passes[index].a);
     }
   }
 
   const ExpertsShape& m_shape;
-  const ExpertsInputs& m_inputs;
+  const ExpertsBuffers& m_inputs;
   Rounding m_rounding;
   size_t m_hidden = m_shape.hidden;
   size_t m_intermediate = m_shape.intermediate;
+  std::vector<UncertainVector> m_rows;
   std::vector<Pass> m_passes;
   std::vector<size_t> m_pass_of_route;
   std::vector<std::vector<size_t>> m_passes_of_expert;
@@ -187,7 +243,7 @@ class Layer {
 
 }  // namespace
 
-std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsInputs& inputs,
+std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsBuffers& inputs,
                                      const Rounding& rounding) {
   const Layer layer(shape, inputs, rounding);
   const size_t hidden = shape.hidden;

@@ -10,23 +10,15 @@
 
 namespace fmoe::reference {
 
-struct ExpertsInputs {
-  std::span<const uint16_t> x;
-  std::span<const uint16_t> gate_up;
-  std::span<const uint16_t> down;
-  std::span<const float> weights;
-  std::span<const int32_t> ids;
-};
-
 // The bf16 values that one output may take.
 struct Allowed {
   float low;
   float high;
 };
 
-// One entry for each element of y. The statistical part of the bound needs the signs within a dense row of
-// `down` to be independent and fair.
-std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsInputs& inputs,
+// One entry for each element of y, which is not read. A route whose id is no expert adds nothing.
+// The statistical part of the bound needs the signs within a dense row of weights to be independent and fair.
+std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsBuffers& inputs,
                                      const Rounding& rounding);
 
 // Nothing when y is right; else what differed, and where.

@@ -2,14 +2,32 @@
 
 #include <compare>
 
+#include "core/names.hpp"
+
 namespace fmoe::reference {
 
-// Every implementation may round g, u, a and each weighted route to bf16. These are further liberties, which
-// one must declare.
+// Whether a value is rounded to bf16.
+enum class Point { either, kept, rounded };
+
+// What happens to x and a before they meet the weights. docs/formats.md defines each.
+enum class Quantizer { none, fp8_power_of_two, fp8, int8_32, int8_16, q8_1 };
+FMOE_NAMES(Quantizer, "none", "fp8_power_of_two", "fp8", "int8_32", "int8_16", "q8_1")
+
+enum class Products {
+  fp32,
+  bf16,       // Products, and sums within 64 of them, round to bf16.
+  fp8_tiles,  // Hopper's FP8 matrix units keep 14 bits of a sum.
+};
+
+// The arithmetic that an implementation declares. Any may round each weighted route to bf16.
 struct Rounding {
+  Point projections = Point::either;  // g and u.
+  Point activations = Point::either;
+  Quantizer quantizer = Quantizer::none;
+  Products products = Products::fp32;
   bool route_factors = false;     // y and w round to bf16 before their product.
   bool approximate_tanh = false;  // gelu_tanh uses the hardware's tanh, good to 2^-11.
-  bool bf16_products = false;     // Products, and sums within 64 of them, round to bf16.
+  bool partial_sums = false;      // The routes are summed in two parts, each rounded to bf16.
 
   auto operator<=>(const Rounding&) const = default;
 };

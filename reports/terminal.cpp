@@ -65,15 +65,16 @@ class Screen {
     if (!device.not_run.empty()) line("  not checked: {}", device.not_run);
     for (const Choice& choice : m_report.selection) {
       if (choice.device != device.id) continue;
-      text += fmt::format("  {:<13} ", one_line(choice.op));
+      text += fmt::format("  {:<21} ", one_line(choice.op));
       const std::string none = choice.engine.empty() ? "none" : choice.engine + ": none";
       text += paint(fmt::format("{:<19}", one_line(choice.impl.value_or(none))), choice.verdict, m_colour);
       line(" {}", choice.reason);
       if (choice.engine.empty()) continue;
-      for (const auto& [name, value] : choice.variables) line("                needs {}={}", name, value);
+      for (const auto& [name, value] : choice.variables) line("  {:<21} needs {}={}", "", name, value);
+      if (!choice.arguments.empty()) line("  {:<21} needs {}", "", join(choice.arguments, " "));
     }
     describe_plugins(device);
-    if (!device.coverage.models.empty()) line("  models        {}", join(device.coverage.models, ", "));
+    if (!device.coverage.models.empty()) line("  {:<21} {}", "models", join(device.coverage.models, ", "));
   }
 
   void describe_plugins(const DeviceReport& device) {
@@ -83,7 +84,7 @@ class Screen {
       ++tallies[{result.op, result.impl}].at(std::min<size_t>(static_cast<size_t>(result.status), 2));
     }
     for (const auto& [name, tally] : tallies) {
-      line("  {:<13} {:<19} {} passed, {} failed, {} skipped", name.first, name.second, tally[1], tally[2],
+      line("  {:<21} {:<19} {} passed, {} failed, {} skipped", name.first, name.second, tally[1], tally[2],
            tally[0]);
     }
   }
@@ -113,7 +114,9 @@ class Screen {
       text += "\n" + paint(name_of(first.status), Verdict::unsafe, m_colour);
       line(" {} on {}", first.id, first.device);
       line("  {}", first.detail);
-      if (first.intermittent) line("  intermittent: it stays in the record until `fmoe-doctor forget`");
+      if (first.intermittent)
+        line("  intermittent{}",
+             m_report.partial ? "" : ": it stays in the record until `fmoe-doctor forget`");
       line("  repeat: {}", first.reproduce);
       if (groups[key].size() > 1)
         line("  {} failed in all; --json lists each", count_of(groups[key].size(), "case"));

@@ -2,8 +2,10 @@
 
 // One interface over every back end. It holds only what the CUDA driver API and HIP's module API share.
 
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -75,19 +77,49 @@ struct Launch {
   bool may_start_early = false;
 };
 
+// A word that the host and streams both read and write.
+using Signal = std::shared_ptr<uint64_t>;
+
+struct SignalOperation {
+  enum class Kind { write, wait };  // A wait ends once the signal is at least `value`.
+  Kind kind = Kind::write;
+  uint64_t* signal = nullptr;
+  uint64_t value = 0;
+};
+
+// The parameters of an explicit graph node. Before ROCm 10 a graph points into them, so they must outlive it.
+struct SignalNode {
+  SignalOperation operation;
+  std::array<uint64_t, 6> native{};  // The back end's own form of the operation.
+};
+
+enum class Capability { stream_signals, signal_nodes };
+
 class Graph {
  public:
   virtual ~Graph() = default;
   // Queues the graph on the stream that captured it, which must outlive the graph.
   virtual void replay() = 0;
+  virtual size_t node_count() const = 0;
 };
 
 class Stream {
  public:
   virtual ~Stream() = default;
   virtual void launch(const Launch& launch) = 0;
+  // Between any two of device and pinned memory.
+  virtual void copy(void* destination, const void* source, size_t bytes) = 0;
+  virtual void signal(const SignalOperation& operation) = 0;
+  // The function must not call the GPU's API.
+  virtual void call_host(void (*function)(void*), void* argument) = 0;
+
   virtual void begin_capture() = 0;
   virtual std::unique_ptr<Graph> end_capture() = 0;
+  virtual bool is_capturing() const = 0;
+  // Both only under capture. The graph holds `resource` until its last replay has finished.
+  virtual void add_signal_node(SignalNode& node) = 0;
+  virtual void keep_alive(std::shared_ptr<void> resource) = 0;
+
   // Throws the first error of the queued work.
   virtual void synchronize() = 0;
 
@@ -106,11 +138,32 @@ class Device {
   virtual const DeviceInfo& info() const = 0;
   // Aligned to 256 bytes. Must not outlive the device.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  // Host memory that the device reaches at the same address.
+  virtual std::shared_ptr<std::byte> allocate_pinned(size_t bytes) = 0;
+  // Zeroed. They need not be adjacent: ROCm allocates each by itself.
+  virtual std::vector<Signal> allocate_signals(size_t count) = 0;
+  // On a GPU this counts every process.
+  virtual size_t used_memory() = 0;
+  virtual std::optional<std::string> why_unsupported(Capability capability) = 0;
   virtual std::unique_ptr<Stream> create_stream() = 0;
   // A non-zero `planted_fault` loads the build that has faults compiled in, and turns that one on.
+  // Any thread may call it.
   virtual std::unique_ptr<Module> load(const Program& program, int planted_fault) = 0;
   // Waits for whatever a plug-in queued on streams of its own.
   virtual void finish_foreign_work() = 0;
 };
+
+// The graph of whatever `enqueue` queues. An exception ends the capture too.
+template <typename Enqueue>
+std::unique_ptr<Graph> capture_graph(Stream& stream, Enqueue enqueue) {
+  stream.begin_capture();
+  try {
+    enqueue();
+  } catch (...) {
+    stream.end_capture();
+    throw;
+  }
+  return stream.end_capture();
+}
 
 }  // namespace fmoe

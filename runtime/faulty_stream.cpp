@@ -1,6 +1,7 @@
 #include "runtime/faulty_stream.hpp"
 
 #include <algorithm>
+#include <functional>
 
 namespace fmoe {
 namespace {
@@ -13,6 +14,7 @@ class WatchedGraph final : public Graph {
   }
   ~WatchedGraph() override { m_alive = false; }
   void replay() override { m_graph->replay(); }
+  size_t node_count() const override { return m_graph->node_count(); }
 
  private:
   std::unique_ptr<Graph> m_graph;
@@ -25,12 +27,27 @@ class FaultyStream final : public Stream {
       : m_stream(std::move(stream)), m_fault(fault) {}
 
   void launch(const Launch& launch) override {
-    if (m_capturing) {
-      m_nodes.push_back({launch, {launch.arguments.begin(), launch.arguments.end()}});
-    } else {
-      m_stream->launch(launch);
-    }
+    add([this, own = launch,
+         arguments = std::vector(launch.arguments.begin(), launch.arguments.end())]() mutable {
+      own.arguments = arguments;
+      m_stream->launch(own);
+    });
   }
+
+  void copy(void* destination, const void* source, size_t bytes) override {
+    add([=, this] { m_stream->copy(destination, source, bytes); });
+  }
+  void signal(const SignalOperation& operation) override {
+    add([=, this] { m_stream->signal(operation); });
+  }
+  void call_host(void (*function)(void*), void* argument) override {
+    add([=, this] { m_stream->call_host(function, argument); });
+  }
+  void add_signal_node(SignalNode& node) override {
+    add([this, &node] { m_stream->add_signal_node(node); });
+  }
+  void keep_alive(std::shared_ptr<void> resource) override { m_resources.push_back(std::move(resource)); }
+  bool is_capturing() const override { return m_capturing; }
 
   void begin_capture() override {
     m_nodes.clear();
@@ -43,10 +60,9 @@ class FaultyStream final : public Stream {
     if (m_fault == RuntimeFault::replay_reverses_nodes) std::ranges::reverse(m_nodes);
     if (m_fault == RuntimeFault::replay_does_nothing) m_nodes.clear();
     m_stream->begin_capture();
-    for (Node& node : m_nodes) {
-      node.launch.arguments = node.arguments;
-      m_stream->launch(node.launch);
-    }
+    for (const Node& node : m_nodes) node();
+    for (const auto& resource : m_resources) m_stream->keep_alive(resource);
+    m_resources.clear();
     return std::make_unique<WatchedGraph>(m_stream->end_capture(), m_graph_alive);
   }
 
@@ -62,14 +78,15 @@ class FaultyStream final : public Stream {
   void* native_handle() override { return m_stream->native_handle(); }
 
  private:
-  struct Node {
-    Launch launch;
-    std::vector<std::byte> arguments;
-  };
+  using Node = std::function<void()>;
+
+  // A capture reaches the real stream only when it ends.
+  void add(Node node) { m_capturing ? m_nodes.push_back(std::move(node)) : node(); }
 
   std::unique_ptr<Stream> m_stream;
   RuntimeFault m_fault;
   std::vector<Node> m_nodes;
+  std::vector<std::shared_ptr<void>> m_resources;
   bool m_capturing = false;
   bool m_graph_alive = false;
 };

@@ -9,7 +9,8 @@ enum class RuntimeFault {
   replay_drops_node,
   replay_reverses_nodes,
   replay_stale_input,
-  replay_does_nothing
+  replay_does_nothing,
+  reads_node_parameters_late,  // No fault by itself: ROCm before 10 does so.
 };
 
 // Wraps a stream of any back end, so that its graphs misbehave as those of a broken runtime do.

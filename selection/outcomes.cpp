@@ -1,5 +1,7 @@
 #include "selection/outcomes.hpp"
 
+#include "core/text.hpp"
+
 namespace fmoe {
 namespace {
 
@@ -18,6 +20,10 @@ std::vector<Outcome> tally(const std::string& device, const std::vector<Implemen
       outcome.passed += result.status == Status::pass ? 1 : 0;
       outcome.skipped += result.status == Status::skip ? 1 : 0;
       if (result.failed()) outcome.failures.push_back(result);
+      if (result.status == Status::pass && result.mode == Mode::replay) ++outcome.replayed;
+      if (result.status == Status::pass && !result.detail.empty()) add_once(outcome.notes, result.detail);
+      std::string& why_skipped = outcome.why_skipped.at(static_cast<size_t>(result.mode));
+      if (result.status == Status::skip && why_skipped.empty()) why_skipped = result.detail;
     }
     if (outcome.passed + outcome.skipped > 0 || !outcome.failures.empty()) outcomes.push_back(outcome);
   }
@@ -32,6 +38,8 @@ std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& de
                                           [](const Outcome& other) { return other.implementation.key(); });
       const Outcome other = twin == devices[i].end() ? Outcome{} : *twin;
       outcome.passed = std::min(outcome.passed, other.passed);
+      if (other.replayed < outcome.replayed) outcome.why_skipped = other.why_skipped;
+      outcome.replayed = std::min(outcome.replayed, other.replayed);
       outcome.failures.insert(outcome.failures.end(), other.failures.begin(), other.failures.end());
     }
   }
@@ -51,6 +59,7 @@ void add_standing_failures(const std::string& device, const std::vector<Outcome>
         cases.push_back(failure);
       } else if (now->failed()) {
         now->intermittent = now->intermittent || failure.intermittent;
+        now->in_graph = now->in_graph && (failure.in_graph || !failure.intermittent);
       } else if (now->status != Status::pass || now->seed != failure.seed || failure.intermittent) {
         *now = failure;
       }

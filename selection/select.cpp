@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "core/model.hpp"
 #include "core/text.hpp"
 
 namespace fmoe {
@@ -24,7 +23,8 @@ class Selector {
     bool rejected_any = false;
     for (const Outcome* outcome : group) {
       const std::string& name = outcome->implementation.name;
-      if (choice.impl || (choice.forced && name != forced->second)) continue;
+      if (choice.impl || (choice.forced ? name != forced->second : outcome->implementation.only_if_forced))
+        continue;
       reasons.push_back(describe(*outcome));
       rejected_any = rejected_any || is_rejected(*outcome);
       if (is_usable(*outcome)) choice.impl = name;
@@ -36,6 +36,7 @@ class Selector {
     } else {
       choice.verdict = rejected_any ? Verdict::unsafe : Verdict::unverified;
     }
+    if (reasons.empty()) reasons.push_back(describe(*group.front()) + ", but is used only when forced");
     choice.reason = join(reasons, "; ");
   }
 
@@ -59,10 +60,16 @@ class Selector {
           judgement.worsen(Verdict::degraded, "");
         }
       }
-      if (!is_usable(*path)) judgement.worsen(is_rejected(*path) ? Verdict::unsafe : Verdict::unverified, "");
+      if (is_usable_without_graphs(*path)) {
+        choice.arguments = path->implementation.eager_arguments;
+        judgement.worsen(Verdict::degraded, "");
+      } else if (!is_usable(*path)) {
+        judgement.worsen(is_rejected(*path) ? Verdict::unsafe : Verdict::unverified, "");
+      }
       chosen.push_back(path->implementation.name);
       choice.variables.insert(path->implementation.variables.begin(), path->implementation.variables.end());
     }
+    if (!choice.arguments.empty()) reasons.emplace_back("right eagerly, so graphs must be off");
     if (note_other_failures(group, reasons)) judgement.worsen(Verdict::degraded, "");
     choice.verdict = judgement.verdict;
     choice.reason = join(reasons, "; ");
@@ -70,6 +77,7 @@ class Selector {
       choice.impl = chosen.front();
     } else {
       choice.variables.clear();
+      choice.arguments.clear();
     }
   }
 
@@ -79,16 +87,38 @@ class Selector {
       return fmt::format("{} failed {}", name, count_of(outcome.failures.size(), "case"));
     if (const auto callee = failed_callee(outcome))
       return fmt::format("{} calls {}, which failed", name, *callee);
-    if (outcome.passed == 0) return name + " skipped every case";
-    return fmt::format("{} passed {}", name, count_of(outcome.passed, "case"));
+    const auto& [eagerly, on_replay] = outcome.why_skipped;
+    if (outcome.passed == 0)
+      return fmt::format("{} skipped every case ({})", name, eagerly.empty() ? on_replay : eagerly);
+    std::vector<std::string> notes = outcome.notes;
+    if (skipped_every_replay(outcome)) notes.push_back("none replayed: " + on_replay);
+    return fmt::format("{} passed {}{}", name, count_of(outcome.passed, "case"),
+                       notes.empty() ? "" : " (" + join(notes, "; ") + ")");
   }
 
   bool is_rejected(const Outcome& outcome) const {
     return !outcome.failures.empty() || failed_callee(outcome);
   }
-  bool is_usable(const Outcome& outcome) const { return outcome.passed > 0 && !is_rejected(outcome); }
+  bool is_usable(const Outcome& outcome) const {
+    return outcome.passed > 0 && !is_rejected(outcome) &&
+           !(outcome.implementation.needs_replay && skipped_every_replay(outcome));
+  }
 
  private:
+  static bool skipped_every_replay(const Outcome& outcome) {
+    return outcome.replayed == 0 && !outcome.why_skipped.at(static_cast<size_t>(Mode::replay)).empty();
+  }
+
+  bool is_usable_without_graphs(const Outcome& outcome) const {
+    const Implementation& own = outcome.implementation;
+    if (!is_rejected(outcome) || own.eager_arguments.empty() || outcome.passed == outcome.replayed)
+      return false;
+    return std::ranges::all_of(m_outcomes, [&](const Outcome& other) {
+      const bool matters = &other == &outcome || contains(own.uses, other.implementation.key());
+      return !matters || std::ranges::all_of(other.failures, &CaseResult::in_graph);
+    });
+  }
+
   std::optional<std::string> failed_callee(const Outcome& caller) const {
     for (const Outcome& other : m_outcomes) {
       const std::string key = other.implementation.key();
@@ -179,14 +209,23 @@ void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings) 
   }
 }
 
-void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<std::string>& model) {
-  if (!model || contains(device.coverage.models, *model)) return;
-  const std::string& format = find_model(*model).format;
-  judgement.worsen(
-      Verdict::unverified,
-      format == "bf16"
-          ? fmt::format("{0} was not checked on {1}; run fmoe-doctor --model {0}", *model, device.id)
-          : fmt::format("{} has {} experts, and this release checks only bf16", *model, format));
+void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<Model>& model) {
+  if (!model || contains(device.coverage.models, model->name)) return;
+  const auto gap = device.coverage.gaps.find(model->name);
+  std::string why = "run fmoe-doctor with that --model, and no filter";
+  if (gap != device.coverage.gaps.end()) why = gap->second;
+  if (!model->other_format.empty())
+    why = fmt::format("its experts are stored as {}, which this release cannot check", model->other_format);
+  judgement.worsen(Verdict::unverified,
+                   fmt::format("{} is not covered on {}: {}", model->name, device.id, why));
+}
+
+std::optional<std::string> handshake_for(const std::vector<Outcome>& outcomes, const Overrides& overrides) {
+  for (const Choice& choice : decide({}, outcomes, overrides).choices) {
+    if (choice.op == "handshake" && choice.engine.empty()) return choice.impl.value_or("eager");
+  }
+  const auto forced = overrides.own.find("handshake");
+  return forced == overrides.own.end() ? std::nullopt : std::optional(forced->second);
 }
 
 }  // namespace fmoe

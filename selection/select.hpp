@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/model.hpp"
 #include "selection/overrides.hpp"
 
 namespace fmoe {
@@ -26,6 +27,9 @@ Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes
 void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings);
 
 // A model outside the coverage is unverified.
-void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<std::string>& model);
+void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<Model>& model);
+
+// The handshake that the other operations are checked with. Nothing when none ran and none is forced.
+std::optional<std::string> handshake_for(const std::vector<Outcome>& outcomes, const Overrides& overrides);
 
 }  // namespace fmoe

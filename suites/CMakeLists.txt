@@ -1,9 +1,10 @@
 fmoe_layer(suites USES core runtime reference kernels python SOURCES
   case.cpp catalog.cpp faults.cpp freetoken.cpp
-  harness/case_runner.cpp harness/harness.cpp harness/lane.cpp harness/plan.cpp harness/targets.cpp
-  harness/trial_pool.cpp
-  ops/align_suite.cpp ops/experts_data.cpp ops/experts_suite.cpp ops/router_suite.cpp
-  worker/guarded_buffer.cpp worker/worker.cpp)
-# The suites use the same private names.
-set_source_files_properties(ops/align_suite.cpp ops/experts_suite.cpp ops/router_suite.cpp
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  harness/case_runner.cpp harness/coverage.cpp harness/harness.cpp harness/lane.cpp harness/plan.cpp
+  harness/soak.cpp harness/targets.cpp harness/trial_pool.cpp
+  ops/align_suite.cpp ops/cpu_experts_suite.cpp ops/experts_data.cpp ops/experts_suite.cpp
+  ops/handshake_binding.cpp ops/handshake_suite.cpp ops/hybrid_suite.cpp ops/layer_case.cpp
+  ops/packed_data.cpp ops/router_suite.cpp
+  worker/guarded_buffer.cpp worker/usage.cpp worker/worker.cpp)
+# These two use the same private names as the others.
+set_source_files_properties(ops/align_suite.cpp ops/router_suite.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

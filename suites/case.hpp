@@ -12,15 +12,16 @@
 
 namespace fmoe {
 
-enum class DType { int32, float32, bfloat16 };
-FMOE_NAMES(DType, "int32", "float32", "bfloat16")
+enum class DType { int32, float32, bfloat16, float16, uint8 };
+FMOE_NAMES(DType, "int32", "float32", "bfloat16", "float16", "uint8")
 
 struct TensorSpec {
   std::string name;
   DType dtype = DType::int32;
   std::vector<int64_t> shape;
+  bool pinned = false;  // In host memory.
 
-  size_t element_bytes() const { return dtype == DType::bfloat16 ? 2 : 4; }
+  size_t element_bytes() const;
   size_t bytes() const;
 };
 
@@ -54,7 +55,7 @@ class Trial {
 // Where a case is affordable.
 enum class Reach {
   everywhere,
-  not_emulated,  // On a GPU, and for plug-ins, which run natively on the cpu back end.
+  not_emulated,  // On a GPU, and for what runs natively on the cpu back end: plug-ins and CPU experts.
   gpu,
 };
 
@@ -66,7 +67,10 @@ struct Case {
   int calls = 0;                 // Zero for one call with each input set.
   bool fresh_processes = false;  // Its replay repeats in new processes.
   std::vector<std::string> models;
-  Json shape;  // What the worker is told.
+  bool with_its_model = false;       // --model runs it, whatever the level.
+  bool too_slow_to_emulate = false;  // Even for --model.
+  int handshakes = 0;                // In one call.
+  Json shape;                        // What the worker is told.
   Signature signature;
   // Inputs derive from the run's seed and the parameters, and from nothing else.
   std::function<std::unique_ptr<Trial>(uint64_t run_seed, const std::string& parameters)> prepare;

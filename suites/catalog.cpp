@@ -1,11 +1,45 @@
 #include "suites/catalog.hpp"
 
+#include <mutex>
+
 #include "core/text.hpp"
 
 namespace fmoe {
+namespace {
+
+std::vector<Case> cases_of(const std::vector<Model>& models) {
+  std::vector<Case> cases;
+  std::map<std::pair<std::string, std::string>, size_t> known;
+  for (const Suite& suite : suites()) {
+    for (Case& next : suite.cases(models)) {
+      const auto [entry, is_new] = known.emplace(std::pair(next.op, next.parameters), cases.size());
+      if (is_new) {
+        cases.push_back(std::move(next));
+        continue;
+      }
+      // Models that share a shape share its case.
+      Case& twin = cases[entry->second];
+      if (next.models.empty() && twin.models.empty())
+        throw std::logic_error("duplicate case " + next.parameters);
+      for (const std::string& model : next.models) add_once(twin.models, model);
+      twin.level = std::min(twin.level, next.level);
+      twin.reach = std::min(twin.reach, next.reach);
+      twin.with_its_model = twin.with_its_model || next.with_its_model;
+    }
+  }
+  return cases;
+}
+
+}  // namespace
 
 const std::vector<Suite>& suites() {
-  static const std::vector<Suite> all = {align_suite(), router_suite(), experts_bf16_suite()};
+  static const std::vector<Suite> all = [] {
+    std::vector<Suite> list = {handshake_suite(), align_suite(), router_suite()};
+    for (const auto suite : {experts_suite, cpu_experts_suite})
+      std::ranges::transform(kFormats, std::back_inserter(list), suite);
+    list.push_back(hybrid_suite());
+    return list;
+  }();
   return all;
 }
 
@@ -28,34 +62,28 @@ std::vector<Implementation> own_implementations() {
   return implementations;
 }
 
-const std::vector<Case>& all_cases() {
-  static const std::vector<Case> all = [] {
-    std::vector<Case> cases;
-    for (const Suite& suite : suites()) {
-      for (Case& next : suite.cases()) {
-        const auto twin = std::ranges::find_if(cases, [&](const Case& known) {
-          return known.op == next.op && known.parameters == next.parameters;
-        });
-        if (twin == cases.end()) {
-          cases.push_back(std::move(next));
-          continue;
-        }
-        // Models that share a shape share its case.
-        if (next.models.empty()) throw std::logic_error("duplicate case " + next.parameters);
-        for (const std::string& model : next.models) add_once(twin->models, model);
-        twin->level = std::min(twin->level, next.level);
-        twin->reach = std::min(twin->reach, next.reach);
-      }
-    }
-    return cases;
-  }();
-  return all;
+const OwnPath& own_path_of(const std::string& op, const std::string& name) {
+  for (const OwnPath& path : suite_of(op).paths) {
+    if (path.implementation.name == name) return path;
+  }
+  throw std::invalid_argument("unknown implementation " + name);
 }
 
-reference::Rounding declared_rounding(const Implementation& implementation) {
+const std::vector<Case>& all_cases(const std::optional<Model>& model) {
+  static std::mutex mutex;
+  static std::map<std::string, std::vector<Case>> by_model;
+  const std::lock_guard lock(mutex);
+  std::vector<Case>& cases = by_model[model ? model->name : ""];
+  if (cases.empty()) cases = cases_of(presets_and(model));
+  return cases;
+}
+
+reference::Rounding declared_rounding(const Implementation& implementation, const Json& shape) {
   if (implementation.role == Role::plugin) return {.route_factors = true};
   const auto engine = std::ranges::find(engines(), implementation.engine, &Engine::name);
-  return engine == engines().end() ? reference::Rounding{} : engine->rounding(implementation);
+  if (engine != engines().end()) return engine->rounding(implementation, shape);
+  const OwnPath& path = own_path_of(implementation.op, implementation.name);
+  return path.rounding ? path.rounding(shape) : reference::Rounding{};
 }
 
 bool is_case_for(const Implementation& implementation, const Case& test) {

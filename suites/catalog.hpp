@@ -8,9 +8,11 @@ namespace fmoe {
 struct Engine {
   std::string name;  // Of the package too.
   std::vector<Implementation> implementations;
-  reference::Rounding (*rounding)(const Implementation&);
+  reference::Rounding (*rounding)(const Implementation&, const Json& shape);
   // False for a case of another kind altogether. Limits of a version are skips, which the adapter reports.
   bool (*takes)(const Implementation&, const Json& shape);
+  // Its first use builds an extension, so it gets a worker of its own.
+  bool (*is_slow_to_load)(const Implementation&);
 };
 
 Engine freetoken_engine();
@@ -22,10 +24,12 @@ const std::vector<Engine>& engines();
 // Best first within each operation.
 std::vector<Implementation> own_implementations();
 
-// Of every level, in the order that they run.
-const std::vector<Case>& all_cases();
+// Of every level, in the order that they run: for the presets, and for `model` too. They live as long as the
+// process.
+const std::vector<Case>& all_cases(const std::optional<Model>& model = std::nullopt);
 
-reference::Rounding declared_rounding(const Implementation& implementation);
+reference::Rounding declared_rounding(const Implementation& implementation, const Json& shape);
+const OwnPath& own_path_of(const std::string& op, const std::string& name);
 bool is_case_for(const Implementation& implementation, const Case& test);
 
 }  // namespace fmoe

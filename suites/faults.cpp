@@ -4,12 +4,24 @@
 #include "core/text.hpp"
 
 namespace fmoe {
+namespace {
+
+PlantedFault in_paths(std::vector<std::string> victims, PlantedFault fault) {
+  fault.victims = std::move(victims);
+  return fault;
+}
+
+}  // namespace
 
 const std::vector<PlantedFault>& planted_faults() {
   using enum KernelFault;
   constexpr const char* kAlign = "moe_align";
   constexpr const char* kRouter = "router";
   constexpr const char* kExperts = "experts_bf16";
+  constexpr const char* kHandshake = "handshake";
+  static const std::vector<std::string> captured = {"stream_memops", "graph_nodes", "host_callback",
+                                                    "spin_kernel"};
+  static const std::vector<std::string> vectors = {"avx512", "avx2"};
   static const std::vector<PlantedFault> faults = {
       {"histogram-fold", kAlign, "comparisons on the histogram fold to false, as in Triton 3.8 on ROCm",
        histogram_fold},
@@ -54,6 +66,49 @@ const std::vector<PlantedFault>& planted_faults() {
        .kernel = rare_wrong_call,
        .level = Level::standard,
        .cases = "*T=3,*calls=*"},
+      {"mxfp4-nibble-order", "experts_mxfp4", "the high nibble is read first", nibbles_swapped},
+      {"mxfp4-scale-bias", "experts_mxfp4", "E8M0 scales are read with the wrong bias", scale_bias},
+      {"mxfp4-interleaving", "experts_mxfp4", "gate and up are read as halves, not interleaved",
+       interleaving_ignored},
+      {"mxfp4-bias-unweighted", "experts_mxfp4", "the router weight leaves out the bias", bias_after_weight},
+      {"ds-fp4-nibble-order", "experts_ds_fp4", "the high nibble is read first", nibbles_swapped},
+      {"ds-fp4-scale-bias", "experts_ds_fp4", "E8M0 scales are read with the wrong bias", scale_bias},
+      {"ds-fp4-scale-floor", "experts_ds_fp4", "the activations' scale is rounded down, not up",
+       scale_ceiling_is_floor},
+      {"q4-nibble-order", "experts_q4_0", "a byte is read as two adjacent weights", q4_adjacent_nibbles},
+      {"q4-truncated-inputs", "experts_q4_0", "int8 activations are truncated, not rounded",
+       q4_truncates_inputs},
+      {"nvfp4-nibble-order", "experts_nvfp4", "the high nibble is read first", nibbles_swapped},
+      {"nvfp4-shared-global", "experts_nvfp4", "up takes the gate's global scale", shared_global_scale},
+      {"fn-read-as-fnuz", "experts_fp8_block", "E4M3 fn weights are read as fnuz", fn_read_as_fnuz},
+      {"fp8-scales-transposed", "experts_fp8_block", "the block scales are read transposed",
+       fp8_scales_transposed},
+      in_paths(vectors,
+               {"simd-tail", "cpu_experts_bf16", "vector loops drop a row's last columns", simd_drops_tail}),
+      in_paths(vectors, {"simd-nibble-order", "cpu_experts_nvfp4", "vector loops read the high nibble first",
+                         simd_nibbles_swapped}),
+      in_paths(captured, {"replay-drops-wait", kHandshake, "no captured handshake waits for the CPU",
+                          replay_drops_wait}),
+      in_paths(captured, {"sixteen-slots", kHandshake,
+                          "captured batch sizes after the 16th go unsynchronised", sixteen_slots}),
+      in_paths({"stream_memops", "graph_nodes"},
+               {"reversed-flags", kHandshake, "ready is written before done is reset", reversed_flags}),
+      in_paths({"graph_nodes"}, {"freed-node-parameters", kHandshake,
+                                 "node parameters are reused while a graph points to them",
+                                 freed_node_parameters, RuntimeFault::reads_node_parameters_late}),
+      in_paths({"stream_memops"},
+               {"early-doorbell", kHandshake, "the CPU is woken before x is copied", early_doorbell}),
+      in_paths({"stream_memops"}, {"worker-hangs", kHandshake,
+                                   "the CPU worker never returns from its fifth task", worker_hangs}),
+      in_paths({"stream_memops"},
+               {"worker-dies", kHandshake, "the CPU worker dies in its fifth task", worker_dies}),
+      in_paths({"stream_memops"}, {"executor-leaks", kHandshake,
+                                   "an executor's threads and buffers are never freed", executor_leaks}),
+      {"fetch-stops-short", "hybrid", "the copy of a step's later experts leaves out 16 bytes",
+       fetch_stops_short},
+      {"route-on-both-sides", "hybrid", "the first route runs on the device and on the CPU",
+       route_on_both_sides},
+      {"stale-slot-map", "hybrid", "an evicted expert still counts as cached", stale_slot_map},
       {"replay-drops-node", kAlign, "a graph loses its last node", none, RuntimeFault::replay_drops_node},
       {"replay-reordered", kExperts, "a graph runs its nodes backwards", none,
        RuntimeFault::replay_reverses_nodes},

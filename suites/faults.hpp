@@ -9,7 +9,7 @@
 
 namespace fmoe {
 
-// A fault that --inject and self-test plant: in the tuned kernel of `op`, or in the runtime under all.
+// A fault that --inject and self-test plant: in some implementations of `op`, or in the runtime under all.
 struct PlantedFault {
   std::string id;
   std::string op;
@@ -19,6 +19,7 @@ struct PlantedFault {
   Level level = Level::quick;  // The lowest that catches it.
   std::string cases = "*";     // A glob over parameters, which spares self-test the rest of a long level.
   bool cpu_only = false;       // On a GPU its behaviour is undefined.
+  std::vector<std::string> victims = {"tuned"};  // Of a kernel fault. The others must be spared.
 };
 
 const std::vector<PlantedFault>& planted_faults();

@@ -1,45 +1,24 @@
 #pragma once
 
-#include <map>
-
-#include "kernels/launcher.hpp"
-#include "suites/case.hpp"
+#include "core/model.hpp"
+#include "suites/binding.hpp"
 
 namespace fmoe {
 
-// Device addresses by tensor name. A tensor that the case does not have is null.
-class Addresses {
- public:
-  void set(const std::string& name, void* address) { m_addresses[name] = address; }
-
-  template <typename T>
-  T* get(const std::string& name) const {
-    const auto found = m_addresses.find(name);
-    return found == m_addresses.end() ? nullptr : static_cast<T*>(found->second);
-  }
-
- private:
-  std::map<std::string, void*> m_addresses;
-};
-
-// One of our kernel paths, bound to a shape.
-struct BoundPath {
-  std::optional<std::string> unsupported;
-  size_t workspace_bytes = 0;
-  std::function<void(Launcher&, const Addresses&, std::byte* workspace)> launch;
-};
-
 struct OwnPath {
   Implementation implementation;
-  std::function<BoundPath(const DeviceInfo&, const Json& shape)> bind;
+  // Throws Refusal to skip the case.
+  std::function<std::unique_ptr<Binding>(const BindContext&)> bind;
+  std::function<reference::Rounding(const Json& shape)> rounding;  // Null where any is right.
 };
 
 // Everything about one operation.
 struct Suite {
   std::string op;
   std::string description;
-  std::vector<Case> (*cases)();
-  std::vector<OwnPath> paths;  // Best first.
+  std::function<std::vector<Case>(const std::vector<Model>&)> cases;
+  std::vector<OwnPath> paths;   // Best first.
+  bool has_device_code = true;  // Otherwise the cpu back end runs it natively, at one wave size.
 
   // Null where the operation has no plug-in interface.
   const char* plugin_symbol = nullptr;
@@ -48,24 +27,50 @@ struct Suite {
 };
 
 template <typename Shape, typename Buffers>
+class KernelBinding final : public GraphBinding {
+ public:
+  KernelBinding(const BindContext& context, const KernelPath<Shape, Buffers>& path, const Buffers& buffers)
+      : GraphBinding(context.launcher.stream()),
+        m_launcher(context.launcher),
+        m_path(path),
+        m_shape(context.shape.get<Shape>()),
+        m_buffers(buffers) {
+    if (path.why_unsupported != nullptr)
+      refuse_if(path.why_unsupported(m_launcher.device().info(), m_shape), Status::skip);
+    m_workspace = context.scratch(path.workspace_bytes(m_shape));
+  }
+
+ private:
+  void launch() override { m_path.launch(m_launcher, m_shape, m_buffers, m_workspace); }
+
+  Launcher& m_launcher;
+  const KernelPath<Shape, Buffers>& m_path;
+  Shape m_shape;
+  Buffers m_buffers;
+  std::byte* m_workspace = nullptr;
+};
+
+template <typename Shape, typename Buffers>
 OwnPath own_path(const std::string& op, const KernelPath<Shape, Buffers>& path,
-                 Buffers (*buffers)(const Addresses&)) {
+                 Buffers (*buffers)(const Addresses&),
+                 reference::Rounding (*rounding)(const Json&) = nullptr) {
   Implementation implementation{.op = op, .name = path.name, .description = path.description};
   if (path.uses != nullptr) implementation.uses = {path.uses};
-  return {
-      implementation, [&path, buffers](const DeviceInfo& device, const Json& json) {
-        const auto shape = json.get<Shape>();
-        return BoundPath{
-            path.why_unsupported != nullptr ? path.why_unsupported(device, shape) : std::nullopt,
-            path.workspace_bytes(shape),
-            [&path, buffers, shape](Launcher& launcher, const Addresses& addresses, std::byte* workspace) {
-              path.launch(launcher, shape, buffers(addresses), workspace);
-            }};
-      }};
+  const auto bind = [&path, buffers](const BindContext& context) {
+    return std::make_unique<KernelBinding<Shape, Buffers>>(context, path, buffers(context.addresses));
+  };
+  return {implementation, bind, rounding};
 }
 
+Suite handshake_suite();
 Suite align_suite();
 Suite router_suite();
-Suite experts_bf16_suite();
+Suite experts_suite(Format format);
+Suite cpu_experts_suite(Format format);
+Suite hybrid_suite();
+
+// Larger handshake and hybrid cases, which `soak` builds again and again.
+std::vector<Case> handshake_soak_cases();
+std::vector<Case> hybrid_soak_cases();
 
 }  // namespace fmoe

@@ -7,6 +7,8 @@
 namespace fmoe {
 
 using bf16 = unsigned short;
+using u8 = unsigned char;
+using u16 = unsigned short;
 using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
@@ -64,10 +66,23 @@ struct ActivationArguments {
   float up_offset;
 };
 
+// One projection of every expert, with the size of each array for one of them.
+struct MatrixArguments {
+  const u8* data;
+  const u8* scales;
+  const u16* row_terms;
+  i64 data_bytes;
+  i64 scale_bytes;
+  int rows;
+  int depth;
+  bool fnuz;
+};
+
 struct ExpertsArguments {
   const bf16* x;
-  const bf16* gate_up;
-  const bf16* down;
+  MatrixArguments gate_up;
+  MatrixArguments down;
+  const float* input_scales;  // Q4_0 only: one for each 32 inputs of the stage.
   const float* weights;
   const int* ids;
   const int* sorted_ids;  // Null when the decode kernels group the routes themselves.
@@ -84,7 +99,61 @@ struct ExpertsArguments {
   int tiles;  // Blocks that share one aligned block of routes.
   bool interleaved;
   bool weight_on_input;
+  bool drops_routes;  // Some ids may be -1.
   ActivationArguments activation;
+};
+
+struct QuantizeArguments {
+  const bf16* values;
+  bf16* quantized;  // May be `values`.
+  float* scales;
+  i64 count;
+};
+
+struct SignalArguments {
+  u64* ready;
+  u64* done;
+  u64* timed_out;
+  bf16* result;  // Poisoned when the wait runs out.
+  int result_count;
+  u64 duration_ns;  // Of a pause, or the limit of a wait.
+};
+
+// A layer's experts in device memory: which slot holds which, and what this step does about the rest.
+struct CacheArguments {
+  const int* ids;
+  int* slot_of_expert;  // -1 when not cached.
+  int* expert_of_slot;
+  int* last_used;   // The step, for each slot; then the current step.
+  int* device_ids;  // For each route a slot, or -1.
+  int* cpu_ids;     // For each route an expert, or -1.
+  int* fetches;     // Their number, then the slots.
+  int routes;
+  int experts;
+  int slots;
+  int most_fetches;
+  bool tuned;  // Planted faults spare the portable path.
+};
+
+// One array of weights, in pinned memory and in the cache.
+struct Bank {
+  const u8* source;
+  u8* cache;
+  i64 expert_bytes;
+};
+
+struct FetchArguments {
+  const Bank* table;  // Null when `bank` is the one to copy.
+  int banks;
+  Bank bank;
+  const int* fetches;
+  const int* expert_of_slot;
+};
+
+struct MergeArguments {
+  const bf16* cpu_part;
+  bf16* y;
+  i64 count;
 };
 
 constexpr int kPortableRoutes = 4;

@@ -1,7 +1,11 @@
+#include "experts_combine.cuh"
 #include "experts_portable.cuh"
 
 #if FMOE_HAS_TILES
-#include "experts_combine.cuh"
 #include "experts_decode.cuh"
 #include "experts_prefill.cuh"
 #endif
+
+namespace fmoe::device {
+FMOE_PORTABLE_KERNELS(bf16, Bf16)
+}

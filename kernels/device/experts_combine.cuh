@@ -7,6 +7,17 @@ FMOE_DEVICE u32 finish_sum(const ExpertsArguments& a, int token, float sum) {
   return planted(KernelFault::output_truncated) ? bits_of(sum) >> 16 : narrow(sum);
 }
 
+FMOE_KERNEL(experts_portable_combine, 256, ExpertsArguments, a) {
+  const i64 token = global_index() / a.hidden;
+  const i64 unit = global_index() % a.hidden;
+  if (token >= a.tokens) return;
+  float sum = 0;
+  for (i64 route = token * a.top_k; route < (token + 1) * a.top_k; ++route) {
+    if (!is_dropped(a, route)) sum += widen(a.route_outputs[route * a.hidden + unit]);
+  }
+  a.y[token * a.hidden + unit] = narrow(sum);
+}
+
 // A thread sums eight outputs of one token over its routes, in a fixed order.
 FMOE_KERNEL(experts_tuned_combine, 128, ExpertsArguments, a) {
   take_turn();
@@ -24,8 +35,10 @@ FMOE_KERNEL(experts_tuned_combine, 128, ExpertsArguments, a) {
   for (int first = 0; first < top_k; first += kLoadsInFlight) {
     Pack loaded[kLoadsInFlight];
     FMOE_UNROLL
-    for (int j = 0; j < kLoadsInFlight; ++j)
-      loaded[j] = first + j < top_k ? routes[i64{first + j} * packs] : Pack{};
+    for (int j = 0; j < kLoadsInFlight; ++j) {
+      const bool present = first + j < top_k && !is_dropped(a, i64{token} * a.top_k + first + j);
+      loaded[j] = present ? routes[i64{first + j} * packs] : Pack{};
+    }
     FMOE_UNROLL
     for (int j = 0; j < kLoadsInFlight; ++j) {
       FMOE_UNROLL

@@ -32,14 +32,21 @@ FMOE_DEVICE float activate(const ActivationArguments& f, float gate, float up) {
   return smaller(g * factor, f.product_limit) * (u + f.up_offset);
 }
 
-FMOE_DEVICE const bf16* gate_up_row(const ExpertsArguments& a, int expert, int unit, bool up) {
-  const int half = up ? 1 : 0;
-  const int row = a.interleaved ? 2 * unit + half : half * a.intermediate + unit;
-  return a.gate_up + (i64{expert} * 2 * a.intermediate + row) * a.hidden;
+template <Stage S>
+FMOE_DEVICE MatrixArguments matrix_of(const ExpertsArguments& a, int expert) {
+  MatrixArguments m = S == Stage::gate_up ? a.gate_up : a.down;
+  m.data += expert * m.data_bytes;
+  m.scales += expert * m.scale_bytes;
+  if (m.row_terms != nullptr) m.row_terms += i64{expert} * m.rows;
+  return m;
 }
 
-FMOE_DEVICE const bf16* down_row(const ExpertsArguments& a, int expert, int unit) {
-  return a.down + (i64{expert} * a.hidden + unit) * a.intermediate;
+FMOE_DEVICE int gate_up_row(const ExpertsArguments& a, int unit, int half) {
+  return a.interleaved ? 2 * unit + half : half * a.intermediate + unit;
+}
+
+FMOE_DEVICE bool is_dropped(const ExpertsArguments& a, i64 route) {
+  return a.drops_routes && a.ids[route] < 0;
 }
 
 template <Stage S>
@@ -53,9 +60,13 @@ FMOE_DEVICE int width_of(const ExpertsArguments& a) {
 }
 
 template <Stage S>
+FMOE_DEVICE i64 input_offset(const ExpertsArguments& a, int route) {
+  return i64{S == Stage::gate_up ? route / a.top_k : route} * depth_of<S>(a);
+}
+
+template <Stage S>
 FMOE_DEVICE const bf16* input_row(const ExpertsArguments& a, int route) {
-  return S == Stage::gate_up ? a.x + i64{route / a.top_k} * a.hidden
-                             : a.activations + i64{route} * a.intermediate;
+  return (S == Stage::gate_up ? a.x : a.activations) + input_offset<S>(a, route);
 }
 
 template <Stage S>
@@ -77,10 +88,16 @@ FMOE_DEVICE int unit_of(int pair, int half, int row) {
 
 // Rows past the end repeat the last one; their results are not stored.
 template <Stage S>
-FMOE_DEVICE const bf16* weight_row(const ExpertsArguments& a, int expert, int pair, int half, int row) {
+FMOE_DEVICE int matrix_row(const ExpertsArguments& a, int pair, int half, int row) {
   const int unit = smaller(unit_of<S>(pair, half, row), width_of<S>(a) - 1);
-  if (S == Stage::down) return down_row(a, expert, unit);
-  return gate_up_row(a, expert, unit, (half == 1) != planted(KernelFault::gate_up_swapped));
+  if (S == Stage::down) return unit;
+  return gate_up_row(a, unit, planted(KernelFault::gate_up_swapped) ? 1 - half : half);
+}
+
+template <Stage S>
+FMOE_DEVICE const bf16* weight_row(const ExpertsArguments& a, int expert, int pair, int half, int row) {
+  return reinterpret_cast<const bf16*>(matrix_of<S>(a, expert).data) +
+         i64{matrix_row<S>(a, pair, half, row)} * depth_of<S>(a);
 }
 
 FMOE_DEVICE bf16 tuned_activation(const ExpertsArguments& a, float gate, float up) {

@@ -138,9 +138,7 @@ FMOE_DEVICE void prefill_stage(const ExpertsArguments& a) {
 
 }  // namespace
 
-FMOE_KERNEL(experts_prefill_gate_up, kPrefillThreads, ExpertsArguments, a) {
-  prefill_stage<Stage::gate_up>(a);
-}
-FMOE_KERNEL(experts_prefill_down, kPrefillThreads, ExpertsArguments, a) { prefill_stage<Stage::down>(a); }
+FMOE_KERNEL(bf16_prefill_gate_up, kPrefillThreads, ExpertsArguments, a) { prefill_stage<Stage::gate_up>(a); }
+FMOE_KERNEL(bf16_prefill_down, kPrefillThreads, ExpertsArguments, a) { prefill_stage<Stage::down>(a); }
 
 }  // namespace fmoe::device

@@ -1,9 +1,11 @@
 #ifndef FMOE_PRELUDE_CPU_CUH
 #define FMOE_PRELUDE_CPU_CUH
 
+#include <atomic>
 #include <bit>
 #include <chrono>
 #include <cmath>
+#include <thread>
 #include <vector>
 
 #include "runtime/cpu/intrinsics.hpp"
@@ -53,6 +55,16 @@ FMOE_DEVICE u64 nanoseconds() {
   return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
 }
 
+FMOE_DEVICE u64 load_signal(const u64* signal) {
+  // Whoever will write it may need this core.
+  std::this_thread::yield();
+  return std::atomic_ref(*const_cast<u64*>(signal)).load(std::memory_order_acquire);
+}
+
+FMOE_DEVICE void store_signal(u64* signal, u64 value) {
+  std::atomic_ref(*signal).store(value, std::memory_order_release);
+}
+
 FMOE_DEVICE void sync_block(int line = __builtin_LINE()) { cpu::sync_block(line); }
 
 FMOE_DEVICE void sync_wave(int line = __builtin_LINE()) {
@@ -93,10 +105,20 @@ FMOE_DEVICE u32 bits_of(float value) { return std::bit_cast<u32>(value); }
 FMOE_DEVICE float float_from_bits(u32 bits) { return std::bit_cast<float>(bits); }
 FMOE_DEVICE float power_of_two(float x) { return std::exp2(x); }
 FMOE_DEVICE float square_root(float x) { return std::sqrt(x); }
-FMOE_DEVICE Pack load_streaming(const bf16* source) { return *reinterpret_cast<const Pack*>(source); }
+FMOE_DEVICE Pack load_streaming(const void* source) { return *reinterpret_cast<const Pack*>(source); }
 
 FMOE_DEVICE void copy_async(Pack* destination, const bf16* source, bool present) {
   cpu::copy_async(destination, present ? source : nullptr);
+}
+
+// Callers need no rounding: their results are exact in bf16.
+FMOE_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  const auto upper = [](u32 x, u32 y, u32 z) {
+    constexpr u32 kUpper = 0xFFFF0000;
+    return bits_of(float_from_bits(x & kUpper) * float_from_bits(y & kUpper) + float_from_bits(z & kUpper)) &
+           kUpper;
+  };
+  return upper(a, b, c) | upper(a << 16, b << 16, c << 16) >> 16;
 }
 
 FMOE_DEVICE void commit_copies() { cpu::commit_copies(); }

@@ -75,6 +75,17 @@ FMOE_DEVICE u64 nanoseconds() {
   return time;
 }
 
+// For memory that the host reads and writes while the kernel runs.
+FMOE_DEVICE u64 load_signal(const u64* signal) {
+  u64 value;
+  asm volatile("ld.volatile.u64 %0, [%1]; membar.sys;" : "=l"(value) : "l"(signal) : "memory");
+  return value;
+}
+
+FMOE_DEVICE void store_signal(u64* signal, u64 value) {
+  asm volatile("membar.sys; st.volatile.u64 [%0], %1;" ::"l"(signal), "l"(value) : "memory");
+}
+
 FMOE_DEVICE void sync_block() { __syncthreads(); }
 FMOE_DEVICE void sync_wave() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
 
@@ -132,7 +143,7 @@ FMOE_DEVICE float square_root(float x) {
 }
 
 // For weights, which are read once and should not push activations out of L1.
-FMOE_DEVICE Pack load_streaming(const bf16* source) {
+FMOE_DEVICE Pack load_streaming(const void* source) {
 #if FMOE_HAS_TILES && defined(__CUDACC_RTC__)
   Pack pack;
   asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -156,6 +167,13 @@ FMOE_DEVICE void copy_async(Pack* destination, const bf16* source, bool present)
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(destination)),
                "l"(source), "r"(present ? 16 : 0)
                : "memory");
+}
+
+// a * b + c on two bf16 values at once, subnormals included.
+FMOE_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  u32 result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
 }
 
 FMOE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

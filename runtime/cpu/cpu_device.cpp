@@ -1,25 +1,15 @@
 #include "runtime/cpu/cpu_device.hpp"
 
 #include <algorithm>
-#include <condition_variable>
+#include <atomic>
 #include <cstdlib>
-#include <cstring>
-#include <deque>
-#include <mutex>
-#include <optional>
-#include <thread>
-#include <utility>
 
 #include "core/hash.hpp"
-#include "runtime/cpu/emulator.hpp"
+#include "runtime/cpu/cpu_stream.hpp"
+#include "runtime/signals.hpp"
 
 namespace fmoe::cpu {
 namespace {
-
-struct LoadedKernel {
-  const HostKernel* code;
-  int planted_fault;
-};
 
 class CpuModule final : public Module {
  public:
@@ -46,105 +36,10 @@ class CpuModule final : public Module {
   CodeOrigin m_origin;
 };
 
-struct Node {
-  Launch launch;
-  std::vector<std::byte> arguments;
-};
-
-class CpuStream final : public Stream {
- public:
-  explicit CpuStream(int wave)
-      : m_emulator(wave), m_thread([this](const std::stop_token& stop) { serve(stop); }) {}
-
-  void launch(const Launch& launch) override {
-    Node node{launch, {launch.arguments.begin(), launch.arguments.end()}};
-    if (m_captured) {
-      m_captured->push_back(std::move(node));
-    } else {
-      enqueue({node});
-    }
-  }
-
-  void begin_capture() override { m_captured.emplace(); }
-  std::unique_ptr<Graph> end_capture() override;
-
-  void synchronize() override {
-    if (m_captured) throw DeviceError("a capturing stream cannot be synchronised");
-    std::unique_lock lock(m_mutex);
-    m_changed.wait(lock, [&] { return m_queue.empty(); });
-    if (m_error) std::rethrow_exception(std::exchange(m_error, nullptr));
-  }
-
-  void upload(void* device, const void* host, size_t bytes) override { copy(device, host, bytes); }
-  void download(void* host, const void* device, size_t bytes) override { copy(host, device, bytes); }
-
-  void fill(void* device, uint32_t word, size_t words) override {
-    synchronize();
-    std::fill_n(static_cast<uint32_t*>(device), words, word);
-  }
-
-  void* native_handle() override { return nullptr; }
-
-  void enqueue(const std::vector<Node>& nodes) {
-    const std::lock_guard lock(m_mutex);
-    m_queue.insert(m_queue.end(), nodes.begin(), nodes.end());
-    m_changed.notify_all();
-  }
-
- private:
-  void copy(void* destination, const void* source, size_t bytes) {
-    synchronize();
-    if (bytes > 0) std::memcpy(destination, source, bytes);
-  }
-
-  void serve(const std::stop_token& stop) {
-    std::unique_lock lock(m_mutex);
-    while (m_changed.wait(lock, stop, [&] { return !m_queue.empty(); })) {
-      Node& node = m_queue.front();
-      if (!m_error) {
-        lock.unlock();
-        const std::exception_ptr error = execute(node);
-        lock.lock();
-        m_error = error;
-      }
-      m_queue.pop_front();
-      if (m_queue.empty()) m_changed.notify_all();
-    }
-  }
-
-  std::exception_ptr execute(Node& node) {
-    try {
-      const auto& kernel = *static_cast<const LoadedKernel*>(node.launch.kernel);
-      node.launch.arguments = node.arguments;
-      m_emulator.run(*kernel.code, node.launch, kernel.planted_fault);
-      return nullptr;
-    } catch (...) {
-      return std::current_exception();
-    }
-  }
-
-  Emulator m_emulator;
-  std::optional<std::vector<Node>> m_captured;
-  std::mutex m_mutex;
-  std::condition_variable_any m_changed;
-  std::deque<Node> m_queue;  // The front stays queued while it runs.
-  std::exception_ptr m_error;
-  std::jthread m_thread;
-};
-
-class CpuGraph final : public Graph {
- public:
-  CpuGraph(CpuStream& stream, std::vector<Node> nodes) : m_stream(stream), m_nodes(std::move(nodes)) {}
-  void replay() override { m_stream.enqueue(m_nodes); }
-
- private:
-  CpuStream& m_stream;
-  std::vector<Node> m_nodes;
-};
-
-std::unique_ptr<Graph> CpuStream::end_capture() {
-  if (!m_captured) throw DeviceError("the stream is not capturing");
-  return std::make_unique<CpuGraph>(*this, *std::exchange(m_captured, std::nullopt));
+std::shared_ptr<std::byte> aligned_memory(size_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, 256, std::max<size_t>(bytes, 1)) != 0) throw OutOfMemory("out of host memory");
+  return {static_cast<std::byte*>(memory), [](std::byte* pointer) { std::free(pointer); }};
 }
 
 class CpuDevice final : public Device {
@@ -155,13 +50,16 @@ class CpuDevice final : public Device {
   const DeviceInfo& info() const override { return m_info; }
 
   std::shared_ptr<std::byte> allocate(size_t bytes) override {
-    void* memory = nullptr;
-    if (posix_memalign(&memory, 256, std::max<size_t>(bytes, 1)) != 0)
-      throw OutOfMemory("out of host memory");
-    return {static_cast<std::byte*>(memory), [](std::byte* pointer) { std::free(pointer); }};
+    const std::shared_ptr<std::byte> memory = aligned_memory(bytes);
+    m_used += bytes;
+    return {memory.get(), [this, memory, bytes](std::byte*) { m_used -= bytes; }};
   }
 
-  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CpuStream>(m_info.wave); }
+  std::shared_ptr<std::byte> allocate_pinned(size_t bytes) override { return aligned_memory(bytes); }
+  std::vector<Signal> allocate_signals(size_t count) override { return pinned_signals(*this, count); }
+  size_t used_memory() override { return m_used; }
+  std::optional<std::string> why_unsupported(Capability) override { return std::nullopt; }
+  std::unique_ptr<Stream> create_stream() override { return cpu::create_stream(m_info.wave); }
 
   std::unique_ptr<Module> load(const Program& program, int planted_fault) override {
     return std::make_unique<CpuModule>(program, m_info.wave, planted_fault);
@@ -172,6 +70,7 @@ class CpuDevice final : public Device {
 
  private:
   DeviceInfo m_info;
+  std::atomic<size_t> m_used = 0;
 };
 
 }  // namespace

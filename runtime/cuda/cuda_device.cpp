@@ -7,16 +7,12 @@
 
 #include "core/text.hpp"
 #include "runtime/cuda/cuda_code.hpp"
-#include "runtime/cuda/driver.hpp"
+#include "runtime/cuda/cuda_stream.hpp"
 #include "runtime/cuda/nvml.hpp"
+#include "runtime/signals.hpp"
 
 namespace fmoe::cuda {
 namespace {
-
-constexpr unsigned kNonBlockingStream = 1;
-// The mode that torch captures in, so whatever breaks an engine's capture breaks ours.
-constexpr int kGlobalCapture = 0;
-constexpr LaunchAttribute kProgrammaticLaunch = {6, {1}};
 
 int attribute(int device, Attribute which) {
   int value = 0;
@@ -60,11 +56,6 @@ DeviceInfo describe(int device) {
           .exclusive = attribute(device, Attribute::compute_mode) != 0};
 }
 
-struct CudaKernel {
-  Handle function;
-  bool can_start_early;
-};
-
 class CudaModule final : public Module {
  public:
   CudaModule(const Program& program, const CodeTarget& target, const DeviceRequest& request)
@@ -75,7 +66,7 @@ class CudaModule final : public Module {
     void* address = nullptr;
     size_t bytes = 0;
     m_can_start_early =
-        target.driver_version >= 12030 && driver().launch_extended != nullptr &&
+        target.driver_version >= 12030 && driver().launch_extended.exists() &&
         driver().module_global.unchecked(&address, &bytes, m_module, "fmoe_waits_for_previous_kernel") == 0;
   }
   ~CudaModule() override { driver().module_unload.unchecked(m_module); }
@@ -103,80 +94,12 @@ class CudaModule final : public Module {
   std::deque<CudaKernel> m_kernels;
 };
 
-class CudaGraph final : public Graph {
- public:
-  CudaGraph(Handle executable, Handle stream) : m_executable(executable), m_stream(stream) {}
-  ~CudaGraph() override { driver().executable_destroy.unchecked(m_executable); }
-  void replay() override { driver().graph_launch(m_executable, m_stream); }
-
- private:
-  Handle m_executable;
-  Handle m_stream;
-};
-
-class CudaStream final : public Stream {
- public:
-  CudaStream() { driver().stream_create(&m_stream, kNonBlockingStream); }
-  ~CudaStream() override { driver().stream_destroy.unchecked(m_stream); }
-
-  void launch(const Launch& launch) override {
-    const void* parameter = launch.arguments.data();
-    const auto& kernel = *static_cast<const CudaKernel*>(launch.kernel);
-    const auto blocks = static_cast<unsigned>(launch.blocks);
-    const auto threads = static_cast<unsigned>(launch.threads);
-    const auto shared_bytes = static_cast<unsigned>(launch.shared_bytes);
-    if (launch.may_start_early && kernel.can_start_early) {
-      const LaunchConfig config{{blocks, 1, 1}, {threads, 1, 1},      shared_bytes,
-                                m_stream,       &kProgrammaticLaunch, 1};
-      check(driver().launch_extended(&config, kernel.function, &parameter, nullptr), "cuLaunchKernelEx");
-    } else {
-      driver().launch(kernel.function, blocks, 1, 1, threads, 1, 1, shared_bytes, m_stream, &parameter,
-                      nullptr);
-    }
-  }
-
-  void begin_capture() override { driver().begin_capture(m_stream, kGlobalCapture); }
-
-  std::unique_ptr<Graph> end_capture() override {
-    Handle graph = nullptr;
-    driver().end_capture(m_stream, &graph);
-    Handle executable = nullptr;
-    const int result = driver().graph_instantiate.unchecked(&executable, graph, 0);
-    driver().graph_destroy.unchecked(graph);
-    check(result, "cuGraphInstantiateWithFlags");
-    return std::make_unique<CudaGraph>(executable, m_stream);
-  }
-
-  void synchronize() override { driver().stream_synchronize(m_stream); }
-
-  void upload(void* device, const void* host, size_t bytes) override {
-    if (bytes > 0) driver().upload(device, host, bytes, m_stream);
-    synchronize();
-  }
-
-  void download(void* host, const void* device, size_t bytes) override {
-    if (bytes > 0) driver().download(host, device, bytes, m_stream);
-    synchronize();
-  }
-
-  void fill(void* device, uint32_t word, size_t words) override {
-    if (words > 0) driver().fill(device, word, words, m_stream);
-    synchronize();
-  }
-
-  void* native_handle() override { return m_stream; }
-
- private:
-  Handle m_stream = nullptr;
-};
-
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(const DeviceRequest& request)
       : m_request(request), m_device(device_at(request.index)), m_info(describe(m_device)) {
-    Handle context = nullptr;
-    driver().context_retain(&context, m_device);
-    driver().context_set_current(context);
+    driver().context_retain(&m_context, m_device);
+    driver().context_set_current(m_context);
   }
   ~CudaDevice() override { driver().context_release.unchecked(m_device); }
 
@@ -188,9 +111,39 @@ class CudaDevice final : public Device {
     return {static_cast<std::byte*>(memory), [](std::byte* pointer) { driver().free.unchecked(pointer); }};
   }
 
-  std::unique_ptr<Stream> create_stream() override { return std::make_unique<CudaStream>(); }
+  std::shared_ptr<std::byte> allocate_pinned(size_t bytes) override {
+    constexpr unsigned kPortableAndMapped = 3;
+    void* memory = nullptr;
+    driver().allocate_pinned(&memory, std::max<size_t>(bytes, 1), kPortableAndMapped);
+    return {static_cast<std::byte*>(memory),
+            [](std::byte* pointer) { driver().free_pinned.unchecked(pointer); }};
+  }
+
+  std::vector<Signal> allocate_signals(size_t count) override { return pinned_signals(*this, count); }
+
+  size_t used_memory() override {
+    size_t free = 0;
+    size_t total = 0;
+    driver().memory_info(&free, &total);
+    return total - free;
+  }
+
+  std::optional<std::string> why_unsupported(Capability capability) override {
+    int supported = 0;
+    driver().device_attribute.unchecked(&supported, Attribute::stream_memory_operations, m_device);
+    if (supported == 0 || !driver().write_value.exists() || !driver().wait_value.exists()) {
+      return "the driver has no 64-bit stream writes and waits on this device";
+    }
+    const bool has_nodes = driver().add_batch_node.exists() && driver().capture_info.exists() &&
+                           driver().set_dependencies.exists();
+    if (capability == Capability::signal_nodes && !has_nodes) return "the driver has no batch memory nodes";
+    return std::nullopt;
+  }
+
+  std::unique_ptr<Stream> create_stream() override { return cuda::create_stream(m_context); }
 
   std::unique_ptr<Module> load(const Program& program, int planted_fault) override {
+    driver().context_set_current(m_context);
     const CodeTarget target{architecture(m_device), driver_version(), planted_fault != 0};
     auto module = std::make_unique<CudaModule>(program, target, m_request);
     if (target.plantable) module->plant(planted_fault);
@@ -203,6 +156,7 @@ class CudaDevice final : public Device {
   DeviceRequest m_request;
   int m_device;
   DeviceInfo m_info;
+  Handle m_context = nullptr;
 };
 
 }  // namespace

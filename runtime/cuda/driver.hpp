@@ -10,7 +10,7 @@ namespace fmoe::cuda {
 
 using Handle = void*;
 
-enum class Attribute { compute_mode = 20, major = 75, minor = 76 };
+enum class Attribute { compute_mode = 20, major = 75, minor = 76, stream_memory_operations = 122 };
 
 // Throws DeviceError, or OutOfMemory, with the error's name.
 void check(int result, const char* call);
@@ -30,6 +30,31 @@ class Call {
   int (*m_function)(Arguments...);
 };
 
+// For what only later drivers have.
+template <typename... Arguments>
+class OptionalCall {
+ public:
+  OptionalCall(const SharedLibrary& library, const char* symbol)
+      : m_symbol(symbol), m_function(library.find<int(Arguments...)>(symbol)) {}
+
+  bool exists() const { return m_function != nullptr; }
+  void operator()(Arguments... arguments) const {
+    if (!exists()) throw DeviceError(std::string("the driver has no ") + m_symbol);
+    check(m_function(arguments...), m_symbol);
+  }
+
+ private:
+  const char* m_symbol;
+  int (*m_function)(Arguments...);
+};
+
+struct BatchNodeParameters {
+  Handle context;
+  unsigned count;
+  void* operations;
+  unsigned flags;
+};
+
 struct LaunchAttribute {
   int id;
   alignas(8) int value[16];
@@ -44,7 +69,7 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-// Every symbol exists from CUDA 11.4 on. Device pointers travel as void*, which has their size.
+// Every Call exists from CUDA 11.4 on. Device pointers travel as void*, which has their size.
 struct Driver {
   SharedLibrary library{"libcuda.so.1"};
   Call<int, const char**> error_name{library, "cuGetErrorName"};
@@ -82,9 +107,24 @@ struct Driver {
   Call<Kernel, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, const void**,
        void**>
       launch{library, "cuLaunchKernel"};
-  // Null before CUDA 11.8.
-  using LaunchExtended = int(const LaunchConfig*, Kernel, const void**, void**);
-  LaunchExtended* launch_extended = library.find<LaunchExtended>("cuLaunchKernelEx");
+  Call<void**, size_t, unsigned> allocate_pinned{library, "cuMemHostAlloc"};
+  Call<void*> free_pinned{library, "cuMemFreeHost"};
+  Call<size_t*, size_t*> memory_info{library, "cuMemGetInfo_v2"};
+  Call<void*, const void*, size_t, Handle> copy{library, "cuMemcpyAsync"};
+  Call<Handle, void (*)(void*), void*> call_host{library, "cuLaunchHostFunc"};
+  Call<Handle, Handle*, size_t*> graph_nodes{library, "cuGraphGetNodes"};
+  // From CUDA 11.7. The older forms of the first two need an option of the kernel module.
+  OptionalCall<Handle, void*, uint64_t, unsigned> write_value{library, "cuStreamWriteValue64_v2"};
+  OptionalCall<Handle, void*, uint64_t, unsigned> wait_value{library, "cuStreamWaitValue64_v2"};
+  OptionalCall<Handle*, Handle, const Handle*, size_t, const BatchNodeParameters*> add_batch_node{
+      library, "cuGraphAddBatchMemOpNode"};
+  OptionalCall<Handle, int*, uint64_t*, Handle*, const Handle**, size_t*> capture_info{
+      library, "cuStreamGetCaptureInfo_v2"};
+  OptionalCall<Handle, Handle*, size_t, unsigned> set_dependencies{library,
+                                                                   "cuStreamUpdateCaptureDependencies"};
+  // From CUDA 11.8.
+  OptionalCall<const LaunchConfig*, Kernel, const void**, void**> launch_extended{library,
+                                                                                  "cuLaunchKernelEx"};
 };
 
 // Loads the driver on first use. Throws DeviceError when it is missing or too old.

@@ -26,7 +26,10 @@ CaseRunner::Reply CaseRunner::request(const Message& message) {
   const Clock::time_point start = Clock::now();
   Message reply = m_worker.request(message, deadline_in(m_seconds_left));
   m_seconds_left -= std::chrono::duration<double>(Clock::now() - start).count();
-  return {reply.header.at("status"), reply.header.value("detail", ""), std::move(reply.blobs)};
+  return {reply.header.at("status"), reply.header.value("detail", ""), std::move(reply.blobs),
+          reply.header.contains("quantizer")
+              ? std::optional(reply.header["quantizer"].get<reference::Quantizer>())
+              : std::nullopt};
 }
 
 CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding rounding) {
@@ -45,6 +48,7 @@ CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, referen
   const size_t calls = std::max<size_t>(test.calls, sets) + (replay ? 1 : 0);
   for (size_t index = 0; index < calls; ++index) {
     if (replay && index == 1) {
+      result.in_graph = true;
       Reply captured = request({{{"do", "capture"}}});
       if (captured.status != Status::pass) return captured;
     }
@@ -74,12 +78,14 @@ void CaseRunner::run(const Case& test, const Implementation& implementation, Tri
   Message begin{{{"do", "begin"},
                  {"op", test.op},
                  {"impl", implementation.name},
+                 {"mode", result.mode},
                  {"shape", test.shape},
                  {"signature", test.signature}}};
   if (m_resident_key != test.signature.fixed_key) begin.blobs = trial.fixed;
   Reply reply = request(begin);
-  if (reply.status == Status::pass)
-    reply = make_calls(test, trial, declared_rounding(implementation), result);
+  reference::Rounding rounding = declared_rounding(implementation, test.shape);
+  rounding.quantizer = reply.quantizer.value_or(rounding.quantizer);
+  if (reply.status == Status::pass) reply = make_calls(test, trial, rounding, result);
   // After anything but a pass, the worker may never have stored them, or they may be damaged.
   m_resident_key = reply.status == Status::pass ? test.signature.fixed_key : "";
   result.status = reply.status;

@@ -12,7 +12,7 @@ class CaseRunner {
   CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds)
       : m_worker(worker), m_resident_key(resident_key), m_seconds_left(timeout_seconds) {}
 
-  // Fills in the status, detail, calls and intermittence. Throws WorkerLost.
+  // Fills in the status, detail, calls, intermittence and in_graph. Throws WorkerLost.
   void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
 
  private:
@@ -20,6 +20,7 @@ class CaseRunner {
     Status status;
     std::string detail;
     Tensors outputs;
+    std::optional<reference::Quantizer> quantizer;  // Where only the worker knows it.
   };
 
   Reply request(const Message& message);

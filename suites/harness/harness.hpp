@@ -10,10 +10,6 @@ struct RunResults {
   std::vector<std::string> wedged_devices;
 };
 
-RunResults run_phases(const std::vector<Phase>& phases, const RunOptions& options);
-
-// What passed for the implementations selected on that device.
-Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& cases,
-                     const std::vector<Choice>& selection);
+RunResults run_phases(std::vector<Phase> phases, const RunOptions& options);
 
 }  // namespace fmoe

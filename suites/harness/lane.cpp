@@ -9,8 +9,8 @@
 namespace fmoe {
 namespace {
 
-std::string implementation_on_device(const CaseResult& result) {
-  return join({result.device, result.op, result.impl}, "/");
+std::string abandonment_key(const CaseResult& result, bool only_replays) {
+  return join({result.device, result.op, result.impl, only_replays ? "replay" : ""}, "/");
 }
 
 class LaneRunner {
@@ -19,7 +19,7 @@ class LaneRunner {
       : m_lane(lane), m_pool(pool), m_state(state) {}
 
   void run(const Job& job) {
-    const Case& test = all_cases()[job.case_index];
+    const Case& test = *job.test;
     CaseResult result{.id = test.id(job.implementation.name, job.mode),
                       .device = m_lane.device,
                       .op = test.op,
@@ -35,6 +35,8 @@ class LaneRunner {
         result.status = lost.timed_out ? Status::timeout : Status::crash;
         result.detail = lost.what();
       }
+    } catch (const OutOfMemory& error) {
+      result.detail = error.what();
     } catch (const std::bad_alloc&) {
       m_worker.reset();
       if (!result.failed()) result.detail = "not enough host memory";
@@ -42,7 +44,8 @@ class LaneRunner {
     if (result.status == Status::crash) m_worker.reset();
     if (result.failed() && (result.status != Status::fail || m_state.options().stop_at_first_failure))
       m_state.abandon(result);
-    if (result.failed() && !m_lane.variant.empty()) result.detail = m_lane.variant + ", " + result.detail;
+    if (result.failed() && !m_lane.variant.empty() && suite_of(test.op).has_device_code)
+      result.detail = m_lane.variant + ", " + result.detail;
     m_state.count_job(result.id);
     // What this version of an engine does not have is no result.
     if (!contains(m_absent, job.implementation.key())) results.cases.emplace_back(&job, result);
@@ -61,7 +64,7 @@ class LaneRunner {
     if (!m_worker || contains(m_absent, job.implementation.key())) return;
     const std::shared_ptr<Trial> trial = m_pool.acquire(job.case_index);
     CaseRunner(*m_worker, m_resident_key, m_state.options().timeout_seconds)
-        .run(all_cases()[job.case_index], job.implementation, *trial, result);
+        .run(*job.test, job.implementation, *trial, result);
   }
 
   // Leaves no worker when it fails.
@@ -116,7 +119,7 @@ void RunState::count_job(const std::string& case_id) {
 
 void RunState::abandon(const CaseResult& cause) {
   const std::lock_guard lock(m_mutex);
-  m_abandoned.emplace(implementation_on_device(cause),
+  m_abandoned.emplace(abandonment_key(cause, cause.in_graph),
                       fmt::format("not run after the {} in {}", name_of(cause.status), cause.id));
 }
 
@@ -133,7 +136,9 @@ bool RunState::is_wedged(const std::string& device) const {
 std::optional<std::string> RunState::why_abandoned(const CaseResult& result) const {
   if (is_wedged(result.device)) return "not run after a worker on this device survived SIGKILL";
   const std::lock_guard lock(m_mutex);
-  const auto found = m_abandoned.find(implementation_on_device(result));
+  auto found = m_abandoned.find(abandonment_key(result, false));
+  if (found == m_abandoned.end())
+    found = m_abandoned.find(abandonment_key(result, result.mode == Mode::replay));
   return found == m_abandoned.end() ? std::nullopt : std::optional(found->second);
 }
 

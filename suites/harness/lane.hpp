@@ -15,7 +15,8 @@ class RunState {
   const RunOptions& options() const { return m_options; }
   void count_job(const std::string& case_id);
 
-  // After a crash or a time-out, the rest of an implementation's cases would mostly do the same.
+  // After a crash or a time-out, the rest of an implementation's cases would mostly do the same. One inside
+  // a graph costs only the replays, since running eagerly may be the way out.
   void abandon(const CaseResult& cause);
   void mark_wedged(const std::string& device);
   bool is_wedged(const std::string& device) const;

@@ -13,13 +13,22 @@ namespace {
 int fresh_process_count(Level level) { return std::array{1, 8, 21}.at(static_cast<size_t>(level)); }
 
 bool is_in_scope(const Case& test, const RunOptions& options, bool emulated, Role role) {
-  const bool requested = options.model && contains(test.models, *options.model);
-  if (test.level > (requested ? std::max(options.level, Level::standard) : options.level)) return false;
+  const bool requested = options.model && contains(test.models, options.model->name);
+  if (test.level > options.level && !(requested && (test.level <= Level::standard || test.with_its_model)))
+    return false;
   if (!emulated || test.reach == Reach::everywhere) return true;
-  // Emulation can afford a model's real weights for one token.
-  if (requested) return test.signature.fixed.empty() || test.shape.at("tokens") == 1;
-  return test.reach == Reach::not_emulated && role == Role::plugin;
+  const bool is_native = role == Role::plugin || !suite_of(test.op).has_device_code;
+  if (requested) return is_native || !test.too_slow_to_emulate;
+  return test.reach == Reach::not_emulated && is_native;
 }
+
+template <typename Keep>
+Lane with_jobs(Lane lane, Keep keep) {
+  std::erase_if(lane.jobs, std::not_fn(keep));
+  return lane;
+}
+
+bool is_handshake(const Job& job) { return job.test->op == "handshake"; }
 
 class Planner {
  public:
@@ -35,7 +44,8 @@ class Planner {
         lane.open["device"]["wave"] = wave;
         lane.variant = fmt::format("wave {}", wave);
       }
-      lanes.push_back(lane);
+      lanes.push_back(with_jobs(
+          lane, [&](const Job& job) { return wave != 64 || suite_of(job.test->op).has_device_code; }));
     }
     for (const Plugin& plugin : m_options.plugins) {
       lanes.push_back(make_lane(native_worker_command(), plugin.implementations));
@@ -44,14 +54,17 @@ class Planner {
     return lanes;
   }
 
-  std::vector<Lane> engine_lanes() const {
+  std::vector<Lane> engine_lanes(bool slow_to_load) const {
     std::vector<Lane> lanes;
     for (const Engine& engine : engines()) {
       if (!contains(m_options.engines, engine.name)) continue;
-      Lane lane = make_lane(python_worker_command(m_options.python), engine.implementations);
+      std::vector<Implementation> implementations = engine.implementations;
+      std::erase_if(implementations,
+                    [&](const Implementation& one) { return engine.is_slow_to_load(one) != slow_to_load; });
+      Lane lane = make_lane(python_worker_command(m_options.python), implementations);
       lane.engine = engine.name;
       lane.open.update({{"engine", engine.name},
-                        {"implementations", engine.implementations},
+                        {"implementations", implementations},
                         {"modules", python_worker_modules()}});
       lanes.push_back(lane);
     }
@@ -77,37 +90,48 @@ std::vector<Lane> shards_of(const Lane& whole, size_t count) {
   std::vector<Lane> shards(count, empty);
   std::map<std::string, size_t> shard_of_group;
   for (const Job& job : whole.jobs) {
-    const std::string& weights = all_cases()[job.case_index].signature.fixed_key;
+    const std::string& weights = job.test->signature.fixed_key;
     const std::string group = weights.empty() ? std::to_string(job.case_index) : weights;
     shards[shard_of_group.emplace(group, shard_of_group.size() % count).first->second].jobs.push_back(job);
   }
   return shards;
 }
 
-Lane fresh_replays_of(Lane lane) {
-  std::erase_if(lane.jobs, [](const Job& job) {
-    return job.mode != Mode::replay || !all_cases()[job.case_index].fresh_processes;
-  });
-  return lane;
+Lane fresh_replays_of(const Lane& lane) {
+  return with_jobs(lane,
+                   [](const Job& job) { return job.mode == Mode::replay && job.test->fresh_processes; });
 }
 
-// The phases of one device.
+// The phases of one device: our handshakes, then everything else. Each is followed by its repeats in fresh
+// processes.
 std::vector<Phase> plan_target(const Target& target, const RunOptions& options, size_t cores) {
   const Planner planner(target, options);
-  std::vector<Phase> phases(fresh_process_count(options.level));
-  const auto add = [&](size_t phase, const std::vector<Lane>& lanes) {
-    for (const Lane& lane : lanes) {
-      if (!lane.jobs.empty()) phases[phase].push_back(lane);
-    }
+  const size_t repeats = fresh_process_count(options.level) - 1;
+  const size_t at_once = std::clamp<size_t>(cores / 4, 1, 4);
+  const size_t rest = 1 + ceil_div(repeats, at_once);
+  std::vector<Phase> phases(2 * rest);
+  const auto add = [&](size_t first_phase, const Lane& whole, size_t shards, const Lane& fresh) {
+    std::ranges::copy(shards_of(whole, shards), std::back_inserter(phases[first_phase]));
+    for (size_t repeat = 0; repeat < repeats; ++repeat)
+      phases[first_phase + 1 + repeat / at_once].push_back(fresh);
   };
   for (const Lane& lane : planner.native_lanes()) {
+    const Lane handshakes = with_jobs(lane, is_handshake);
+    add(0, handshakes, 1, fresh_replays_of(handshakes));
+    Lane others = with_jobs(lane, std::not_fn(is_handshake));
+    others.needs_handshake = true;
     // A plug-in stays in one process, so whatever it keeps between calls meets every case.
-    add(0, shards_of(lane, lane.variant.empty() ? 1 : std::clamp<size_t>(cores / 2, 1, 8)));
-    for (size_t phase = 1; phase < phases.size(); ++phase) add(phase, {fresh_replays_of(lane)});
+    add(rest, others, lane.variant.empty() ? 1 : std::clamp<size_t>(cores / 2, 1, 8),
+        fresh_replays_of(others));
   }
-  // An engine's time goes into compiling, on one core for each process.
-  for (const Lane& lane : planner.engine_lanes())
-    add(0, shards_of(lane, target.exclusive ? 1 : std::clamp<size_t>(cores / 3, 1, 5)));
+  // An engine's time goes into compiling, on one core for each process. Only its handshake is worth a fresh
+  // start.
+  for (const Lane& lane : planner.engine_lanes(false)) {
+    add(rest, lane, target.exclusive ? 1 : std::clamp<size_t>(cores / 3, 1, 5),
+        with_jobs(fresh_replays_of(lane), is_handshake));
+  }
+  for (const Lane& lane : planner.engine_lanes(true)) phases[rest].push_back(lane);
+  for (Phase& phase : phases) std::erase_if(phase, [](const Lane& lane) { return lane.jobs.empty(); });
   if (!target.exclusive) return phases;
   std::vector<Phase> one_at_a_time;
   for (const Phase& phase : phases) {
@@ -136,14 +160,15 @@ bool passes_filters(const std::string& case_id, const RunOptions& options) {
 std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,
                            bool emulated) {
   std::vector<Job> jobs;
-  for (size_t index = 0; index < all_cases().size(); ++index) {
-    const Case& test = all_cases()[index];
+  const std::vector<Case>& cases = all_cases(options.model);
+  for (size_t index = 0; index < cases.size(); ++index) {
+    const Case& test = cases[index];
     for (const Implementation& implementation : implementations) {
       if (!is_case_for(implementation, test) || !is_in_scope(test, options, emulated, implementation.role))
         continue;
       for (const Mode mode : {Mode::eager, Mode::replay}) {
         if (passes_filters(test.id(implementation.name, mode), options))
-          jobs.push_back({index, implementation, mode});
+          jobs.push_back({&test, index, implementation, mode});
       }
     }
   }

@@ -7,7 +7,8 @@
 namespace fmoe {
 
 struct Job {
-  size_t case_index;  // Into all_cases().
+  const Case* test;
+  size_t case_index;  // Its place among all cases.
   Implementation implementation;
   Mode mode;
 };
@@ -20,6 +21,7 @@ struct Lane {
   Command command;
   Json open;
   std::vector<Job> jobs;
+  bool needs_handshake = false;  // It runs after the device's handshake has been chosen.
 };
 
 // Lanes that run side by side, and share their references.

@@ -1,20 +1,22 @@
 #include "suites/harness/trial_pool.hpp"
 
+#include <fmt/format.h>
+
 #include "core/text.hpp"
-#include "suites/catalog.hpp"
 
 namespace fmoe {
 namespace {
 
 constexpr size_t kBudgetBytes = size_t{2} << 30;
 
-size_t bytes_of(size_t case_index) { return all_cases()[case_index].signature.bytes(); }
-
 }  // namespace
 
 TrialPool::TrialPool(const Phase& phase, uint64_t seed) : m_seed(seed), m_positions(phase.size(), 0) {
   for (size_t lane = 0; lane < phase.size(); ++lane) {
-    for (const Job& job : phase[lane].jobs) add_once(m_entries[job.case_index].lanes, lane);
+    for (const Job& job : phase[lane].jobs) {
+      m_entries[job.case_index].test = job.test;
+      add_once(m_entries[job.case_index].lanes, lane);
+    }
   }
 }
 
@@ -25,16 +27,17 @@ void TrialPool::advance(size_t lane, size_t case_index) {
     const size_t index = item.first;
     const bool finished =
         std::ranges::all_of(item.second.lanes, [&](size_t user) { return m_positions[user] > index; });
-    if (finished && item.second.admitted) m_held_bytes -= bytes_of(index);
+    if (finished && item.second.admitted) m_held_bytes -= item.second.test->signature.bytes();
     return finished;
   });
   m_changed.notify_all();
 }
 
 std::shared_ptr<Trial> TrialPool::acquire(size_t case_index) {
-  const size_t bytes = bytes_of(case_index);
   std::unique_lock lock(m_mutex);
   Entry& entry = m_entries.at(case_index);
+  const Case& test = *entry.test;
+  const size_t bytes = test.signature.bytes();
   m_changed.wait(lock, [&] {
     return entry.admitted || m_held_bytes + bytes <= kBudgetBytes ||
            case_index == std::ranges::min(m_positions);
@@ -47,9 +50,12 @@ std::shared_ptr<Trial> TrialPool::acquire(size_t case_index) {
   const std::lock_guard preparing(entry.preparing);
   if (!entry.trial) {
     // Linux grants any allocation and kills later, so ask first. Each worker receives its own copy.
-    const bool is_large = bytes > kBudgetBytes / 32;
-    if (is_large && bytes * (users + 2) > available_host_memory().value_or(SIZE_MAX)) throw std::bad_alloc();
-    const Case& test = all_cases()[case_index];
+    const size_t needed = bytes * (users + 2);
+    const size_t free = bytes > kBudgetBytes / 32 ? available_host_memory().value_or(SIZE_MAX) : SIZE_MAX;
+    if (needed > free) {
+      throw OutOfMemory(fmt::format("too large for the host's memory: it needs {} MiB, and {} MiB are free",
+                                    needed >> 20, free >> 20));
+    }
     entry.trial = test.prepare(m_seed, test.parameters);
   }
   return entry.trial;

@@ -17,11 +17,12 @@ class TrialPool {
   // Tells the pool that the lane has finished with every earlier case.
   void advance(size_t lane, size_t case_index);
 
-  // For the case that the lane has advanced to. Throws std::bad_alloc when the host cannot hold it.
+  // For the case that the lane has advanced to. Throws OutOfMemory when the host cannot hold it.
   std::shared_ptr<Trial> acquire(size_t case_index);
 
  private:
   struct Entry {
+    const Case* test = nullptr;
     std::vector<size_t> lanes;
     bool admitted = false;
     std::mutex preparing;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "core/hash.hpp"
-#include "core/model.hpp"
 #include "core/random.hpp"
 #include "kernels/align.hpp"
 #include "reference/align.hpp"
@@ -128,7 +127,7 @@ Case make_case(const Spec& spec, Level level, Reach reach = Reach::everywhere) {
           }};
 }
 
-std::vector<Case> cases() {
+std::vector<Case> cases(const std::vector<Model>& models) {
   using enum Ids;
   std::vector<Case> all;
   const auto add = [&](Level level, std::initializer_list<Spec> specs, Reach reach = Reach::everywhere) {
@@ -145,7 +144,7 @@ std::vector<Case> cases() {
                         {.E = 2048, .T = 40, .k = 6, .B = 16, .ids = last},
                     });
   // Both sides of each switch in routes: E + 1 (capacity), 256 and 4096 (ours), 1024 (the engines').
-  for (const int routes : {128, 129, 256, 257, 1023, 1024, 1025, 4096, 4097}) {
+  for (const int routes : {32, 64, 128, 129, 256, 257, 512, 1023, 1024, 1025, 2048, 4096, 4097, 8192}) {
     add(Level::standard, {{.E = 128, .T = routes, .k = 1, .B = 16, .ids = ragged}});
   }
   for (const Ids ids : {uniform, one, last, full, extra, invalid, none}) {
@@ -156,9 +155,11 @@ std::vector<Case> cases() {
   for (const int experts : {1, 2, 63, 64, 255, 256, 257, 1023, 1024, 1025, 2049, 4096}) {
     add(Level::standard, {{.E = experts, .T = 50, .k = 2, .B = 16, .ids = last}});
   }
-  for (const int block : {1, 4, 24, 32, 128, 256}) {
+  for (const int block : {1, 2, 4, 8, 24, 32, 128, 256}) {
     add(Level::standard, {{.E = 8, .T = (9 + 2 * block), .k = 1, .B = block, .ids = ragged}});
   }
+  for (const int top_k : {3, 5, 7, 9, 12, 16})
+    add(Level::standard, {{.E = 32, .T = 13, .k = top_k, .B = 16}});
   add(Level::standard, {
                            {.E = 8, .T = 1, .k = 1, .B = 16},
                            {.E = 8, .T = 1, .k = 1, .B = 16, .ids = none},
@@ -173,6 +174,7 @@ std::vector<Case> cases() {
                        });
   add(Level::standard,
       {
+          {.E = 1100, .T = 40, .k = 3, .B = 8, .calls = kEnduranceCalls},
           {.E = 128, .T = 16384, .k = 8, .B = 64, .ids = skewed},
           {.E = 128, .T = 513, .k = 8, .B = 64, .ids = invalid, .calls = kEnduranceCalls},
           {.E = 128, .T = 128, .k = 8, .B = 16, .ids = skewed, .calls = kEnduranceCalls},
@@ -181,7 +183,7 @@ std::vector<Case> cases() {
   add(Level::deep,
       {{.E = 4096, .T = 16384, .k = 8, .B = 64, .ids = invalid}, {.E = 256, .T = 262144, .k = 8, .B = 128}},
       Reach::not_emulated);
-  for (const Model& model : model_presets()) {
+  for (const Model& model : models) {
     const Spec spec{.E = model.experts.experts, .T = 1024, .k = model.experts.top_k, .B = 64, .ids = skewed};
     all.push_back(make_case(spec, Level::standard, Reach::gpu));
     all.back().models = {model.name};

@@ -6,6 +6,7 @@
 
 #include "core/parallel.hpp"
 #include "core/random.hpp"
+#include "suites/ops/packed_data.hpp"
 
 namespace fmoe {
 namespace {
@@ -51,12 +52,19 @@ Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, ui
   // 2^-20 underflows fp16 and 2^17 overflows it; 4 and 16 reach the clamps.
   constexpr std::array kScales = {1.0F,    0x1p9F, 0x1p-20F, 4.0F, 1.0F, 16.0F,
                                   0x1p-7F, 1.0F,   0x1p17F,  1.0F, 0.0F};
+  // Q4_0's activation scales are fp16 in some engines. Packed selectors have no anchor to keep a large gate
+  // open.
+  constexpr std::array kNarrowScales = {1.0F, 4.0F, 0x1p-6F, 1.0F, 16.0F, 0x1p-3F,
+                                        1.0F, 2.0F, 0.5F,    1.0F, 0.0F};
+  const bool packed = shape.format != Format::bf16;
+  const auto& scales =
+      shape.format == Format::q4_0 || (packed && has_exact_activations(data)) ? kNarrowScales : kScales;
   Buffer x =
       matrix(shape.tokens, shape.hidden, seed, [&](size_t token, std::span<uint16_t> row, Random& random) {
-        const float scale = kScales.at(token % kScales.size());
+        const float scale = scales.at(token % scales.size());
         // Exact data has no zero token: every token must be able to show an error of scale.
         fill_dense(row, has_exact_activations(data) && scale == 0 ? 1 : scale, random);
-        if (has_exact_activations(data)) row[0] = truncated(kGateAnchor);
+        if (has_exact_activations(data) && !packed) row[0] = truncated(kGateAnchor);
       });
   Random random(seed);
   const auto row = [&](size_t token) { return x.as<uint16_t>().subspan(token * shape.hidden, shape.hidden); };
@@ -65,35 +73,45 @@ Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, ui
   return x;
 }
 
-Buffer draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
+Tensors draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
+  if (shape.format != Format::bf16) {
+    const bool dense = !has_exact_activations(data);
+    return draw_packed(
+        {shape.gate_up(), shape.experts, dense, dense ? 1.5F * unit_variance(shape.hidden) : 1.5F, 2}, seed);
+  }
   const size_t units = shape.intermediate;
-  return matrix(2 * units * shape.experts, shape.hidden, seed,
-                [&](size_t index, std::span<uint16_t> row, Random& random) {
-                  const bool is_gate = (shape.interleaved() ? index : index / units) % 2 == 0;
-                  if (!has_exact_activations(data)) {
-                    fill_dense(row, 1.5F * unit_variance(shape.hidden), random);
-                  } else if (is_gate) {
-                    fill_selector(row, 0, kGateAnchor);
-                  } else {
-                    const int column = random.between(1, std::max(shape.hidden - 1, 1));
-                    const float sign = random.sign();
-                    fill_selector(row, column, sign * power_of_two(random, -7, -5));
-                  }
-                });
+  return {matrix(2 * units * shape.experts, shape.hidden, seed,
+                 [&](size_t index, std::span<uint16_t> row, Random& random) {
+                   const bool is_gate = (shape.interleaved() ? index : index / units) % 2 == 0;
+                   if (!has_exact_activations(data)) {
+                     fill_dense(row, 1.5F * unit_variance(shape.hidden), random);
+                   } else if (is_gate) {
+                     fill_selector(row, 0, kGateAnchor);
+                   } else {
+                     const int column = random.between(1, std::max(shape.hidden - 1, 1));
+                     const float sign = random.sign();
+                     fill_selector(row, column, sign * power_of_two(random, -7, -5));
+                   }
+                 })};
 }
 
-Buffer draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
+Tensors draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed, int spread) {
+  const bool dense = data == ExpertsData::dense || data == ExpertsData::down;
+  if (shape.format != Format::bf16) {
+    return draw_packed(
+        {shape.down(), shape.experts, dense, dense ? unit_variance(shape.intermediate) : 1, 1, spread}, seed);
+  }
   const size_t shift = Random(seed).below(shape.intermediate);
   const size_t rows = static_cast<size_t>(shape.hidden) * shape.experts;
-  return matrix(rows, shape.intermediate, seed, [&](size_t index, std::span<uint16_t> row, Random& random) {
-    if (data == ExpertsData::dense || data == ExpertsData::down) {
+  return {matrix(rows, shape.intermediate, seed, [&](size_t index, std::span<uint16_t> row, Random& random) {
+    if (dense) {
       fill_dense(row, unit_variance(shape.intermediate), random);
     } else {
       // Consecutive columns show as many different activations as there are rows; experts start apart.
       const float sign = random.sign();
       fill_selector(row, index + index / shape.hidden + shift, sign * power_of_two(random, -1, 1));
     }
-  });
+  })};
 }
 
 Buffer draw_route_weights(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
@@ -131,6 +149,11 @@ Buffer draw_routes(const ExpertsShape& shape, Routing routing, uint64_t seed) {
       ids.push_back(left[pick]);
       if (routing != Routing::repeated) left.erase(left.begin() + pick);
     }
+  }
+  const std::array<int32_t, 6> outside = {-1, shape.experts, -2, INT32_MAX, shape.experts + 1, INT32_MIN};
+  for (int route = 0; routing >= Routing::dropped && route < shape.routes(); ++route) {
+    if (route / shape.top_k != 1 && random.below(3) != 0) continue;
+    ids[route] = outside.at(routing == Routing::invalid ? random.below(outside.size()) : 0);
   }
   return Buffer::of(ids);
 }

@@ -3,8 +3,7 @@
 // Inputs for the expert layer. Dense data has the loosest bounds, so the other kinds each make part of the
 // arithmetic exact, and leave the rest in plain view.
 
-#include "core/buffer.hpp"
-#include "core/names.hpp"
+#include "suites/case.hpp"
 
 namespace fmoe {
 
@@ -21,13 +20,16 @@ enum class Routing {
   skewed,
   same,      // Every token takes the same experts, the last among them; the others are empty.
   repeated,  // A token may take one expert several times.
+  dropped,   // A third of the ids are -1, and all of the second token's.
+  invalid,   // The same, with ids on either side of the experts. Only for the CPU.
 };
-FMOE_NAMES(Routing, "uniform", "skewed", "same", "repeated")
+FMOE_NAMES(Routing, "uniform", "skewed", "same", "repeated", "dropped", "invalid")
 
 // Tokens are tiny, ordinary, large or zero. Only `distinct` of them differ, which bounds a reference's cost.
 Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, uint64_t seed);
-Buffer draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
-Buffer draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
+// The arrays that the format has, in the order of Matrix. `spread` is for E8M0 scales: see PackedDraw.
+Tensors draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
+Tensors draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed, int spread = 0);
 Buffer draw_route_weights(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
 Buffer draw_routes(const ExpertsShape& shape, Routing routing, uint64_t seed);
 

@@ -4,7 +4,6 @@
 #include <fmt/format.h>
 
 #include "core/hash.hpp"
-#include "core/model.hpp"
 #include "core/random.hpp"
 #include "kernels/router.hpp"
 #include "reference/router.hpp"
@@ -145,7 +144,7 @@ Case make_case(const RouterShape& shape, Level level, int calls = 0) {
           }};
 }
 
-std::vector<Case> cases() {
+std::vector<Case> cases(const std::vector<Model>& models) {
   using enum RouterKind;
   std::vector<Case> all;
   const auto add = [&](Level level, std::initializer_list<RouterShape> shapes) {
@@ -204,7 +203,7 @@ std::vector<Case> cases() {
           {.kind = grouped_sigmoid, .tokens = 20, .top_k = 3, .experts = 60, .groups = 5, .top_groups = 1},
           {.kind = deepseek_v4, .tokens = 20, .top_k = 6, .experts = 384, .scale = 1.5F, .padded = true},
       });
-  for (const Model& model : model_presets()) {
+  for (const Model& model : models) {
     RouterShape shape = model.router;
     shape.tokens = 131;
     add(Level::standard, {shape});

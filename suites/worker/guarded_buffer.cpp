@@ -19,28 +19,41 @@ std::string digest_of(const std::byte* data, size_t bytes) {
 }  // namespace
 
 GuardedBuffer::GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes)
-    : m_stream(stream),
-      m_spec(std::move(spec)),
-      m_guard_bytes(guard_bytes),
-      m_memory(device.allocate(ceil_div<size_t>(m_spec.bytes(), 4) * 4 + 2 * guard_bytes)) {}
+    : m_stream(stream), m_spec(std::move(spec)), m_guard_bytes(guard_bytes) {
+  const size_t bytes = ceil_div<size_t>(m_spec.bytes(), 4) * 4 + 2 * guard_bytes;
+  m_memory = m_spec.pinned ? device.allocate_pinned(bytes) : device.allocate(bytes);
+}
+
+void GuardedBuffer::fill(std::byte* where, uint32_t word, size_t words) {
+  if (!m_spec.pinned) return m_stream.fill(where, word, words);
+  std::fill_n(reinterpret_cast<uint32_t*>(where), words, word);
+}
+
+void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t bytes) const {
+  if (!m_spec.pinned) return m_stream.download(destination, source, bytes);
+  std::copy_n(source, bytes, static_cast<std::byte*>(destination));
+}
 
 void GuardedBuffer::poison(int turn) {
   m_guard_word = poison_word(turn);
-  m_stream.fill(m_memory.get(), m_guard_word, ceil_div<size_t>(m_spec.bytes() + 2 * m_guard_bytes, 4));
+  fill(m_memory.get(), m_guard_word, ceil_div<size_t>(m_spec.bytes() + 2 * m_guard_bytes, 4));
 }
 
 void GuardedBuffer::renew_guards(uint32_t word) {
   m_guard_word = word;
   if (m_guard_bytes == 0) return;
-  m_stream.fill(m_memory.get(), word, m_guard_bytes / 4);
-  m_stream.fill(address() + m_spec.bytes() / 4 * 4, word,
-                ceil_div<size_t>(m_spec.bytes() % 4 + m_guard_bytes, 4));
+  fill(m_memory.get(), word, m_guard_bytes / 4);
+  fill(address() + m_spec.bytes() / 4 * 4, word, ceil_div<size_t>(m_spec.bytes() % 4 + m_guard_bytes, 4));
 }
 
 void GuardedBuffer::write(const Buffer& content, int turn) {
   // Kernels drop an id that is out of range, so a read past the ids shows only if it finds a valid one.
   renew_guards(m_spec.dtype == DType::int32 && turn % 2 == 1 ? 1 : poison_word(turn));
-  m_stream.upload(address(), content.data(), content.size());
+  if (m_spec.pinned) {
+    std::copy_n(content.data(), content.size(), address());
+  } else {
+    m_stream.upload(address(), content.data(), content.size());
+  }
   m_digests.clear();
   for (size_t at = 0; at < content.size(); at += kPieceBytes) {
     m_digests.push_back(digest_of(content.data() + at, std::min(kPieceBytes, content.size() - at)));
@@ -49,7 +62,7 @@ void GuardedBuffer::write(const Buffer& content, int turn) {
 
 Buffer GuardedBuffer::read() const {
   Buffer content(m_spec.bytes());
-  m_stream.download(content.data(), address(), content.size());
+  fetch(content.data(), address(), content.size());
   return content;
 }
 
@@ -61,7 +74,7 @@ std::optional<std::string> GuardedBuffer::find_damage() const {
 
 std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) const {
   std::vector<uint16_t> band(m_guard_bytes / 2);
-  m_stream.download(band.data(), address() + offset, m_guard_bytes);
+  fetch(band.data(), address() + offset, m_guard_bytes);
   const auto element_bytes = static_cast<int64_t>(m_spec.element_bytes());
   for (const uint16_t half : band) {
     if (half != static_cast<uint16_t>(offset % 4 == 0 ? m_guard_word : m_guard_word >> 16)) {
@@ -79,7 +92,7 @@ std::optional<std::string> GuardedBuffer::find_change() const {
   const Buffer piece(std::min(kPieceBytes, m_spec.bytes()));
   for (size_t i = 0; i < m_digests.size(); ++i) {
     const size_t bytes = std::min(kPieceBytes, m_spec.bytes() - i * kPieceBytes);
-    m_stream.download(piece.data(), address() + i * kPieceBytes, bytes);
+    fetch(piece.data(), address() + i * kPieceBytes, bytes);
     if (digest_of(piece.data(), bytes) != m_digests[i]) {
       return fmt::format("the input {} does not hold what was written to it", name());
     }

@@ -7,7 +7,8 @@
 
 namespace fmoe {
 
-// A tensor in device memory, between two guard bands. The rear band starts at the first byte past its end.
+// A tensor in device or pinned memory, between two guard bands. The rear band starts at the first byte past
+// its end.
 class GuardedBuffer {
  public:
   GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes);
@@ -24,6 +25,8 @@ class GuardedBuffer {
   std::optional<std::string> find_damage() const;
 
  private:
+  void fill(std::byte* where, uint32_t word, size_t words);
+  void fetch(void* destination, const std::byte* source, size_t bytes) const;
   void renew_guards(uint32_t word);
   std::optional<std::string> find_guard_damage(int64_t offset) const;
   std::optional<std::string> find_change() const;

@@ -8,10 +8,12 @@
 
 #include <fmt/format.h>
 
+#include "kernels/executor/capture_probe.hpp"
 #include "runtime/shared_library.hpp"
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
 #include "suites/worker/guarded_buffer.hpp"
+#include "suites/worker/usage.hpp"
 
 namespace fmoe {
 
@@ -24,15 +26,9 @@ namespace {
 
 constexpr size_t kGuardBytes = 16384;
 
-// Ends a request with `skip` or `fail`. Unlike any other exception, it leaves the worker usable.
-struct Refusal : std::runtime_error {
-  Refusal(Status status, const std::string& detail) : std::runtime_error(detail), status(status) {}
-  Status status;
-};
-
 void require_intact(const std::list<GuardedBuffer>& buffers) {
   for (const GuardedBuffer& buffer : buffers) {
-    if (const auto damage = buffer.find_damage()) throw Refusal(Status::fail, *damage);
+    refuse_if(buffer.find_damage(), Status::fail);
   }
 }
 
@@ -46,11 +42,43 @@ Json exported_operations(const std::string& path) {
   return ops;
 }
 
+class PluginBinding final : public GraphBinding {
+ public:
+  PluginBinding(Device& device, Stream& stream, std::function<int()> function)
+      : GraphBinding(stream), m_device(device), m_function(std::move(function)) {}
+
+  void capture() override {
+    // A null stream cannot be captured, so there a replay calls the plug-in again.
+    if (m_stream.native_handle() == nullptr) return;
+    try {
+      GraphBinding::capture();
+    } catch (const Refusal& refusal) {
+      throw DeviceError(fmt::format("under graph capture, {}", refusal.what()));
+    }
+  }
+  void verify() override { m_device.finish_foreign_work(); }
+
+ private:
+  void launch() override {
+    const int result = m_function();
+    if (result == 1 && m_has_run)
+      throw Refusal(Status::fail, "the plug-in declined a shape that it has just run");
+    m_has_run = true;
+    if (result == 1) throw Refusal(Status::skip, "the plug-in declined this call");
+    if (result != 0) throw Refusal(Status::fail, fmt::format("the plug-in returned error {}", result));
+  }
+
+  Device& m_device;
+  std::function<int()> m_function;
+  bool m_has_run = false;
+};
+
 class Session {
  public:
   explicit Session(const Json& request)
       : m_guard_bytes(request.value("guard_bands", true) ? kGuardBytes : 0) {
     const PlantedFault fault = request.contains("fault") ? find_fault(request["fault"]) : PlantedFault{};
+    if (request.contains("handshake")) m_handshake = request["handshake"];
     m_device = open_device(request.at("device"));
     m_stream = plant_fault(m_device->create_stream(), fault.runtime);
     if (request.contains("plugin")) {
@@ -63,7 +91,6 @@ class Session {
   Json code() const { return m_launcher ? Json(m_launcher->origins()) : Json::object(); }
 
   void begin(const Message& request) {
-    m_graph.reset();
     m_call.reset();
     const auto signature = request.header.at("signature").get<Signature>();
     if (!request.blobs.empty() || signature.fixed.empty()) {
@@ -75,22 +102,11 @@ class Session {
     for (const auto* group : {&m_fixed, &m_call->inputs, &m_call->outputs}) {
       for (const GuardedBuffer& buffer : *group) m_call->addresses.set(buffer.name(), buffer.address());
     }
-    const Suite& suite = suite_of(request.header.at("op"));
-    m_call->launch = m_plugin ? bind_plugin(*m_plugin, suite, request.header.at("shape"), *m_call)
-                              : bind_own(suite, request.header, *m_call);
+    m_call->binding =
+        m_plugin ? bind_plugin(*m_plugin, request.header, *m_call) : bind_own(request.header, *m_call);
   }
 
-  void capture() {
-    // A null stream cannot be captured, so there a replay calls the plug-in again.
-    if (m_plugin && m_stream->native_handle() == nullptr) return;
-    m_stream->begin_capture();
-    try {
-      current_call().launch();
-    } catch (const Refusal& refusal) {
-      throw DeviceError(fmt::format("under graph capture, {}", refusal.what()));
-    }
-    m_graph = m_stream->end_capture();
-  }
+  void capture() { current_call().binding->capture(); }
 
   Tensors call(const Tensors& inputs) {
     Call& call = current_call();
@@ -99,16 +115,27 @@ class Session {
     for (auto* group : {&call.outputs, &call.scratch}) {
       for (GuardedBuffer& buffer : *group) buffer.poison(turn);
     }
-    m_graph ? m_graph->replay() : call.launch();
+    call.binding->call();
     m_stream->synchronize();
-    if (m_plugin) m_device->finish_foreign_work();
+    call.binding->verify();
     for (const auto* group : {&call.outputs, &call.scratch, &call.inputs}) require_intact(*group);
     Tensors outputs;
     for (const GuardedBuffer& buffer : call.outputs) outputs.push_back(buffer.read());
     return outputs;
   }
 
-  void end() const { require_intact(m_fixed); }
+  std::string end() {
+    require_intact(m_fixed);
+    std::string note = current_call().binding->finish();
+    m_call.reset();
+    return note;
+  }
+
+  Json usage() {
+    m_call.reset();
+    m_fixed.clear();
+    return measure_usage(*m_device);
+  }
 
  private:
   struct Call {
@@ -116,12 +143,12 @@ class Session {
     std::list<GuardedBuffer> outputs;
     std::list<GuardedBuffer> scratch;
     Addresses addresses;
-    std::function<void()> launch;
+    std::unique_ptr<Binding> binding;
     int turns = 0;
   };
 
   Call& current_call() {
-    if (!m_call) throw std::logic_error("no case has begun");
+    if (!m_call || !m_call->binding) throw std::logic_error("no case has begun");
     return *m_call;
   }
 
@@ -136,26 +163,30 @@ class Session {
     for (GuardedBuffer& buffer : buffers) buffer.write(contents.at(index++), turn);
   }
 
-  std::function<void()> bind_own(const Suite& suite, const Json& request, Call& call) {
-    const auto path = std::ranges::find(suite.paths, request.at("impl").get<std::string>(),
-                                        [](const OwnPath& own) { return own.implementation.name; });
-    if (path == suite.paths.end()) throw std::logic_error("unknown implementation");
-    const BoundPath bound = path->bind(m_device->info(), request.at("shape"));
-    if (bound.unsupported) throw Refusal(Status::skip, *bound.unsupported);
-    const auto words = static_cast<int64_t>(ceil_div<size_t>(bound.workspace_bytes, 4));
-    call.scratch = allocate({{"workspace", DType::float32, {words}}});
-    return [this, bound, &call] {
-      bound.launch(m_launcher.value(), call.addresses, call.scratch.front().address());
+  std::unique_ptr<Binding> bind_own(const Json& request, Call& call) {
+    const auto scratch = [&](size_t bytes) {
+      call.scratch =
+          allocate({{"workspace", DType::float32, {static_cast<int64_t>(ceil_div<size_t>(bytes, 4))}}});
+      return call.scratch.front().address();
     };
+    // A filter may have left out the handshake's own cases.
+    const auto handshake = [&] {
+      if (!m_handshake) m_handshake = best_handshake(m_launcher.value());
+      return m_handshake.value();
+    };
+    return own_path_of(request.at("op"), request.at("impl"))
+        .bind({m_launcher.value(), call.addresses, request.at("shape"), request.at("mode"), scratch,
+               handshake});
   }
 
-  std::function<void()> bind_plugin(const SharedLibrary& plugin, const Suite& suite, const Json& shape,
-                                    const Call& call) {
-    return [this, &suite, shape, &call, function = plugin.require<void>(suite.plugin_symbol)] {
-      const int result = suite.call_plugin(function, shape, call.addresses, m_stream->native_handle());
-      if (result == 1) throw Refusal(Status::skip, "the plug-in declined this call");
-      if (result != 0) throw Refusal(Status::fail, fmt::format("the plug-in returned error {}", result));
-    };
+  std::unique_ptr<Binding> bind_plugin(const SharedLibrary& plugin, const Json& request, const Call& call) {
+    const Suite& suite = suite_of(request.at("op"));
+    return std::make_unique<PluginBinding>(*m_device, *m_stream,
+                                           [this, &suite, shape = request.at("shape"), &call,
+                                            function = plugin.require<void>(suite.plugin_symbol)] {
+                                             return suite.call_plugin(function, shape, call.addresses,
+                                                                      m_stream->native_handle());
+                                           });
   }
 
   size_t m_guard_bytes;
@@ -165,7 +196,7 @@ class Session {
   std::optional<Launcher> m_launcher;
   std::list<GuardedBuffer> m_fixed;
   std::optional<Call> m_call;
-  std::unique_ptr<Graph> m_graph;
+  std::optional<HandshakeKind> m_handshake;
 };
 
 Message answer(const Message& request, std::unique_ptr<Session>& session) {
@@ -187,7 +218,9 @@ Message answer(const Message& request, std::unique_ptr<Session>& session) {
   } else if (verb == "call") {
     reply.blobs = session->call(request.blobs);
   } else if (verb == "end") {
-    session->end();
+    reply.header["detail"] = session->end();
+  } else if (verb == "usage") {
+    reply.header["usage"] = session->usage();
   } else {
     throw std::logic_error("unknown request " + verb);
   }

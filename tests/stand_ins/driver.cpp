@@ -53,6 +53,9 @@ int cuMemAlloc_v2(void** memory, size_t bytes) { return answer(memory, std::mall
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
 
+int cuMemcpyAsync(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
+int cuMemHostAlloc(void** memory, size_t bytes) { return cuMemAlloc_v2(memory, bytes); }
+
 int cuDeviceGetUuid_v2(uint8_t* uuid, int device) {
   std::fill_n(uuid, 16, device);
   return 0;
@@ -62,6 +65,8 @@ int cuMemFree_v2(void* memory) {
   std::free(memory);
   return 0;
 }
+
+int cuMemFreeHost(void* memory) { return cuMemFree_v2(memory); }
 
 int cuMemsetD32Async(uint32_t* to, uint32_t word, size_t words) {
   std::fill_n(to, words, word);
@@ -85,6 +90,9 @@ SUCCEEDS(cuGraphExecDestroy)
 SUCCEEDS(cuModuleUnload)
 SUCCEEDS(cuModuleGetGlobal_v2)
 SUCCEEDS(cuLaunchKernel)
+SUCCEEDS(cuLaunchHostFunc)
+SUCCEEDS(cuGraphGetNodes)
+SUCCEEDS(cuMemGetInfo_v2)
 SUCCEEDS(nvmlInit_v2)
 
 int nvmlDeviceGetHandleByUUID(const char* uuid, void** device) {

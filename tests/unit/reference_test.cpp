@@ -86,11 +86,14 @@ TEST(Router, GroupsRankByTheirTwoBest) {
 struct Layer {
   Layer(const ExpertsShape& shape, ExpertsData data, uint64_t seed)
       : shape(shape),
-        buffers{draw_tokens(shape, data, shape.tokens, seed), draw_gate_up(shape, data, seed + 1000),
-                draw_down(shape, data, seed + 2000), draw_route_weights(shape, data, seed),
+        buffers{draw_tokens(shape, data, shape.tokens, seed), draw_gate_up(shape, data, seed + 1000).front(),
+                draw_down(shape, data, seed + 2000).front(), draw_route_weights(shape, data, seed),
                 draw_routes(shape, Routing::repeated, seed)},
-        in{buffers[0].as<uint16_t>(), buffers[1].as<uint16_t>(), buffers[2].as<uint16_t>(),
-           buffers[3].as<float>(), buffers[4].as<int32_t>()} {}
+        in{buffers[0].as<uint16_t>().data(),
+           {buffers[1].as<uint8_t>().data()},
+           {buffers[2].as<uint8_t>().data()},
+           buffers[3].as<float>().data(),
+           buffers[4].as<int32_t>().data()} {}
 
   // In fp32, taking or leaving each optional rounding at random.
   std::vector<uint16_t> compute(Random& random) const {
@@ -105,7 +108,7 @@ struct Layer {
       const size_t expert = in.ids[route];
       std::vector<float> g_and_u(2 * units);
       for (size_t i = 0; i < 2 * units * hidden; ++i) {
-        g_and_u[i / hidden] += decode_bf16(in.gate_up[expert * 2 * units * hidden + i]) *
+        g_and_u[i / hidden] += decode_bf16(buffers[1].as<uint16_t>()[expert * 2 * units * hidden + i]) *
                                decode_bf16(in.x[token * hidden + i % hidden]);
       }
       std::vector<float> y(hidden);
@@ -113,7 +116,7 @@ struct Layer {
         const float g = maybe(g_and_u[i]);
         const float a = maybe(g / (1 + std::exp(-g)) * maybe(g_and_u[units + i]));
         for (size_t h = 0; h < hidden; ++h)
-          y[h] += decode_bf16(in.down[(expert * hidden + h) * units + i]) * a;
+          y[h] += decode_bf16(buffers[2].as<uint16_t>()[(expert * hidden + h) * units + i]) * a;
       }
       for (size_t h = 0; h < hidden; ++h) sums[token * hidden + h] += maybe(y[h] * in.weights[route]);
     }
@@ -124,7 +127,7 @@ struct Layer {
 
   ExpertsShape shape;
   std::array<Buffer, 5> buffers;
-  ExpertsInputs in;
+  ExpertsBuffers in;
 };
 
 TEST(Experts, EveryLegalRoundingStaysInside) {

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <vector>
+
+#include "kernels/cpu/rows.hpp"
+
+namespace fmoe {
+
+inline float widen_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+
+inline uint16_t narrow_to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return std::isnan(value) ? 0x7FFF : static_cast<uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+// One input vector of a projection: quantised as its format asks, and laid out for the row kernels.
+class PreparedInput {
+ public:
+  PreparedInput(Format format, size_t depth);
+
+  // Write the bf16 values here, then call prepare().
+  uint16_t* halves() { return m_halves.data(); }
+  void prepare();
+  RowInput view() const;
+
+ private:
+  void round_trip_fp8();
+  void quantize_int8();
+
+  Format m_format;
+  std::vector<uint16_t> m_halves;
+  std::vector<float> m_values;
+  std::vector<float> m_by_parity;
+  std::vector<int8_t> m_codes;
+  std::vector<float> m_scales;
+  std::vector<int32_t> m_offsets;
+};
+
+}  // namespace fmoe

@@ -1,0 +1,6 @@
+#include "experts_packed.cuh"
+
+namespace fmoe::device {
+FMOE_PACKED_KERNELS(ds_fp4, DsFp4)
+FMOE_QUANTIZE_KERNELS(ds_fp4, DsFp4)
+}  // namespace fmoe::device

@@ -1,0 +1,84 @@
+#ifndef FMOE_QUANTIZE_CUH
+#define FMOE_QUANTIZE_CUH
+
+// Activation quantisation. FP8 makes its round trip and comes back as bf16. Int8 codes are stored as bf16
+// too, which holds them exactly and suits the matrix units; their scales go beside them.
+
+#include "weight_formats.cuh"
+
+namespace fmoe::device {
+
+template <InputCodes Codes>
+FMOE_DEVICE float input_scale(float largest, bool floors = false) {
+  if (Codes == InputCodes::int8) return largest / 127.0F;
+  const u32 bits = bits_of(larger(largest, 1e-4F) * (1.0F / 448));
+  return float_from_bits((bits + (floors ? 0 : 0x7FFFFF)) & 0x7F800000);
+}
+
+template <InputCodes Codes>
+FMOE_DEVICE bf16 quantized(float value, float scale, bool truncates = false) {
+  const float size = scale > 0 ? larger(value, -value) / scale : 0.0F;
+  const u32 sign = bits_of(value) >> 16 & 0x8000;
+  // A NaN stays one.
+  if (size != size) return narrow(size);
+  if (Codes == InputCodes::int8) {
+    return sign |
+           narrow(static_cast<float>(static_cast<int>(smaller(size, 127.0F) + (truncates ? 0.0F : 0.5F))));
+  }
+  // Adding 2^20 times the binade leaves three bits after the leading one, rounded to even.
+  const float clamped = smaller(size, 448.0F);
+  const float shift = float_from_bits(bits_of(larger(clamped, 0x1p-6F)) & 0x7F800000) * 0x1p20F;
+  return sign | narrow((clamped + shift - shift) * scale);
+}
+
+template <InputCodes Codes>
+constexpr int kInputBlock = Codes == InputCodes::int8 ? 32 : 128;
+
+// A thread for each block.
+template <InputCodes Codes>
+FMOE_DEVICE void portable_quantize(const QuantizeArguments& a) {
+  const i64 first = global_index() * kInputBlock<Codes>;
+  if (first >= a.count) return;
+  float largest = 0;
+  for (i64 i = first; i < first + kInputBlock<Codes>; ++i)
+    largest = larger(largest, widen(a.values[i] & 0x7FFF));
+  const float scale = input_scale<Codes>(largest);
+  for (i64 i = first; i < first + kInputBlock<Codes>; ++i)
+    a.quantized[i] = quantized<Codes>(widen(a.values[i]), scale);
+  if (Codes == InputCodes::int8) a.scales[global_index()] = scale;
+}
+
+// A thread for each eight values.
+template <InputCodes Codes>
+FMOE_DEVICE void tuned_quantize(const QuantizeArguments& a) {
+  constexpr int kLanes = kInputBlock<Codes> / 8;
+  take_turn();
+  const bool present = global_index() * 8 < a.count;
+  const Pack values = present ? reinterpret_cast<const Pack*>(a.values)[global_index()] : Pack{};
+  u32 largest = 0;
+  FMOE_UNROLL
+  for (int i = 0; i < 8; ++i) largest = larger(largest, bits_of(element(values, i)) & 0x7FFFFFFF);
+  FMOE_UNROLL
+  for (int step = 1; step < kLanes; step *= 2)
+    largest = larger(largest, shuffle(largest, lane_index() ^ step));
+  if (!present) return;
+  const float scale =
+      input_scale<Codes>(float_from_bits(largest), planted(KernelFault::scale_ceiling_is_floor));
+  Pack result = {};
+  FMOE_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    result.words[i / 2] |=
+        u32{quantized<Codes>(element(values, i), scale, planted(KernelFault::q4_truncates_inputs))}
+        << (i % 2 * 16);
+  }
+  reinterpret_cast<Pack*>(a.quantized)[global_index()] = result;
+  if (Codes == InputCodes::int8 && lane_index() % kLanes == 0) a.scales[global_index() / kLanes] = scale;
+}
+
+}  // namespace fmoe::device
+
+#define FMOE_QUANTIZE_KERNELS(format, F)                                                                  \
+  FMOE_KERNEL(format##_portable_quantize, 64, QuantizeArguments, a) { portable_quantize<F::kInputs>(a); } \
+  FMOE_KERNEL(format##_tuned_quantize, 64, QuantizeArguments, a) { tuned_quantize<F::kInputs>(a); }
+
+#endif

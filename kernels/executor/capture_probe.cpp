@@ -1,0 +1,80 @@
+#include "kernels/executor/capture_probe.hpp"
+
+#include <fmt/format.h>
+
+namespace fmoe {
+namespace {
+
+std::optional<std::string> replay_with_slow_cpu(Launcher& launcher, HandshakeKind kind) {
+  using namespace std::chrono_literals;
+  constexpr size_t kBytes = sizeof(uint16_t);
+  Stream& stream = launcher.stream();
+  const std::shared_ptr<std::byte> on_device = launcher.device().allocate(kBytes);
+  const auto question =
+      std::reinterpret_pointer_cast<uint16_t>(launcher.device().allocate_pinned(2 * kBytes));
+  const std::shared_ptr<uint16_t> answer(question, question.get() + 1);
+  *question = *answer = 0;
+  const auto handshake = std::make_shared<Handshake>(
+      launcher, kind, std::vector<PinnedResult>{{answer, 1}},
+      [question, doubled = uint16_t{0}](size_t) mutable {
+        std::this_thread::sleep_for(500us);
+        doubled = 2 * *question;
+        return std::span<const uint16_t>(&doubled, 1);
+      },
+      10s);
+  const std::unique_ptr<Graph> graph = capture_graph(stream, [&] {
+    stream.copy(question.get(), on_device.get(), kBytes);
+    handshake->ring(0);
+    handshake->wait(0);
+    stream.copy(on_device.get(), answer.get(), kBytes);
+  });
+  for (uint16_t value = 1; value <= 4; ++value) {
+    uint16_t result = 0;
+    stream.upload(on_device.get(), &value, kBytes);
+    graph->replay();
+    stream.download(&result, on_device.get(), kBytes);
+    if (result == 2 * value) continue;
+    return handshake->failure().value_or(
+        fmt::format("replay {} gave {} where the CPU's answer is {}", value, result, 2 * value));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> why_not_capturable(Launcher& launcher, HandshakeKind kind) {
+  if (kind == HandshakeKind::eager) return "the eager handshake is never captured";
+  if (auto reason = Handshake::why_unsupported(launcher.device(), kind)) return reason;
+  if (kind != HandshakeKind::stream_memops) return std::nullopt;
+  // Before ROCm 10 these run at once and record nothing. A wait for zero cannot hang even then.
+  Stream& stream = launcher.stream();
+  const Signal signal = launcher.device().allocate_signals(1).front();
+  const size_t nodes = capture_graph(stream, [&] {
+                         stream.signal({SignalOperation::Kind::write, signal.get(), 0});
+                         stream.signal({SignalOperation::Kind::wait, signal.get(), 0});
+                       })->node_count();
+  stream.synchronize();
+  if (nodes == 0) return "this runtime does not capture stream writes and waits";
+  return std::nullopt;
+}
+
+std::optional<std::string> probe_capture(Launcher& launcher, HandshakeKind kind) {
+  try {
+    if (auto reason = why_not_capturable(launcher, kind)) return reason;
+    return replay_with_slow_cpu(launcher, kind);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const DeviceError& error) {
+    return error.what();
+  }
+}
+
+HandshakeKind best_handshake(Launcher& launcher) {
+  using enum HandshakeKind;
+  for (const HandshakeKind kind : {stream_memops, graph_nodes, host_callback}) {
+    if (!probe_capture(launcher, kind)) return kind;
+  }
+  return eager;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,254 @@
+#include "suites/ops/layer_case.hpp"
+
+#include <mutex>
+
+#include <fmt/format.h>
+
+#include "core/hash.hpp"
+#include "core/random.hpp"
+#include "reference/experts.hpp"
+#include "suites/ops/packed_data.hpp"
+
+namespace fmoe {
+
+FMOE_DEFINE_JSON(ExpertsShape, tokens, top_k, experts, hidden, intermediate, activation, alpha, limit,
+                 weight_on_input, format, drops_routes, fnuz)
+
+namespace {
+
+constexpr int kDistinctTokens = 512;
+constexpr int kDistinctModelTokens = 3;
+// What the standard level spends on one model's weights, unless k + 1 experts need more.
+constexpr int64_t kModelWeights = int64_t{96} << 20;
+constexpr int64_t kMostEmulatedWeights = int64_t{64} << 20;
+
+std::string weights_key(const LayerSpec& s) {
+  return fmt::format("{},E={},H={},I={},{},{},{},{}", name_of(s.format), s.E, s.H, s.I, s.fnuz, s.pinned,
+                     name_of(s.resident.value_or(ExpertsData::dense)), s.shape().interleaved());
+}
+
+class LayerTrial final : public Trial {
+ public:
+  LayerTrial(const LayerSpec& spec, uint64_t run_seed, const std::string& parameters)
+      : m_spec(spec), m_shape(spec.shape()), m_random(derive_seed(run_seed, parameters)) {
+    using enum ExpertsData;
+    if (spec.resident) {
+      fixed = draw_gate_up(m_shape, *spec.resident, derive_seed(run_seed, "gate_up," + weights_key(spec)));
+      for (const Buffer& tensor :
+           draw_down(m_shape, *spec.resident, derive_seed(run_seed, "down," + weights_key(spec))))
+        fixed.push_back(tensor);
+      // With more calls, there are enough routings to turn a cache over.
+      for (int set = 0; set < (spec.calls > 0 ? 7 : 2); ++set) add_set(*spec.resident);
+    } else if (spec.calls > 0) {
+      // Each input also changes alone, which catches whatever is cached on the others.
+      for (const ExpertsData data : {gate_up, exact}) {
+        add_set(data);
+        for (size_t input = 0; input < m_last.size(); ++input) add_set(data, input);
+      }
+      add_set(down);
+    } else {
+      for (const ExpertsData data : {dense, gate_up, down, exact}) add_set(data);
+    }
+  }
+
+  std::optional<std::string> judge(size_t set, const Tensors& outputs,
+                                   reference::Rounding rounding) override {
+    const auto problem = reference::judge_experts(m_shape, allowed(set, rounding), outputs[0].as<uint16_t>());
+    return problem ? std::optional(fmt::format("{} ({} data)", *problem, name_of(m_data[set])))
+                   : std::nullopt;
+  }
+
+ private:
+  // In the order of the signature.
+  Tensors draw(size_t input, ExpertsData data) {
+    const uint64_t seed = m_random.next();
+    const bool is_large = m_shape.expert_bytes() > (1 << 20) && m_spec.resident;
+    switch (input) {
+      case 0:
+        return {draw_tokens(m_shape, data, is_large ? kDistinctModelTokens : kDistinctTokens, seed)};
+      case 1:
+        return {draw_route_weights(m_shape, data, seed)};
+      case 2:
+        return {draw_routes(m_shape, m_spec.ids, seed)};
+      case 3:
+        return m_spec.resident ? Tensors{} : draw_gate_up(m_shape, data, seed);
+      default:
+        return m_spec.resident ? Tensors{} : draw_down(m_shape, data, seed, m_spec.spread);
+    }
+  }
+
+  void add_set(ExpertsData data, std::optional<size_t> only_input = std::nullopt) {
+    Tensors& set = input_sets.emplace_back();
+    for (size_t input = 0; input < m_last.size(); ++input) {
+      if (only_input.value_or(input) == input) m_last.at(input) = draw(input, data);
+      set.insert(set.end(), m_last.at(input).begin(), m_last.at(input).end());
+    }
+    m_data.push_back(data);
+  }
+
+  const std::vector<reference::Allowed>& allowed(size_t set, reference::Rounding rounding) {
+    // A liberty that cannot apply must not cost a second reference.
+    if (m_shape.activation != Activation::gelu_tanh) rounding.approximate_tanh = false;
+    const std::lock_guard lock(m_mutex);
+    const auto key = std::pair(set, rounding);
+    if (!m_allowed.contains(key)) {
+      const Tensors& in = input_sets[set];
+      std::span<const Buffer> matrices =
+          m_spec.resident ? std::span(std::as_const(fixed)) : std::span(in).subspan(3);
+      const ExpertsBuffers inputs{.x = in[0].as<uint16_t>().data(),
+                                  .gate_up = take_matrix(m_shape.gate_up(), matrices),
+                                  .down = take_matrix(m_shape.down(), matrices),
+                                  .weights = in[1].as<float>().data(),
+                                  .ids = in[2].as<int32_t>().data()};
+      m_allowed.emplace(key, reference::allowed_outputs(m_shape, inputs, rounding));
+    }
+    return m_allowed.at(key);
+  }
+
+  LayerSpec m_spec;
+  ExpertsShape m_shape;
+  Random m_random;
+  std::array<Tensors, 5> m_last;  // x, weights, ids, gate_up and down.
+  std::vector<ExpertsData> m_data;
+  std::mutex m_mutex;
+  std::map<std::pair<size_t, reference::Rounding>, std::vector<reference::Allowed>> m_allowed;
+};
+
+}  // namespace
+
+ExpertsShape LayerSpec::shape() const {
+  return {.tokens = T,
+          .top_k = k,
+          .experts = E,
+          .hidden = H,
+          .intermediate = I,
+          .activation = act,
+          .limit = limit,
+          .weight_on_input = weight_on_input,
+          .format = format,
+          .drops_routes = ids >= Routing::dropped,
+          .fnuz = fnuz};
+}
+
+Case layer_case(const std::string& op, const LayerSpec& s, Level level, Reach reach) {
+  std::string parameters = fmt::format("E={},T={},k={},H={},I={},act={},ids={}", s.E, s.T, s.k, s.H, s.I,
+                                       name_of(s.act), name_of(s.ids));
+  if (s.act >= Activation::swigluoai) parameters += fmt::format(",limit={}", s.limit);
+  if (s.weight_on_input) parameters += ",weight=input";
+  if (s.fnuz) parameters += ",fp8=fnuz";
+  if (s.spread > 0) parameters += fmt::format(",spread={}", s.spread);
+  if (s.calls > 0) parameters += fmt::format(",calls={}", s.calls);
+  Signature signature{.inputs = {{"x", DType::bfloat16, {s.T, s.H}},
+                                 {"weights", DType::float32, {s.T, s.k}},
+                                 {"ids", DType::int32, {s.T, s.k}}},
+                      .outputs = {{"y", DType::bfloat16, {s.T, s.H}}},
+                      .fixed_key = s.resident ? weights_key(s) : ""};
+  const auto weights = std::back_inserter(s.resident ? signature.fixed : signature.inputs);
+  std::ranges::copy(matrix_specs("gate_up", s.shape().gate_up(), s.E, s.pinned), weights);
+  std::ranges::copy(matrix_specs("down", s.shape().down(), s.E, s.pinned), weights);
+  return {.op = op,
+          .parameters = parameters,
+          .level = level,
+          .reach = reach,
+          .calls = s.calls,
+          .fresh_processes = s.fresh,
+          .shape = s.shape(),
+          .signature = signature,
+          .prepare = [s](uint64_t seed, const std::string& name) {
+            return std::make_unique<LayerTrial>(s, seed, name);
+          }};
+}
+
+LayerSpec in_format(LayerSpec spec, Format format) {
+  spec.format = format;
+  if (format == Format::mxfp4) spec.act = Activation::gpt_oss_swiglu;
+  if (format == Format::ds_fp4) {
+    spec.act = Activation::silu_clamp;
+    spec.limit = 10;
+  }
+  return spec;
+}
+
+void add_model_cases(const std::string& op, const Model& model, bool on_cpu, std::vector<Case>& all) {
+  const ExpertsShape& full = model.experts;
+  const int64_t expert_weights = int64_t{3} * full.hidden * full.intermediate;
+  const auto add = [&](int experts, int tokens, Level level) -> Case& {
+    const LayerSpec spec{.E = experts,
+                         .T = tokens,
+                         .k = full.top_k,
+                         .H = full.hidden,
+                         .I = full.intermediate,
+                         .act = full.activation,
+                         .limit = full.limit,
+                         .resident = ExpertsData::dense,
+                         .format = full.format,
+                         .pinned = on_cpu};
+    Case& test = all.emplace_back(layer_case(op, spec, level, Reach::gpu));
+    test.models = {model.name};
+    test.too_slow_to_emulate =
+        expert_weights * std::min(spec.shape().routes(), experts) * ceil_div(tokens, 4) >
+        kMostEmulatedWeights;
+    return test;
+  };
+  const auto reduced = static_cast<int>(
+      std::min<int64_t>(std::max<int64_t>(kModelWeights / expert_weights, full.top_k + 1), full.experts));
+  add(reduced, 1, Level::standard);
+  if (!on_cpu) add(reduced, 80, Level::standard);
+  add(full.experts, on_cpu ? 2 : 16, Level::deep).with_its_model = true;
+  if (!on_cpu) add(full.experts, 1024, Level::deep);
+}
+
+LayerSpec past_32_bits(Format format) {
+  const int experts = format == Format::bf16 || format == Format::fp8_block ? 516 : 1028;
+  return in_format({.E = experts,
+                    .T = 2,
+                    .k = 2,
+                    .H = 2048,
+                    .I = 1024,
+                    .ids = Routing::same,
+                    .resident = ExpertsData::dense},
+                   format);
+}
+
+reference::Rounding own_rounding(const Json& shape) {
+  const Format format = shape.at("format");
+  using enum reference::Quantizer;
+  // Left open for bf16, whose reference is then shared with engines.
+  if (format == Format::bf16) return {};
+  return {
+      .projections = reference::Point::kept,
+      .activations = reference::Point::rounded,
+      .quantizer = format == Format::q4_0 ? int8_32 : (format == Format::ds_fp4 ? fp8_power_of_two : none)};
+}
+
+ExpertsBuffers layer_buffers(const Addresses& at) {
+  const auto matrix = [&](const std::string& name) {
+    return Matrix{at.get<uint8_t>(name), at.get<uint8_t>(name + "_scales"),
+                  at.get<uint16_t>(name + "_terms")};
+  };
+  return {at.get<uint16_t>("x"),    matrix("gate_up"),      matrix("down"),
+          at.get<float>("weights"), at.get<int32_t>("ids"), at.get<uint16_t>("y")};
+}
+
+ExecutorConfig executor_config(const BindContext& context, Isa isa) {
+  const HandshakeKind handshake = context.selected_handshake();
+  if (handshake == HandshakeKind::eager && context.mode == Mode::replay)
+    throw Refusal(Status::skip, "the selected handshake is eager");
+  const auto shape = context.shape.get<ExpertsShape>();
+  const ExpertsBuffers buffers = layer_buffers(context.addresses);
+  // The case's own deadline comes first: a real model's layer may be slow on a busy host.
+  return {.shape = shape,
+          .layers = {{buffers.gate_up, buffers.down}},
+          .batch_sizes = {shape.tokens},
+          .handshake = handshake,
+          .isa = isa,
+          .threads = 8,
+          .deadline = std::chrono::minutes(10)};
+}
+
+void require_capture(Executor& executor) {
+  if (const auto problem = executor.enable_capture())
+    throw Refusal(Status::fail, "the capture probe failed: " + *problem);
+}
+
+}  // namespace fmoe
