@@ -10,8 +10,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   target_sources(fmoe_kernels PRIVATE cpu/rows_avx2.cpp cpu/rows_avx512.cpp)
   set(avx2 -mavx2 -mfma -mf16c -ffp-contract=fast)
   set_source_files_properties(cpu/rows_avx2.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${avx2}")
+  # GCC 12 warns about its own AVX-512 header.
   set_source_files_properties(cpu/rows_avx512.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                              COMPILE_OPTIONS "${avx2};-mavx512f;-mavx512bw;-mavx512vl")
+                              COMPILE_OPTIONS "${avx2};-mavx512f;-mavx512bw;-mavx512vl;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
 endif()
 
 file(GLOB device_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/device/*.cuh)

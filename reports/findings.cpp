@@ -25,6 +25,9 @@ std::span<const FindingText> finding_texts() {
       {"engine-entry-unknown",
        "an engine's function is missing or has a signature that this release does not know",
        "Calling it blindly could pass the wrong arguments, so its cases are skipped."},
+      {"engine-path-unbuildable", "an engine compiles one of its paths at first use, and cannot here",
+       "FreeToken builds its GGUF kernels and its expert copy with nvcc. Where that fails the engine stops\n"
+       "with the same error, so the path cannot be wrong in silence, and is left out of the verdict."},
       {"engine-switch-ignored", "a variable is set that the installed engine does not read",
        "The engine runs its default path. FREETOKEN_MOE_ALIGN_IMPL has no effect on FreeToken 0.1.2 to "
        "0.2.1, nor on\n"

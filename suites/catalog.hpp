@@ -11,7 +11,7 @@ struct Engine {
   reference::Rounding (*rounding)(const Implementation&, const Json& shape);
   // False for a case of another kind altogether. Limits of a version are skips, which the adapter reports.
   bool (*takes)(const Implementation&, const Json& shape);
-  // Its first use builds an extension, so it gets a worker of its own.
+  // Its first use builds an extension, so its operation gets a worker of its own.
   bool (*is_slow_to_load)(const Implementation&);
 };
 

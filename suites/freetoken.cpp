@@ -87,7 +87,9 @@ bool takes(const Implementation& implementation, const Json& shape) {
   return !shape.value("fnuz", false);
 }
 
-bool is_slow_to_load(const Implementation& implementation) { return implementation.op == "experts_q4_0"; }
+bool is_slow_to_load(const Implementation& implementation) {
+  return implementation.op == "experts_q4_0" || implementation.op == "hybrid";
+}
 
 }  // namespace
 

@@ -242,7 +242,7 @@ struct Tiles<Mxfp4> : PackedTiles {
   }
 
   FMOE_DEVICE Pack unpack(const Raw& raw, const MatrixArguments&, int half, int pack, int step) {
-    const u32 scales = twice(byte_of(raw.scales, 2 * pack + half) << 7);
+    const u32 scales = e8m0_pair(byte_of(raw.scales, 2 * pack + half));
     Pack result;
     FMOE_UNROLL
     for (int i = 0; i < 4; ++i)

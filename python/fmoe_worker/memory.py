@@ -18,10 +18,19 @@ POISON = 0xFF
 class Guarded:
     """A poisoned tensor between two guard bands."""
 
-    def __init__(self, name: str, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: torch.dtype,
+        device: torch.device,
+        *,
+        pinned: bool = False,
+    ) -> None:
         self.name = name
         size = math.prod(shape) * torch.empty(0, dtype=dtype).element_size()
-        self._memory = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, device=device)
+        where = {"pin_memory": device.type != "cpu"} if pinned else {"device": device}
+        self._memory = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, **where)
         self.bytes = self._memory[GUARD_BYTES : GUARD_BYTES + size]
         self.tensor = self.bytes.view(dtype).view(tuple(shape))
         self._written: torch.Tensor | None = None

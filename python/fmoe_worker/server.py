@@ -29,7 +29,7 @@ def serve(stream: io.BufferedIOBase, open_request: Header) -> None:
         while True:
             request = receive(stream)
             try:
-                reply = Message({"status": "pass"}, session.answer(request))
+                reply = session.answer(request)
             except Exception as error:
                 status, detail = session.classify(error)
                 reply = Message({"status": status, "detail": detail or describe(error)})

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
+import random
 from typing import Sequence
 
 import torch
 
-from .adapter import Absent, Call, Function, Path
-from .memory import Guarded, GuardedAllocations, to_bytes
+from .adapter import Absent, Bound, Function, Path, Unbuildable
+from .memory import POISON, Guarded, GuardedAllocations, to_bytes
 from .protocol import Header, Message, Skip, Violation
 from .server import describe
 
@@ -38,15 +40,16 @@ class Session:
         self._inputs: list[Guarded] = []
         self._output_specs: list[Header] = []
         self._overwrites: tuple[str, ...] = ()
-        self._call: Call = tuple
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._bound = Bound([])
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+        self._order = random.Random(0)
         self._capturing = False
         self._outputs: Sequence[torch.Tensor] = ()
         self._allocated: list[Guarded] = []
 
-    def _warn(self, finding: str, message: str, fix: str) -> None:
+    def _warn(self, finding: str, message: str, fix: str, severity: str = "warning") -> None:
         self.findings.append(
-            {"id": finding, "severity": "warning", "message": message, "fix": fix, "evidence": {}}
+            {"id": finding, "severity": severity, "message": message, "fix": fix, "evidence": {}}
         )
 
     def _load_paths(self, engine: str) -> None:
@@ -54,6 +57,14 @@ class Session:
             self._set_switches(key)
             try:
                 self._functions[key] = self._paths[key].load()
+            except Unbuildable as error:
+                self.absent.append(key)
+                self._warn(
+                    "engine-path-unbuildable",
+                    f"{key} is not checked, since {engine} cannot build it here: {error}",
+                    "If you need that path, install a CUDA toolkit that matches torch.",
+                    "note",
+                )
             except Absent:
                 self.absent.append(key)
             except Exception as error:
@@ -77,20 +88,25 @@ class Session:
             os.environ.pop(name, None)
         os.environ.update(self._variables[key])
 
-    def answer(self, request: Message) -> list[bytearray]:
+    def answer(self, request: Message) -> Message:
         verb = request.header["do"]
+        reply = Message({"status": "pass"})
         if verb == "call":
-            return self._run(request.blobs)
+            return Message(reply.header, self._run(request.blobs))
         if verb == "begin":
             self._begin(request)
+            if self._bound.quantizer:
+                reply.header["quantizer"] = self._bound.quantizer
         elif verb == "capture":
             self._capture()
         elif verb == "end":
             for buffer in self._fixed:
                 buffer.require_intact()
+            reply.header["detail"] = self._bound.note()
+            self._release()
         else:
             raise ValueError(f"unknown request {verb}")
-        return []
+        return reply
 
     def classify(self, error: Exception) -> tuple[str, str]:
         """The status for an error, and its detail where the bare message says enough."""
@@ -113,14 +129,25 @@ class Session:
 
     def _allocate(self, specs: list[Header]) -> list[Guarded]:
         return [
-            Guarded(spec["name"], spec["shape"], getattr(torch, spec["dtype"]), self._device)
+            Guarded(
+                spec["name"],
+                spec["shape"],
+                getattr(torch, spec["dtype"]),
+                self._device,
+                pinned=spec["pinned"],
+            )
             for spec in specs
         ]
+
+    def _release(self) -> None:
+        # The graphs go before what they point to.
+        self._graphs = []
+        self._bound, self._outputs, self._allocated, self._inputs = Bound([]), (), [], []
 
     def _begin(self, request: Message) -> None:
         key = f"{request.header['op']}/{request.header['impl']}"
         signature = request.header["signature"]
-        self._graph, self._call, self._outputs, self._allocated, self._inputs = None, tuple, (), [], []
+        self._release()
         if key not in self._functions:
             raise Skip("its entry point is not as this release expects")
         if request.blobs or not signature["fixed"]:
@@ -133,35 +160,49 @@ class Session:
         self._overwrites = self._paths[key].overwrites
         self._set_switches(key)
         tensors = {buffer.name: buffer.tensor for buffer in self._fixed + self._inputs}
-        self._call = self._paths[key].bind(self._functions[key], request.header["shape"], tensors)
+        bound = self._paths[key].bind(self._functions[key], request.header["shape"], tensors)
+        self._bound = bound if isinstance(bound, Bound) else Bound([bound])
 
-    def _launch(self) -> None:
+    def _launch(self, part: int) -> None:
         allocations = GuardedAllocations(self._device)
         with allocations:
-            self._outputs = self._call()
-        self._allocated = allocations.buffers
+            self._outputs = self._bound.parts[part]() or self._bound.outputs
+        self._allocated += allocations.buffers
 
     def _capture(self) -> None:
         # As for a plug-in, a replay on the cpu back end is another call.
         if not self._on_gpu:
             return
-        graph = torch.cuda.CUDAGraph()
+        graphs = [torch.cuda.CUDAGraph() for _ in self._bound.parts]
+        self._allocated = []
         self._capturing = True
-        # torch.cuda.graph would also run Python's collector, which takes longer than most cases.
-        graph.capture_begin()
-        self._launch()
-        graph.capture_end()
+        # Freeing pinned memory would end the capture. torch.cuda.graph collects first, which takes longer
+        # than most cases.
+        gc.disable()
+        for part, graph in enumerate(graphs):
+            graph.capture_begin()
+            self._launch(part)
+            graph.capture_end()
+        gc.enable()
         self._capturing = False
-        self._graph = graph
+        self._graphs = graphs
 
     def _run(self, contents: list[bytearray]) -> list[bytearray]:
         for buffer, content in zip(self._inputs, contents):
             buffer.write(content, watch=buffer.name not in self._overwrites)
-        if self._graph is None:
-            self._launch()
-        else:
-            self._graph.replay()
+        for output in self._bound.outputs:
+            output.view(torch.uint8).fill_(POISON)
+        self._bound.prepare()
+        if not self._graphs:
+            self._allocated = []
+        parts = range(len(self._bound.parts))
+        for part in self._order.sample(parts, len(parts)):
+            if self._graphs:
+                self._graphs[part].replay()
+            else:
+                self._launch(part)
         self._synchronize()
+        self._bound.verify()
         for buffer in self._allocated + self._inputs:
             buffer.require_intact()
         for spec, output in zip(self._output_specs, self._outputs):

@@ -14,7 +14,6 @@
 #include "runtime/cpu/intrinsics.hpp"
 
 namespace fmoe::cpu {
-namespace {
 
 constexpr int kMostThreads = 1024;
 // What every supported GPU grants without an opt-in.
@@ -40,6 +39,8 @@ struct Wave {
   int arrived = 0;
   std::array<void*, 64> posted{};
 };
+
+namespace {
 
 std::vector<int> run_order(int count, uint64_t turn, Random& random) {
   std::vector<int> order(count);

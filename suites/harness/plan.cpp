@@ -58,15 +58,17 @@ class Planner {
     std::vector<Lane> lanes;
     for (const Engine& engine : engines()) {
       if (!contains(m_options.engines, engine.name)) continue;
-      std::vector<Implementation> implementations = engine.implementations;
-      std::erase_if(implementations,
-                    [&](const Implementation& one) { return engine.is_slow_to_load(one) != slow_to_load; });
-      Lane lane = make_lane(python_worker_command(m_options.python), implementations);
-      lane.engine = engine.name;
-      lane.open.update({{"engine", engine.name},
-                        {"implementations", implementations},
-                        {"modules", python_worker_modules()}});
-      lanes.push_back(lane);
+      std::map<std::string, std::vector<Implementation>> groups;
+      for (const Implementation& one : engine.implementations) {
+        if (engine.is_slow_to_load(one) == slow_to_load) groups[slow_to_load ? one.op : ""].push_back(one);
+      }
+      for (const auto& [op, implementations] : groups) {
+        Lane& lane = lanes.emplace_back(make_lane(python_worker_command(m_options.python), implementations));
+        lane.engine = engine.name;
+        lane.open.update({{"engine", engine.name},
+                          {"implementations", implementations},
+                          {"modules", python_worker_modules()}});
+      }
     }
     return lanes;
   }

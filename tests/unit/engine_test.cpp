@@ -49,7 +49,7 @@ TEST_F(Engine, AHealthyOneIsSafeAndQuiet) {
   check("", "*");
   EXPECT_EQ(first_failure(), "");
   EXPECT_EQ(decision.judgement.verdict, Verdict::safe) << decision.judgement.reason;
-  EXPECT_EQ(decision.choices.size(), 3U);
+  EXPECT_EQ(decision.choices.size(), 9U);
   EXPECT_TRUE(results.findings.empty());
 }
 
@@ -91,6 +91,24 @@ TEST_F(Engine, ACrashCostsOnlyItsImplementation) {
   EXPECT_TRUE(glob_match("*dispatch*signal 6*", first_failure())) << first_failure();
   EXPECT_EQ(results.cases.back().impl, "freetoken.staged");
   EXPECT_EQ(results.cases.back().status, Status::pass);
+}
+
+TEST_F(Engine, ItsSynchronisationIsRecorded) {
+  check("no-flags", "cpu_experts_bf16");
+  EXPECT_EQ(decision.choices.at(0).reason, "freetoken.executor passed 4 cases (plain)");
+  check("no-flags", "handshake");
+  EXPECT_TRUE(glob_match("*synchronised by host callbacks*", decision.choices.at(0).reason));
+}
+
+TEST_F(Engine, AStaleAnswerPastSixteenSizesIsCaught) {
+  check("sixteen-slots", "handshake");
+  EXPECT_TRUE(glob_match("*call 2: batch size 17, layer 0*", first_failure())) << first_failure();
+  EXPECT_EQ(decision.judgement.verdict, Verdict::unsafe) << "it is wrong without graphs too";
+}
+
+TEST_F(Engine, ItsWatchdogIsHeard) {
+  check("watchdog", "cpu_experts_bf16");
+  EXPECT_TRUE(glob_match("*the watchdog fired*", first_failure())) << first_failure();
 }
 
 TEST_F(Engine, ABrokenImportIsUnverified) {

@@ -5,6 +5,11 @@ $STAND_IN is a comma-separated list of the behaviours to turn on.
 
 import os
 
+import torch
+
+# Debian's torch has no FP8 types.
+torch.float8_e4m3fn = getattr(torch, "float8_e4m3fn", torch.uint8)
+
 BEHAVIOURS = set(os.environ.get("STAND_IN", "").split(","))
 
 if "broken-import" in BEHAVIOURS:

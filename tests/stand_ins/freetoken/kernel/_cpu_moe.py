@@ -1,0 +1,1 @@
+"""Its presence says that the CPU executor was built."""
