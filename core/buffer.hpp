@@ -12,7 +12,7 @@ namespace fmoe {
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(size_t bytes) : m_data(new std::byte[bytes]), m_size(bytes) {}
+  explicit Buffer(size_t bytes);
 
   template <typename T>
   static Buffer of(const std::vector<T>& values) {

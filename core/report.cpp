@@ -19,8 +19,15 @@ FMOE_DEFINE_JSON(Coverage, models, gaps, ranges)
 FMOE_DEFINE_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict, coverage)
 
 void to_json(Json& json, const CaseResult& value) {
-  json = {{"id", value.id},     {"device", value.device}, {"op", value.op},         {"impl", value.impl},
-          {"mode", value.mode}, {"status", value.status}, {"detail", value.detail}, {"calls", value.calls}};
+  json = {{"id", value.id},
+          {"device", value.device},
+          {"op", value.op},
+          {"impl", value.impl},
+          {"mode", value.mode},
+          {"status", value.status},
+          {"detail", value.detail},
+          {"calls", value.calls},
+          {"seconds", std::round(value.seconds * 1000) / 1000}};
   if (value.failed()) {
     json.update({{"seed", value.seed},
                  {"intermittent", value.intermittent},
@@ -38,6 +45,7 @@ void from_json(const Json& json, CaseResult& value) {
            .status = json.at("status"),
            .detail = json.at("detail"),
            .calls = json.value("calls", 0),
+           .seconds = json.value("seconds", 0.0),
            .seed = json.value("seed", uint64_t{0}),
            .intermittent = json.value("intermittent", false),
            .in_graph = json.value("in_graph", false),

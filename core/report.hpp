@@ -78,6 +78,7 @@ struct CaseResult {
   Status status = Status::skip;
   std::string detail;
   int calls = 0;
+  double seconds = 0;  // With its reference, and over all repeats.
   uint64_t seed = 0;
   bool intermittent = false;  // The same inputs also gave a right answer.
   bool in_graph = false;      // It failed under capture or replay, and not in the eager call before.

@@ -18,6 +18,7 @@ class Merger {
         std::ranges::find(m_known, job.implementation.key(), &Implementation::key) - m_known.begin();
     Repeats& repeats = m_repeats[{lane.device, job.case_index, rank, job.mode}];
     repeats.calls += result.calls;
+    repeats.seconds += result.seconds;
     // Turning graphs off helps only if every failure was inside one.
     repeats.failed_eagerly = repeats.failed_eagerly || (result.failed() && !result.in_graph);
     if (result.status == Status::pass) repeats.passed_in.insert(lane.variant);
@@ -32,6 +33,7 @@ class Merger {
     for (const auto& [key, repeats] : m_repeats) {
       CaseResult& result = cases.emplace_back(repeats.worst);
       result.calls = repeats.calls;
+      result.seconds = repeats.seconds;
       result.in_graph = result.failed() && !repeats.failed_eagerly;
       if (result.failed() && repeats.passed_in.contains(repeats.worst_variant)) result.intermittent = true;
     }
@@ -44,6 +46,7 @@ class Merger {
     std::string worst_variant;
     std::set<std::string> passed_in;
     int calls = 0;
+    double seconds = 0;
     bool failed_eagerly = false;
   };
 

@@ -26,6 +26,7 @@ class LaneRunner {
                       .impl = job.implementation.name,
                       .mode = job.mode,
                       .seed = m_state.options().seed};
+    const Clock::time_point start = Clock::now();
     try {
       attempt(job, result);
     } catch (const WorkerLost& lost) {
@@ -41,6 +42,7 @@ class LaneRunner {
       m_worker.reset();
       if (!result.failed()) result.detail = "not enough host memory";
     }
+    result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
     if (result.status == Status::crash) m_worker.reset();
     if (result.failed() && (result.status != Status::fail || m_state.options().stop_at_first_failure))
       m_state.abandon(result);

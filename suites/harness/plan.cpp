@@ -28,6 +28,9 @@ Lane with_jobs(Lane lane, Keep keep) {
   return lane;
 }
 
+bool has_model_weights(const Job& job) {
+  return !job.test->models.empty() && !job.test->signature.fixed.empty();
+}
 bool is_handshake(const Job& job) { return job.test->op == "handshake"; }
 
 class Planner {
@@ -122,9 +125,16 @@ std::vector<Phase> plan_target(const Target& target, const RunOptions& options, 
     add(0, handshakes, 1, fresh_replays_of(handshakes));
     Lane others = with_jobs(lane, std::not_fn(is_handshake));
     others.needs_handshake = true;
-    // A plug-in stays in one process, so whatever it keeps between calls meets every case.
-    add(rest, others, lane.variant.empty() ? 1 : std::clamp<size_t>(cores / 2, 1, 8),
-        fresh_replays_of(others));
+    if (target.emulated() || lane.open.contains("plugin") || target.exclusive) {
+      // A plug-in stays in one process, so whatever it keeps between calls meets every case.
+      add(rest, others, lane.variant.empty() ? 1 : std::clamp<size_t>(cores / 2, 1, 8),
+          fresh_replays_of(others));
+      continue;
+    }
+    // Small cases wait for the GPU, which processes would only take from each other. Models wait for the
+    // host.
+    add(rest, with_jobs(others, std::not_fn(has_model_weights)), 1, fresh_replays_of(others));
+    add(rest, with_jobs(others, has_model_weights), std::clamp<size_t>(cores / 4, 1, 4), {});
   }
   // An engine's time goes into compiling, on one core for each process. Only its handshake is worth a fresh
   // start.

@@ -7,7 +7,8 @@
 namespace fmoe {
 namespace {
 
-constexpr size_t kBudgetBytes = size_t{2} << 30;
+// Smaller cases are not checked against the free memory.
+constexpr size_t kLargeBytes = size_t{64} << 20;
 
 }  // namespace
 
@@ -39,7 +40,7 @@ std::shared_ptr<Trial> TrialPool::acquire(size_t case_index) {
   const Case& test = *entry.test;
   const size_t bytes = test.signature.bytes();
   m_changed.wait(lock, [&] {
-    return entry.admitted || m_held_bytes + bytes <= kBudgetBytes ||
+    return entry.admitted || m_held_bytes + bytes <= m_budget_bytes ||
            case_index == std::ranges::min(m_positions);
   });
   if (!entry.admitted) m_held_bytes += bytes;
@@ -51,7 +52,7 @@ std::shared_ptr<Trial> TrialPool::acquire(size_t case_index) {
   if (!entry.trial) {
     // Linux grants any allocation and kills later, so ask first. Each worker receives its own copy.
     const size_t needed = bytes * (users + 2);
-    const size_t free = bytes > kBudgetBytes / 32 ? available_host_memory().value_or(SIZE_MAX) : SIZE_MAX;
+    const size_t free = bytes > kLargeBytes ? available_host_memory().value_or(SIZE_MAX) : SIZE_MAX;
     if (needed > free) {
       throw OutOfMemory(fmt::format("too large for the host's memory: it needs {} MiB, and {} MiB are free",
                                     needed >> 20, free >> 20));

@@ -35,6 +35,7 @@ class TrialPool {
   std::vector<size_t> m_positions;
   std::map<size_t, Entry> m_entries;
   size_t m_held_bytes = 0;
+  size_t m_budget_bytes = available_host_memory().value_or(size_t{16} << 30) / 8;
 };
 
 }  // namespace fmoe
