@@ -7,7 +7,8 @@ root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
 build_packages=(g++ clang cmake ninja-build libcli11-dev nlohmann-json3-dev libfmt-dev libboost-context-dev
   libxxhash-dev)
 # shellcheck disable=SC2034
-test_packages=("${build_packages[@]}" libgtest-dev libbenchmark-dev python3-pytest python3-jsonschema)
+test_packages=("${build_packages[@]}" libgtest-dev libbenchmark-dev python3-pytest python3-jsonschema
+  python3-pip)
 
 # Installs the Debian packages that are missing. Without root, prints the command and exits 2.
 install_packages() {
@@ -28,6 +29,16 @@ install_packages() {
   apt-get update -qq >&2 || true
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 \
     "${missing[@]}" </dev/null >&2 || exit 2
+}
+
+# The decoders' peers go in a folder of their own, since they bring a numpy that the system's torch may not take.
+install_test_dependencies() {
+  install_packages "${test_packages[@]}"
+  local wanted=$root/tests/peers/requirements.txt folder=$root/build-peers
+  cmp -s "$wanted" "$folder/requirements.txt" && return 0
+  PIP_ROOT_USER_ACTION=ignore /usr/bin/python3 -m pip install -q --disable-pip-version-check --upgrade \
+    --target "$folder" -r "$wanted" >&2 || exit 2
+  cp "$wanted" "$folder"
 }
 
 # build FOLDER TARGET [CMAKE-OPTION...]: quiet when there is nothing to do. A failure exits 2, since 1 means unsafe.

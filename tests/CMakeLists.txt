@@ -17,8 +17,8 @@ set_target_properties(stand_in_driver PROPERTIES PREFIX "" OUTPUT_NAME driver
                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries)
 
 add_executable(fmoe-unit-tests
-  unit/main.cpp unit/core_test.cpp unit/emulator_test.cpp unit/engine_test.cpp unit/probes_test.cpp
-  unit/reference_test.cpp unit/selection_test.cpp)
+  unit/main.cpp unit/core_test.cpp unit/emulator_test.cpp unit/engine_test.cpp unit/executor_test.cpp
+  unit/formats_test.cpp unit/probes_test.cpp unit/reference_test.cpp unit/selection_test.cpp)
 target_link_libraries(fmoe-unit-tests PRIVATE fmoe_cli GTest::gtest)
 target_compile_definitions(fmoe-unit-tests PRIVATE STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand_ins"
                                                    TEST_PYTHON="${FMOE_TEST_PYTHON}")
@@ -32,3 +32,14 @@ foreach(file IN LISTS command_line_tests)
   add_test(NAME cli.${name} COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider ${file})
   set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT FMOE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 1500)
 endforeach()
+
+add_executable(fmoe-print-decoders peers/print_decoders.cpp)
+target_link_libraries(fmoe-print-decoders PRIVATE fmoe_kernels fmoe_reference)
+add_test(NAME peers.test_decoders
+         COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/peers)
+set_tests_properties(peers.test_decoders PROPERTIES
+                     ENVIRONMENT "FMOE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/build-peers")
+
+# scripts/cross builds it for aarch64. It is listed here for the linters.
+add_executable(fmoe-scalar-check EXCLUDE_FROM_ALL cross/scalar_check.cpp)
+target_link_libraries(fmoe-scalar-check PRIVATE fmoe_suites)

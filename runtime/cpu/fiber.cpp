@@ -23,6 +23,13 @@
 #define FMOE_IF_ASAN(call)
 #endif
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define FMOE_IF_TSAN(call) call
+#else
+#define FMOE_IF_TSAN(call)
+#endif
+
 namespace fmoe::cpu {
 namespace {
 
@@ -39,7 +46,8 @@ size_t next_stagger() {
 }  // namespace
 
 struct FiberEntry {
-  static void run(context::transfer_t caller) {
+  // It never returns, so ThreadSanitizer must not count it as entered.
+  __attribute__((no_sanitize("thread"))) static void run(context::transfer_t caller) {
     Fiber& fiber = *static_cast<Fiber*>(caller.data);
     fiber.m_context = caller.fctx;
     FMOE_IF_ASAN(
@@ -47,6 +55,7 @@ struct FiberEntry {
     fiber.m_body(fiber.m_argument);
     fiber.m_finished = true;
     FMOE_IF_ASAN(__sanitizer_start_switch_fiber(nullptr, fiber.m_caller_stack, fiber.m_caller_stack_bytes));
+    FMOE_IF_TSAN(__tsan_switch_to_fiber(fiber.m_tsan_caller, 0));
     context::jump_fcontext(fiber.m_context, nullptr);
   }
 };
@@ -59,10 +68,12 @@ Fiber::Fiber()
   mprotect(m_mapping, guard, PROT_NONE);
   m_stack = static_cast<std::byte*>(m_mapping) + guard;
   m_stack_bytes = kMappingBytes - guard - next_stagger();
+  FMOE_IF_TSAN(m_tsan_fiber = __tsan_create_fiber(0));
 }
 
 Fiber::~Fiber() {
   FMOE_IF_ASAN(__asan_unpoison_memory_region(m_stack, m_stack_bytes));
+  FMOE_IF_TSAN(__tsan_destroy_fiber(m_tsan_fiber));
   munmap(m_mapping, kMappingBytes);
 }
 
@@ -77,6 +88,8 @@ void Fiber::start(Body body, const void* argument) {
 void Fiber::resume() {
   [[maybe_unused]] void* fake_stack = nullptr;
   FMOE_IF_ASAN(__sanitizer_start_switch_fiber(&fake_stack, m_stack, m_stack_bytes));
+  FMOE_IF_TSAN(m_tsan_caller = __tsan_get_current_fiber());
+  FMOE_IF_TSAN(__tsan_switch_to_fiber(m_tsan_fiber, 0));
   m_context = context::jump_fcontext(m_context, this).fctx;
   FMOE_IF_ASAN(__sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr));
 }
@@ -84,6 +97,7 @@ void Fiber::resume() {
 void Fiber::suspend() {
   [[maybe_unused]] void* fake_stack = nullptr;
   FMOE_IF_ASAN(__sanitizer_start_switch_fiber(&fake_stack, m_caller_stack, m_caller_stack_bytes));
+  FMOE_IF_TSAN(__tsan_switch_to_fiber(m_tsan_caller, 0));
   m_context = context::jump_fcontext(m_context, nullptr).fctx;
   FMOE_IF_ASAN(__sanitizer_finish_switch_fiber(fake_stack, &m_caller_stack, &m_caller_stack_bytes));
 }

@@ -69,9 +69,9 @@ class ExpertDrawer {
     const int64_t first_column = m_random.below(static_cast<int>(m_shape.depth));
     const int first_code = m_random.below(256);
     for (int64_t row = 0; row < m_shape.rows; ++row) {
-      // The extra steps keep gate and up apart, and pair each code with every position in a block.
+      // The extra steps keep gate and up apart, and bring each code into both nibbles.
       const int64_t column = (first_column + row + row / m_shape.depth * 7) % m_shape.depth;
-      set_code(row, column, static_cast<uint8_t>(first_code + row * 37 + row / 32 * 2));
+      set_code(row, column, static_cast<uint8_t>(first_code + (row ^ (row >> 4 & 1)) * 37));
     }
   }
 

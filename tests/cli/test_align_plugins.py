@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from plugin_support import check_plugin
 
@@ -24,6 +26,7 @@ def test_a_right_kernel_passes(doctor, variant):
         "sentinel-after-total",
         "sorts-its-input",
         "error",
+        "declines-at-random",
     ],
 )
 def test_a_wrong_kernel_fails(doctor, fault):
@@ -31,7 +34,16 @@ def test_a_wrong_kernel_fails(doctor, fault):
 
 
 def test_a_rare_fault_is_marked_intermittent(doctor):
-    assert all(case["intermittent"] for case in check_plugin(doctor, "align", "rare", expect=1)["failures"])
+    failures = check_plugin(doctor, "align", "rare", expect=1)["failures"]
+    assert all(case["intermittent"] for case in failures)
+    doctor(*shlex.split(failures[0]["reproduce"])[1:], TEST_PLUGIN="rare", expect=1)
+
+
+def test_a_filter_must_leave_the_plugin_a_case(doctor):
+    assert (
+        "no case for the plug-in"
+        in doctor("--plugin", doctor.libraries / "align.so", "--only", "router/*", expect=2).stderr
+    )
 
 
 @pytest.mark.parametrize(("fault", "status"), [("segfault", "crash"), ("exit", "crash"), ("hang", "timeout")])

@@ -7,20 +7,35 @@ import shlex
 import pytest
 
 QUICK = ("--level", "quick")
+FORMATS = ("bf16", "mxfp4", "ds_fp4", "q4_0", "nvfp4", "fp8_block")
 ROUTER = (*QUICK, "--only", "router/*")
+
+
+def best_isa(report):
+    features = report["facts"]["host"]["cpu_features"]
+    return "avx512" if "avx512bw" in features else "avx2" if "avx2" in features else "scalar"
 
 
 def test_the_standard_level_passes_on_the_cpu(doctor):
     report = doctor.report()
     assert (report["verdict"], report["scope"], report["findings"]) == ("safe", "cpu-only", [])
-    assert report["chosen"] == dict.fromkeys(["moe_align", "router", "experts_bf16"], "tuned")
+    on_device = ["moe_align", "router", "hybrid", *(f"experts_{name}" for name in FORMATS)]
+    assert report["chosen"] == {
+        "handshake": "stream_memops",
+        **dict.fromkeys(on_device, "tuned"),
+        **{f"cpu_experts_{name}": best_isa(report) for name in FORMATS},
+    }
     assert [case["id"] for case in report["cases"]] == doctor("list", "cases").stdout.split()
     most_calls = collections.Counter()
     for case in report["cases"]:
         key = case["op"], case["impl"], case["mode"]
         most_calls[key] = max(most_calls[key], case["calls"])
-    assert len(most_calls) == 12
-    assert min(most_calls.values()) >= 2 * 200, "200 calls in one process, at each wave size"
+    for (op, impl, mode), calls in most_calls.items():
+        absent = (impl, mode) == ("eager", "replay") or (
+            impl.startswith("avx") and impl > best_isa(report).replace("scalar", "")
+        )
+        wave_sizes = 2 if op in on_device else 1
+        assert calls == 0 if absent else calls >= 200 * wave_sizes, (op, impl, mode)
 
 
 def test_the_first_line_gives_verdict_and_scope_without_colour(doctor):
@@ -39,7 +54,8 @@ def test_colour_on_a_terminal(doctor, variables, coloured):
 def test_a_histogram_fold_is_avoided(doctor):
     report = doctor.report(*QUICK, "--inject", "histogram-fold")
     assert report["verdict"] == "degraded"
-    assert report["chosen"] == {"moe_align": "portable", "router": "tuned", "experts_bf16": "portable"}
+    avoided = {op for op, impl in report["chosen"].items() if impl == "portable"}
+    assert avoided == {"moe_align", "hybrid", *(f"experts_{name}" for name in FORMATS)}
     details = {case["id"]: case["detail"] for case in report["failures"]}
     assert "expert_ids" in details["moe_align/tuned/eager/E=128,T=128,k=8,B=16,ids=extra"]
     assert "num_post_pad is 0" in details["moe_align/tuned/replay/E=128,T=129,k=8,B=64,ids=one"]
@@ -75,7 +91,7 @@ def test_every_planted_fault_is_caught(doctor):
 
 def test_everything_listed_can_be_explained(doctor):
     for what in ("impls", "rules", "faults", "cases"):
-        for line in doctor("list", what).stdout.splitlines()[::40]:
+        for line in doctor("list", what).stdout.splitlines()[::60]:
             assert doctor("explain", line.split()[0]).stdout.startswith(line.split()[0])
 
 

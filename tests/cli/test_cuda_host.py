@@ -20,7 +20,8 @@ def verdicts(report):
 def test_launches_that_do_nothing_are_unsafe(doctor):
     report = doctor.report(*QUICK, "--python", "none", expect=1)
     assert (report["scope"], verdicts(report)) == ("gpu", ["unsafe", "unsafe"])
-    assert set(report["chosen"].values()) == {None}
+    selected = {op: impl for op, impl in report["chosen"].items() if impl and not op.startswith("cpu_")}
+    assert selected == {"handshake": "eager"}, "only what launches nothing is left"
     assert report["devices"][1]["pci"] == "0000:01:00.0"
     assert report["devices"][0]["code"]["router"]["compiler"] == "embedded PTX for sm_80"
     doctor("run", "--", "true", expect=1)

@@ -48,10 +48,10 @@ def test_run_can_check_first(doctor):
 
 
 def test_a_checked_model_stays_covered(doctor):
-    doctor(*QUICK, "--model", "Qwen3.5-35B-A3B")
+    doctor(*QUICK, "--model", "Qwen3.5-35B-A3B-NVFP4")
     doctor(*QUICK)
-    doctor("status", "--model", "qwen3.5-35b-a3b")
-    assert "mxfp4" in doctor("status", "--model", "gpt-oss-20b", expect=3).stdout
+    doctor("status", "--model", "qwen3.5-35b-a3b-nvfp4")
+    assert "gpt-oss-20b is not covered" in doctor("status", "--model", "gpt-oss-20b", expect=3).stdout
 
 
 def test_a_changed_package_is_named(doctor):
@@ -139,3 +139,33 @@ def test_hung_workers_end_with_their_parent(doctor, how):
     run.send_signal(how)
     run.wait()
     assert wait_for(lambda: not workers & living_processes().keys())
+
+
+def test_an_engine_that_is_wrong_in_graphs_needs_its_arguments(doctor):
+    doctor(*QUICK)
+    record = json.loads(record_file(doctor).read_text())
+    (device,) = record["devices"].values()
+    engine = json.loads(json.dumps(device["outcomes"][0]))
+    engine["implementation"].update(
+        name="freetoken.executor",
+        engine="freetoken",
+        role="entry",
+        eager_arguments=["--cuda-graph-max-bs", "0"],
+    )
+    failure = {
+        "id": "a",
+        "device": "cpu:0",
+        "op": "handshake",
+        "impl": "freetoken.executor",
+        "mode": "replay",
+    }
+    engine["failures"] = [{**failure, "status": "fail", "detail": "stale", "in_graph": True}]
+    device["outcomes"].append(engine)
+    record_file(doctor).write_text(json.dumps(record))
+
+    assert "export FMOE_FREETOKEN_ARGS='--cuda-graph-max-bs 0'" in doctor("env").stdout
+    assert "needs --cuda-graph-max-bs 0" in doctor("status").stdout
+    for lacking in ((), ("--cuda-graph-max-bs", "4"), ("--cuda-graph-max-bs", "0", "--cuda-graph-max-bs=8")):
+        assert "--cuda-graph-max-bs 0" in doctor("run", "--", "true", *lacking, expect=1).stderr
+    doctor("run", "--", "true", "--cuda-graph-max-bs=0")
+    doctor("run", "--", "sh", "-c", "true --cuda-graph-max-bs 0")

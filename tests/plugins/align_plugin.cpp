@@ -35,6 +35,8 @@ extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t
   ++calls;
   misbehave_as_a_process();
   const int routes = tokens * top_k;
+  static int offers = 0;
+  if (variant() == "declines-at-random" && ++offers % 37 == 0) return 1;
   if (variant() == "declines-all" || (variant() == "declines-some" && experts > 256)) return 1;
   if (variant() == "error") return 7;
   if (variant() == "empty-batch" && routes == 0) return 0;

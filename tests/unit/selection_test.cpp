@@ -94,6 +94,41 @@ bool failure_stands(bool intermittent, std::vector<CaseResult> now) {
   return std::ranges::any_of(now, &CaseResult::failed);
 }
 
+Outcome replayed(const std::string& key, int replays, std::vector<CaseResult> failures = {}) {
+  Outcome result = outcome(key, 4 + replays, 0);
+  result.replayed = replays;
+  result.failures = std::move(failures);
+  if (replays == 0) result.why_skipped[1] = "no memory";
+  return result;
+}
+
+TEST(Select, AGraphHandshakeNeedsAReplayThatPassed) {
+  const std::vector<Outcome> outcomes = {replayed("handshake/stream_memops", 0),
+                                         replayed("handshake/eager", 0),
+                                         replayed("handshake/spin_kernel", 4)};
+  const Choice choice = decide_on(outcomes).choices.at(0);
+  EXPECT_EQ(choice.impl, "eager");
+  EXPECT_NE(choice.reason.find("none replayed: no memory"), std::string::npos);
+  EXPECT_EQ(decide_on(outcomes, {{"FMOE_HANDSHAKE_IMPL", "spin_kernel"}}).choices.at(0).impl, "spin_kernel");
+  EXPECT_EQ(decide_on({outcomes[2]}).judgement.verdict, Verdict::unverified);
+}
+
+TEST(Select, AnEngineThatFailsOnlyInGraphsIsStartedWithoutThem) {
+  const CaseResult in_graph{.in_graph = true};
+  const Decision decision = decide_on({replayed("handshake/freetoken.executor", 1, {in_graph}),
+                                       replayed("cpu_experts_bf16/freetoken.executor", 4)});
+  for (const Choice& choice : decision.choices) {
+    EXPECT_EQ(choice.verdict, Verdict::degraded);
+    EXPECT_EQ(choice.arguments, (std::vector<std::string>{"--cuda-graph-max-bs", "0"}));
+    EXPECT_FALSE(choice.plain_start_safe);
+  }
+  EXPECT_EQ(decide_on({replayed("handshake/freetoken.executor", 1, {in_graph, {}})}).judgement.verdict,
+            Verdict::unsafe);
+  Outcome never_eager = replayed("handshake/freetoken.executor", 1, {in_graph});
+  never_eager.passed = 1;
+  EXPECT_EQ(decide_on({never_eager}).judgement.verdict, Verdict::unsafe);
+}
+
 TEST(Standing, OnlyTheSameCaseAndSeedClearsAFailure) {
   const CaseResult passed{.id = "deep", .device = "d", .status = Status::pass, .seed = 1};
   EXPECT_FALSE(failure_stands(false, {passed}));

@@ -1,0 +1,148 @@
+import json
+
+import pytest
+
+QUICK = ("--level", "quick")
+SMALL = {
+    "model_type": "qwen3_moe",
+    "hidden_size": 128,
+    "moe_intermediate_size": 256,
+    "intermediate_size": 999,
+    "num_experts": 6,
+    "num_experts_per_tok": 3,
+}
+FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
+DEEPSEEK = {"n_routed_experts": 256, "moe_intermediate_size": 2048}
+CONFIGS = {
+    "qwen3-30b-a3b": {
+        **SMALL,
+        "hidden_size": 2048,
+        "moe_intermediate_size": 768,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "norm_topk_prob": True,
+    },
+    "qwen3.5-35b-a3b-fp8": {
+        "model_type": "qwen3_5_moe",
+        "quantization_config": FP8,
+        "text_config": {
+            "model_type": "qwen3_5_moe_text",
+            "hidden_size": 2048,
+            "moe_intermediate_size": 512,
+            "num_experts": 256,
+            "num_experts_per_tok": 8,
+        },
+    },
+    "gpt-oss-20b": {
+        "model_type": "gpt_oss",
+        "hidden_size": 2880,
+        "intermediate_size": 2880,
+        "num_local_experts": 32,
+        "num_experts_per_tok": 4,
+        "hidden_act": "silu",
+        "swiglu_limit": 7.0,
+        "quantization_config": {"quant_method": "mxfp4"},
+    },
+    "mixtral-8x7b": {
+        "model_type": "mixtral",
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 2,
+    },
+    "deepseek-v3": {
+        **DEEPSEEK,
+        "model_type": "deepseek_v3",
+        "hidden_size": 7168,
+        "num_experts_per_tok": 8,
+        "n_group": 8,
+        "topk_group": 4,
+        "routed_scaling_factor": 2.5,
+        "scoring_func": "sigmoid",
+        "quantization_config": FP8,
+    },
+    "deepseek-v4-flash": {
+        "dim": 4096,
+        "moe_inter_dim": 2048,
+        "n_routed_experts": 256,
+        "n_activated_experts": 6,
+        "score_func": "sqrtsoftplus",
+        "route_scale": 1.5,
+        "swiglu_limit": 10.0,
+    },
+    "gemma-4-26b-a4b-nvfp4": {
+        "model_type": "gemma4",
+        "quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"},
+        "text_config": {
+            "hidden_size": 2816,
+            "moe_intermediate_size": 704,
+            "num_experts": 128,
+            "top_k_experts": 8,
+            "hidden_activation": "gelu_pytorch_tanh",
+        },
+    },
+}
+
+
+def folder_with(doctor, config):
+    folder = doctor.home / "model"
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(config if isinstance(config, str) else json.dumps(config))
+    return folder
+
+
+@pytest.mark.parametrize("preset", CONFIGS)
+def test_a_configuration_is_read_as_its_preset(doctor, preset):
+    assert (
+        doctor("list", "models", "--model", folder_with(doctor, CONFIGS[preset])).stdout.split()[0] == preset
+    )
+
+
+def test_a_new_model_is_checked_at_its_own_shape_and_recorded(doctor):
+    folder = folder_with(doctor, {**SMALL, "quantization_config": FP8})
+    report = doctor.report(*QUICK, "--model", folder)
+    passed = {
+        case["op"]
+        for case in report["cases"]
+        if "/E=6,T=1,k=3,H=128,I=256," in case["id"] and case["status"] == "pass"
+    }
+    assert passed == {"experts_fp8_block", "cpu_experts_fp8_block"}
+    doctor("status", "--model", folder / "config.json")
+    doctor("status", "--model", folder_with(doctor, SMALL), expect=3)
+
+
+def test_a_format_that_we_lack_is_unverified(doctor):
+    config = {**SMALL, "quantization_config": {"quant_method": "awq"}}
+    assert "stored as awq" in doctor(*QUICK, "--model", folder_with(doctor, config), expect=3).stdout
+
+
+def test_a_model_too_large_for_the_memory_is_unverified(doctor):
+    config = {**SMALL, "num_experts": 4096, "hidden_size": 131072, "moe_intermediate_size": 131072}
+    report = doctor.report(*QUICK, "--model", folder_with(doctor, config), expect=3)
+    assert "too large for the host's memory" in report["reason"]
+    assert report["devices"][0]["coverage"]["models"] == []
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008}, "dense"),
+        ({**SMALL, "model_type": "novel"}, "'novel' is unknown"),
+        ({**SMALL, "hidden_size": "wide"}, "hidden_size must be"),
+        ({**SMALL, "hidden_size": None}, "no hidden_size"),
+        ({**SMALL, "num_experts_per_tok": 7}, "from 1 to 6"),
+        ({**SMALL, "hidden_act": "relu"}, "'relu' is unknown"),
+        ({**SMALL, "hidden_size": 100, "quantization_config": FP8}, "multiples of 128"),
+        ({**CONFIGS["deepseek-v3"], "n_group": 7}, "n_group must divide"),
+        ("[]", "not a JSON object"),
+        ("{", "config.json"),
+    ],
+)
+def test_a_bad_configuration_names_its_cause(doctor, config, cause):
+    error = doctor("--model", folder_with(doctor, config), expect=2).stderr
+    assert cause in error
+    assert error.count("\n") == 1
+
+
+def test_a_folder_needs_a_configuration(doctor):
+    assert "no config.json" in doctor("--model", doctor.home, expect=2).stderr
