@@ -34,6 +34,7 @@ class Bench {
   T* upload(const Buffer& content) {
     T* address = allocate<T>(content.size() / sizeof(T));
     m_stream->upload(address, content.data(), content.size());
+    m_stream->synchronize();
     return address;
   }
 

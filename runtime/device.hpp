@@ -123,7 +123,8 @@ class Stream {
   // Throws the first error of the queued work.
   virtual void synchronize() = 0;
 
-  // Ordered after the queued work, and complete on return.
+  // Ordered after the queued work, and never captured. An upload's source must last until the stream has
+  // finished; a download is complete on return.
   virtual void upload(void* device, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* device, size_t bytes) = 0;
   virtual void fill(void* device, uint32_t word, size_t words) = 0;

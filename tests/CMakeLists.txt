@@ -24,7 +24,7 @@ target_compile_definitions(fmoe-unit-tests PRIVATE STAND_INS="${CMAKE_CURRENT_SO
                                                    TEST_PYTHON="${FMOE_TEST_PYTHON}")
 target_compile_options(fmoe-unit-tests PRIVATE -O1)
 include(GoogleTest)
-gtest_discover_tests(fmoe-unit-tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(fmoe-unit-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 file(GLOB command_line_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS command_line_tests)

@@ -39,6 +39,7 @@ template <typename T>
 T* HybridLayer::allocate(const std::vector<T>& values) {
   T* memory = allocate<T>(values.size());
   m_launcher.stream().upload(memory, values.data(), values.size() * sizeof(T));
+  m_launcher.stream().synchronize();
   return memory;
 }
 

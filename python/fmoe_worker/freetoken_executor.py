@@ -192,8 +192,10 @@ def _hybrid(function: Function, shape: Header, tensors: Tensors) -> Bound:
         executor_class = _load_executor(weight_format)
     except Absent:
         raise Skip(f"this version has no {weight_format} on the CPU") from None
-    # Its cache holds a whole layer, so a second one, with the experts reversed, does the evicting.
     first = banks(shape, tensors)
+    whole_words = all(bank[0].numel() * bank.element_size() % 16 == 0 for bank in first.values())
+    require(whole_words, "its copy needs each expert to be a multiple of 16 bytes")
+    # Its cache holds a whole layer, so a second one, with the experts reversed, does the evicting.
     layers = [
         first,
         {name: bank.view(torch.uint8).flip(0).pin_memory().view(bank.dtype) for name, bank in first.items()},

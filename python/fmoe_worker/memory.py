@@ -13,6 +13,11 @@ GUARD_BYTES = 16384
 # Repeated, this byte is NaN in every float format. As an integer it is -1, which is never a right
 # alignment, and never a route of a real token.
 POISON = 0xFF
+DAMAGE = (
+    "wrote before the start of {}",
+    "wrote past the end of {}",
+    "the input {} does not hold what was written to it",
+)
 
 
 class Guarded:
@@ -37,17 +42,32 @@ class Guarded:
 
     def write(self, content: bytearray, *, watch: bool) -> None:
         if content:
-            self.bytes.copy_(torch.frombuffer(content, dtype=torch.uint8))
+            self.bytes.copy_(torch.frombuffer(content, dtype=torch.uint8), non_blocking=True)
         self._written = self.bytes.clone() if watch else None
 
-    def require_intact(self) -> None:
-        bands = torch.stack((self._memory[:GUARD_BYTES], self._memory[-GUARD_BYTES:]))
-        if int(bands.min()) != POISON:
-            side = "before the start" if int(bands[0].min()) != POISON else "past the end"
-            self._memory.fill_(POISON)
-            raise Violation(f"wrote {side} of {self.name}")
-        if self._written is not None and not torch.equal(self.bytes, self._written):
-            raise Violation(f"the input {self.name} does not hold what was written to it")
+    def poison(self) -> None:
+        self._memory.fill_(POISON)
+
+    def damage(self) -> torch.Tensor:
+        """One flag for each of DAMAGE, left on the device."""
+        before, after = self._memory[:GUARD_BYTES].min(), self._memory[-GUARD_BYTES:].min()
+        changed = (
+            (self.bytes != self._written).any()
+            if self._written is not None
+            else before.new_zeros((), dtype=torch.bool)
+        )
+        return torch.stack((before != POISON, after != POISON, changed))
+
+
+def require_intact(buffers: Sequence[Guarded]) -> None:
+    for on_host in (False, True):
+        group = [buffer for buffer in buffers if buffer.bytes.is_cuda != on_host]
+        # One wait for them all: with several workers on a GPU, each wait costs a time slice.
+        flags = torch.stack([buffer.damage() for buffer in group]).tolist() if group else []
+        for buffer, found in zip(group, flags):
+            if any(found):
+                buffer.poison()
+                raise Violation(DAMAGE[found.index(True)].format(buffer.name))
 
 
 class GuardedAllocations(torch.overrides.TorchFunctionMode):

@@ -11,7 +11,7 @@ from typing import Sequence
 import torch
 
 from .adapter import Absent, Bound, Function, Path, Unbuildable
-from .memory import POISON, Guarded, GuardedAllocations, to_bytes
+from .memory import POISON, Guarded, GuardedAllocations, require_intact, to_bytes
 from .protocol import Header, Message, Skip, Violation
 from .server import describe
 
@@ -34,7 +34,7 @@ class Session:
         self._functions: dict[str, Function] = {}
         self.absent: list[str] = []
         self.findings: list[Header] = []
-        self._load_paths(request["engine"])
+        self._load_paths(request["engine"], request["needed"])
 
         self._fixed: list[Guarded] = []
         self._inputs: list[Guarded] = []
@@ -52,8 +52,10 @@ class Session:
             {"id": finding, "severity": severity, "message": message, "fix": fix, "evidence": {}}
         )
 
-    def _load_paths(self, engine: str) -> None:
-        for key in self._variables:
+    def _load_paths(self, engine: str, needed: list[str]) -> None:
+        for key, variables in self._variables.items():
+            if key not in needed and not any(name in self._given for name in variables):
+                continue
             self._set_switches(key)
             try:
                 self._functions[key] = self._paths[key].load()
@@ -100,8 +102,7 @@ class Session:
         elif verb == "capture":
             self._capture()
         elif verb == "end":
-            for buffer in self._fixed:
-                buffer.require_intact()
+            require_intact(self._fixed)
             reply.header["detail"] = self._bound.note()
             self._release()
         else:
@@ -155,6 +156,7 @@ class Session:
             self._fixed = self._allocate(signature["fixed"])
             for buffer, content in zip(self._fixed, request.blobs):
                 buffer.write(content, watch=True)
+            self._synchronize()
         self._inputs = self._allocate(signature["inputs"])
         self._output_specs = signature["outputs"]
         self._overwrites = self._paths[key].overwrites
@@ -203,8 +205,7 @@ class Session:
                 self._launch(part)
         self._synchronize()
         self._bound.verify()
-        for buffer in self._allocated + self._inputs:
-            buffer.require_intact()
+        require_intact(self._allocated + self._inputs)
         for spec, output in zip(self._output_specs, self._outputs):
             if output.dtype != getattr(torch, spec["dtype"]):
                 raise Violation(f"{spec['name']} is {output.dtype}, expected {spec['dtype']}")

@@ -111,7 +111,6 @@ class CudaStream final : public Stream {
 
   void upload(void* device, const void* host, size_t bytes) override {
     if (bytes > 0) driver().upload(device, host, bytes, m_stream);
-    synchronize();
   }
 
   void download(void* host, const void* device, size_t bytes) override {
@@ -121,7 +120,6 @@ class CudaStream final : public Stream {
 
   void fill(void* device, uint32_t word, size_t words) override {
     if (words > 0) driver().fill(device, word, words, m_stream);
-    synchronize();
   }
 
   void* native_handle() override { return m_stream; }

@@ -75,7 +75,12 @@ class LaneRunner {
     Json reply;
     try {
       m_worker = std::make_unique<WorkerProcess>(m_lane.command);
-      reply = m_worker->request({m_lane.open}, deadline_in(kStartSeconds)).header;
+      Json request = m_lane.open;
+      // Importing the rest of an engine takes seconds.
+      std::set<std::string> needed;
+      for (const Job& job : m_lane.jobs) needed.insert(job.implementation.key());
+      request["needed"] = needed;
+      reply = m_worker->request({request}, deadline_in(kStartSeconds)).header;
     } catch (const WorkerLost& lost) {
       if (m_lane.engine.empty() || lost.survived_kill) throw;
       reply = {{"status", Status::crash}, {"detail", lost.what()}};

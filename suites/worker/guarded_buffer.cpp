@@ -30,8 +30,20 @@ void GuardedBuffer::fill(std::byte* where, uint32_t word, size_t words) {
 }
 
 void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t bytes) const {
-  if (!m_spec.pinned) return m_stream.download(destination, source, bytes);
+  if (m_snapshot != nullptr) {
+    source = m_snapshot + (source - m_memory.get());
+  } else if (!m_spec.pinned) {
+    return m_stream.download(destination, source, bytes);
+  }
   std::copy_n(source, bytes, static_cast<std::byte*>(destination));
+}
+
+void GuardedBuffer::snapshot(std::span<std::byte>& pinned) {
+  const size_t bytes = m_spec.bytes() + 2 * m_guard_bytes;
+  m_snapshot = nullptr;
+  if (m_spec.pinned || bytes > pinned.size()) return;
+  m_stream.copy(pinned.data(), m_memory.get(), bytes);
+  m_snapshot = std::exchange(pinned, pinned.subspan(bytes)).data();
 }
 
 void GuardedBuffer::poison(int turn) {

@@ -20,6 +20,9 @@ class GuardedBuffer {
   void poison(int turn);
   void write(const Buffer& content, int turn);
 
+  // Queues a copy into the front of `pinned`, if it fits, for the two below to use once the stream has
+  // finished. With several workers on a GPU, each wait for a download costs a time slice.
+  void snapshot(std::span<std::byte>& pinned);
   Buffer read() const;
   // The first sign of a write outside it, or of a change since write().
   std::optional<std::string> find_damage() const;
@@ -35,6 +38,7 @@ class GuardedBuffer {
   TensorSpec m_spec;
   size_t m_guard_bytes;
   std::shared_ptr<std::byte> m_memory;
+  const std::byte* m_snapshot = nullptr;
   uint32_t m_guard_word = 0;
   std::vector<std::string> m_digests;  // Of each piece as written. A copy could be gigabytes.
 };

@@ -25,6 +25,7 @@ FMOE_DEFINE_JSON(CodeOrigin, compiler, hash, rejected)
 namespace {
 
 constexpr size_t kGuardBytes = 16384;
+constexpr size_t kSnapshotBytes = size_t{8} << 20;
 
 void require_intact(const std::list<GuardedBuffer>& buffers) {
   for (const GuardedBuffer& buffer : buffers) {
@@ -44,8 +45,8 @@ Json exported_operations(const std::string& path) {
 
 class PluginBinding final : public GraphBinding {
  public:
-  PluginBinding(Device& device, Stream& stream, std::function<int()> function)
-      : GraphBinding(stream), m_device(device), m_function(std::move(function)) {}
+  PluginBinding(Stream& stream, std::function<int()> function)
+      : GraphBinding(stream), m_function(std::move(function)) {}
 
   void capture() override {
     // A null stream cannot be captured, so there a replay calls the plug-in again.
@@ -56,7 +57,6 @@ class PluginBinding final : public GraphBinding {
       throw DeviceError(fmt::format("under graph capture, {}", refusal.what()));
     }
   }
-  void verify() override { m_device.finish_foreign_work(); }
 
  private:
   void launch() override {
@@ -68,7 +68,6 @@ class PluginBinding final : public GraphBinding {
     if (result != 0) throw Refusal(Status::fail, fmt::format("the plug-in returned error {}", result));
   }
 
-  Device& m_device;
   std::function<int()> m_function;
   bool m_has_run = false;
 };
@@ -81,6 +80,7 @@ class Session {
     if (request.contains("handshake")) m_handshake = request["handshake"];
     m_device = open_device(request.at("device"));
     m_stream = plant_fault(m_device->create_stream(), fault.runtime);
+    if (m_stream->native_handle() != nullptr) m_snapshots = m_device->allocate_pinned(kSnapshotBytes);
     if (request.contains("plugin")) {
       m_plugin.emplace(request["plugin"].get<std::string>());
     } else {
@@ -97,6 +97,7 @@ class Session {
       m_fixed.clear();
       m_fixed = allocate(signature.fixed);
       write(m_fixed, request.blobs, 0);
+      m_stream->synchronize();
     }
     m_call.emplace(Call{.inputs = allocate(signature.inputs), .outputs = allocate(signature.outputs)});
     for (const auto* group : {&m_fixed, &m_call->inputs, &m_call->outputs}) {
@@ -115,7 +116,14 @@ class Session {
     for (auto* group : {&call.outputs, &call.scratch}) {
       for (GuardedBuffer& buffer : *group) buffer.poison(turn);
     }
+    // A plug-in may use streams of its own.
+    if (m_plugin) m_stream->synchronize();
     call.binding->call();
+    if (m_plugin) m_device->finish_foreign_work();
+    std::span<std::byte> room(m_snapshots.get(), m_snapshots ? kSnapshotBytes : 0);
+    for (auto* group : {&call.outputs, &call.scratch, &call.inputs}) {
+      for (GuardedBuffer& buffer : *group) buffer.snapshot(room);
+    }
     m_stream->synchronize();
     call.binding->verify();
     for (const auto* group : {&call.outputs, &call.scratch, &call.inputs}) require_intact(*group);
@@ -181,17 +189,16 @@ class Session {
 
   std::unique_ptr<Binding> bind_plugin(const SharedLibrary& plugin, const Json& request, const Call& call) {
     const Suite& suite = suite_of(request.at("op"));
-    return std::make_unique<PluginBinding>(*m_device, *m_stream,
-                                           [this, &suite, shape = request.at("shape"), &call,
-                                            function = plugin.require<void>(suite.plugin_symbol)] {
-                                             return suite.call_plugin(function, shape, call.addresses,
-                                                                      m_stream->native_handle());
-                                           });
+    return std::make_unique<PluginBinding>(*m_stream, [this, &suite, shape = request.at("shape"), &call,
+                                                       function = plugin.require<void>(suite.plugin_symbol)] {
+      return suite.call_plugin(function, shape, call.addresses, m_stream->native_handle());
+    });
   }
 
   size_t m_guard_bytes;
   std::unique_ptr<Device> m_device;
   std::unique_ptr<Stream> m_stream;
+  std::shared_ptr<std::byte> m_snapshots;  // Only on a GPU.
   std::optional<SharedLibrary> m_plugin;
   std::optional<Launcher> m_launcher;
   std::list<GuardedBuffer> m_fixed;

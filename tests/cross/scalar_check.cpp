@@ -11,7 +11,8 @@ namespace fmoe {
 namespace {
 
 std::optional<std::string> check(Format format, ExpertsData data) {
-  using enum reference::Quantizer;
+  using namespace reference;
+  using enum Quantizer;
   const ExpertsShape shape{
       .tokens = 5, .top_k = 2, .experts = 3, .hidden = 256, .intermediate = 128, .format = format};
   const Tensors gate_up = draw_gate_up(shape, data, 1);
