@@ -12,6 +12,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_UNITY_BUILD ${FMOE_UNITY})
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Shared libraries link the layers too.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -19,6 +22,8 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${FMOE_WERROR}>:-Werror>)
+# The emulator reads a thread-local variable for every index.
+add_compile_options(-ftls-model=initial-exec)
 if(FMOE_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=${FMOE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${FMOE_SANITIZE})

@@ -29,10 +29,11 @@ RunOptions check_run_options(const Options& options, const Setup& setup) {
   run.guard_bands = !options.no_guard_bands;
   run.python = setup.host.python.executable;
   // Their kernels need a GPU.
-  if (setup.backend != "cpu") {
+  const bool emulated = !setup.targets.empty() && setup.targets.front().emulated();
+  if (!emulated) {
     for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
   }
-  if (run.fault && find_fault(*run.fault).cpu_only && setup.backend != "cpu") {
+  if (run.fault && find_fault(*run.fault).cpu_only && !emulated) {
     throw UsageError(fmt::format("--inject {} could hang a GPU; it needs --backend cpu", *run.fault));
   }
   for (const std::string& path : options.plugins) {
@@ -180,6 +181,8 @@ Report perform_check(const Options& options) {
   if (options.inject) report.injected = {*options.inject};
   if (!setup.discovery.api_version.empty())
     report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
+  if (setup.backend == "hip" && setup.host.hip.rocm_version.empty())
+    report.facts["hip"]["rocm_version"] = rocm_version_of_hip(setup.discovery.api_version);
 
   Recorder recorder(options, setup, fingerprint, report.findings);
   run.choose_handshake = [&](const std::string& device, std::vector<CaseResult> cases) {

@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/model.hpp"
 #include "core/text.hpp"
+#include "runtime/backend.hpp"
 #include "suites/faults.hpp"
 
 namespace fmoe {
@@ -95,6 +96,26 @@ class Parser {
     add_case_options(soak);
     add_inject_option(soak);
     add_json_option(soak);
+
+    CLI::App& compile = command(
+        "compile", "Build every kernel with the installed NVRTC or hipRTC; needs no GPU", compile_command);
+    const auto add_targets = [this](const std::vector<std::string>& lists) {
+      const std::vector<std::string> targets = split(lower(join(lists, ",")), ',');
+      if (targets.empty()) throw UsageError("--target names no target");
+      for (const std::string& target : targets) {
+        if (!backend_of_target(target))
+          throw UsageError(fmt::format("--target takes names such as sm_90 and gfx942, not '{}'", target));
+        add_once(m_options.targets, target);
+      }
+    };
+    compile
+        .add_option_function<std::vector<std::string>>("--target", add_targets,
+                                                       "Default: every supported one")
+        ->type_name("T,...")
+        ->allow_extra_args(false);
+    add_python_option(compile);
+    add_timeout_option(compile, "For each program. Default: 120");
+    add_json_option(compile);
   }
 
   int run(std::vector<std::string> arguments) {
@@ -168,6 +189,10 @@ class Parser {
         add_once(m_options.devices, parse_number("--device", part, 0, 1023));
       if (m_options.devices.empty()) throw UsageError("--device names no device");
     });
+    add_python_option(app);
+  }
+
+  void add_python_option(CLI::App& app) {
     value(app, "--python", "EXE|none", "The engine's interpreter. Default: the active environment",
           [this](const std::string& text) { m_options.python = text; });
   }
@@ -203,10 +228,14 @@ class Parser {
       // Larger integers do not survive every JSON reader.
       m_options.seed = parse_number<uint64_t>("--seed", text, 0, (uint64_t{1} << 53) - 1);
     });
-    value(app, "--timeout", "SECONDS", "For each case. Default: 120", [this](const std::string& text) {
+    add_timeout_option(app, "For each case. Default: 120");
+    app.add_flag("--allow-busy", m_options.allow_busy, "Check a GPU that another process is using");
+  }
+
+  void add_timeout_option(CLI::App& app, const char* help) {
+    value(app, "--timeout", "SECONDS", help, [this](const std::string& text) {
       m_options.timeout = parse_number("--timeout", text, 0.001, 1e6);
     });
-    app.add_flag("--allow-busy", m_options.allow_busy, "Check a GPU that another process is using");
   }
 
   void add_filter_options(CLI::App& app) {

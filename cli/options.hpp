@@ -20,6 +20,7 @@ struct Options {
   std::vector<std::string> only;
   std::vector<std::string> skip;
   std::vector<std::string> plugins;
+  std::vector<std::string> targets;
   std::optional<std::string> inject;
   std::optional<std::string> json;
   bool allow_busy = false;

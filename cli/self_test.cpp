@@ -51,8 +51,14 @@ class SelfTest {
       if (ran && (!in_kernel || contains(fault.victims, outcome.implementation.name)))
         victims.push_back(&outcome);
     }
+    if (std::ranges::all_of(attempt.outcomes, [](const Outcome& outcome) {
+          return outcome.passed == 0 && outcome.failures.empty();
+        })) {
+      return row(fault.id, "not-run", attempt, attempt.outcomes.at(0).why_skipped[0]);
+    }
     if (victims.empty())
-      return row(fault.id, "skipped", {}, "the paths that it is planted in do not run here");
+      return row(fault.id, "skipped", {},
+                 "the paths that it is planted in do not run here: " + attempt.choices.at(0).reason);
     const bool missed =
         attempt.failures.empty() || (in_kernel && std::ranges::any_of(victims, [](const Outcome* victim) {
                                        return victim->failures.empty();
@@ -122,7 +128,9 @@ int self_test_command(const Options& options) {
   const auto show = [&](const Json& row) {
     const std::string result = row["result"];
     const bool good = result == "caught" || result == "clean" || result == "skipped";
-    if (!good) whole.worsen(Verdict::unsafe, row["id"].get<std::string>() + ": " + result);
+    if (!good)
+      whole.worsen(result == "not-run" ? Verdict::unverified : Verdict::unsafe,
+                   row["id"].get<std::string>() + ": " + result);
     const Json& choices = row["selection"];
     const std::string chosen = choices.size() != 1            ? ""
                                : choices[0]["impl"].is_null() ? "-> none"

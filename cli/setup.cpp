@@ -34,7 +34,9 @@ std::string usable_cache(std::vector<Finding>& findings) {
   return private_temporary_directory();
 }
 
-Host probe(const Options& options, std::vector<Finding>& findings) {
+}  // namespace
+
+Host probe_for(const Options& options, std::vector<Finding>& findings) {
   std::vector<std::string> names;
   for (const Engine& engine : engines()) names.push_back(engine.name);
   PythonEnvironment python = probe_python(find_interpreter(options.python), names);
@@ -48,8 +50,6 @@ Host probe(const Options& options, std::vector<Finding>& findings) {
   return probe_host(std::move(python));
 }
 
-}  // namespace
-
 std::string likely_backend(const GpuFacts& gpus) {
   const Variables masks = device_masks();
   if (gpus.nvidia_present && !hides_all_devices(masks, "cuda")) return "cuda";
@@ -58,14 +58,17 @@ std::string likely_backend(const GpuFacts& gpus) {
 
 Setup set_up(const Options& options) {
   Setup setup;
-  setup.host = probe(options, setup.findings);
+  setup.host = probe_for(options, setup.findings);
   const std::string cache = usable_cache(setup.findings);
   const auto discover = [&](const std::string& backend) {
     setup.backend = backend;
-    const std::vector<std::string> compilers =
-        backend == "cuda" ? setup.host.nvrtc : std::vector<std::string>{};
-    setup.discovery = discover_targets({.backend = backend, .compilers = compilers, .cache_directory = cache},
-                                       options.allow_busy);
+    DeviceRequest request{.backend = backend, .cache_directory = cache};
+    if (backend == "cuda") request.compilers = setup.host.nvrtc;
+    if (backend == "hip") {
+      request.library = setup.host.hip.runtime;
+      request.compilers = setup.host.hip.compilers;
+    }
+    setup.discovery = discover_targets(request, options.allow_busy, run_options(options).timeout_seconds);
   };
   const bool automatic = options.backend.empty() || options.backend == "auto";
   const std::string backend = automatic ? likely_backend(setup.host.gpus) : options.backend;
@@ -74,11 +77,27 @@ Setup set_up(const Options& options) {
   if (setup.discovery.targets.empty()) discover(backend);
 
   const std::vector<Target>& visible = setup.discovery.targets;
+  if (setup.discovery.too_old) {
+    setup.findings.push_back(
+        {"hip-too-old",
+         Severity::warning,
+         setup.discovery.error + ".",
+         "Install ROCm 6 or later, or name another libamdhip64 in FMOE_HIP.",
+         {{"library", setup.host.hip.runtime}, {"version", setup.discovery.api_version}}});
+    return setup;
+  }
+  if (!visible.empty() && visible.front().report.evidence == "simulation") {
+    setup.findings.push_back({"simulated-runtime", Severity::note,
+                              setup.host.hip.runtime + " is a simulated HIP runtime: no GPU ran anything."});
+  }
   if (visible.empty()) {
     setup.findings.push_back(
         {"gpu-unusable", Severity::warning,
          fmt::format("The {} back end has no usable device: {}", backend, setup.discovery.error),
-         "Repair the driver, or pass --backend cpu to check the CPU paths alone."});
+         backend == "hip" ? "Check that amdgpu is loaded and that you can open /dev/kfd and /dev/dri (a "
+                            "container needs both passed in), "
+                            "or pass --backend cpu to check the CPU paths alone."
+                          : "Repair the driver, or pass --backend cpu to check the CPU paths alone."});
     return setup;
   }
   if (options.devices.empty()) setup.targets = visible;

@@ -16,6 +16,9 @@ struct Setup {
   std::vector<Finding> findings;
 };
 
+// Throws UsageError when --python does not work.
+Host probe_for(const Options& options, std::vector<Finding>& findings);
+
 Setup set_up(const Options& options);
 
 // Prepares each target in turn, and runs `body` on it. One that cannot be exercised leaves `whole`

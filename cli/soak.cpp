@@ -17,7 +17,7 @@
 namespace fmoe {
 namespace {
 
-// The paths that a quick check selects. A planted fault is left out of it, or it would be avoided.
+// The paths that a quick check selects. A planted fault is left out of that, and then its victim is soaked.
 std::optional<SoakPlan> plan_soak(const Target& target, const Options& options, Judgement& whole) {
   const Overrides overrides = current_overrides();
   RunOptions run = run_options(options);
@@ -31,8 +31,14 @@ std::optional<SoakPlan> plan_soak(const Target& target, const Options& options, 
       decide(target.report, tally(target.report.id, own_implementations(), cases), overrides);
   whole.worsen(decision.judgement.verdict, decision.judgement.reason);
   if (decision.judgement.verdict > Verdict::degraded) return std::nullopt;
-  return SoakPlan{options.soak_seconds, decision.choices.at(0).impl.value_or(""),
-                  decision.choices.at(1).impl.value_or("")};
+  SoakPlan plan{options.soak_seconds, decision.choices.at(0).impl.value_or(""),
+                decision.choices.at(1).impl.value_or("")};
+  if (options.inject) {
+    const PlantedFault& fault = find_fault(*options.inject);
+    std::string& path = fault.op == "hybrid" ? plan.hybrid : plan.handshake;
+    if (!contains(fault.victims, path)) path = fault.victims.front();
+  }
+  return plan;
 }
 
 std::string amount(const Growth& growth, int64_t value) {
@@ -91,14 +97,19 @@ int soak_command(const Options& options) {
   }
   Setup setup = set_up(options);
   Judgement whole;
-  std::string text;
+  std::string text = options.inject ? "fault   " + *options.inject + " (injected)\n" : "";
   Json devices = Json::array();
   for_usable_targets(setup, whole, [&](const Target& target) {
     if (const auto plan = plan_soak(target, options, whole))
       devices.push_back(soak_device(target, *plan, options, whole, text));
   });
-  const Json json = {{"schema_version", kSchemaVersion}, {"verdict", whole.verdict}, {"reason", whole.reason},
-                     {"backend", setup.backend},         {"seed", options.seed},     {"devices", devices}};
+  const Json json = {{"schema_version", kSchemaVersion},
+                     {"verdict", whole.verdict},
+                     {"reason", whole.reason},
+                     {"backend", setup.backend},
+                     {"seed", options.seed},
+                     {"injected", options.inject ? Json::array({*options.inject}) : Json::array()},
+                     {"devices", devices}};
   output.both(
       fmt::format("{}  soak: {}\n{}", paint(name_of(whole.verdict), whole.verdict, output.colour()),
                   whole.reason.empty() ? "no wrong answer, and no growth" : one_line(whole.reason), text),

@@ -1,17 +1,29 @@
-# Writes text FILES into OUTPUT as raw string literals. Run by fmoe_embed.
+# Writes OUTPUT, which has the assembler include FILES. Run by fmoe_embed.
+set(sections "")
 set(entries "")
+set(index 0)
 foreach(path IN LISTS FILES)
-  file(READ ${path} text)
+  file(SIZE ${path} bytes)
+  # So that a compiler cache sees the contents change.
+  file(SHA1 ${path} hash)
   file(RELATIVE_PATH name ${BASE} ${path})
-  string(APPEND entries "      {\"${name}\", R\"fmoe_embed(${text})fmoe_embed\"sv},\n")
+  set(symbol fmoe_${FUNCTION}_${index}_${hash})
+  string(APPEND sections "extern \"C\" [[gnu::visibility(\"hidden\")]] const char ${symbol}[];
+asm(R\"(.pushsection .rodata
+${symbol}: .incbin \"${path}\"
+.byte 0
+.popsection)\");
+")
+  string(APPEND entries "      {\"${name}\", {${symbol}, ${bytes}}},\n")
+  math(EXPR index "${index} + 1")
 endforeach()
 file(WRITE ${OUTPUT} "#include <vector>
 
 #include \"core/embedded.hpp\"
 
+${sections}
 namespace fmoe {
 std::span<const EmbeddedFile> ${FUNCTION}() {
-  using namespace std::string_view_literals;
   static const std::vector<EmbeddedFile> files = {
 ${entries}  };
   return files;

@@ -5,7 +5,7 @@
 
 namespace fmoe {
 
-// A text file compiled into the executable. Both views end in a NUL.
+// A file compiled into the executable. Both views end in a NUL.
 struct EmbeddedFile {
   std::string_view name;
   std::string_view text;

@@ -124,7 +124,7 @@ class ConfigReader {
     constexpr int kMostWidth = 1 << 17;
     ExpertsShape shape{.experts = count({"num_experts", "num_local_experts", "n_routed_experts"}, 1, 4096)};
     shape.top_k = count({"num_experts_per_tok", "top_k_experts", "n_activated_experts", "experts_per_token"},
-                        1, std::min(shape.experts, 64));
+                        1, std::min(shape.experts, 32));
     shape.hidden = count({"hidden_size", "dim"}, 1, kMostWidth);
     // Where both exist, the last describes the dense layers.
     shape.intermediate =
@@ -168,19 +168,27 @@ class ConfigReader {
     return shape;
   }
 
-  // ModelOpt checkpoints keep it in a file of its own.
+  // ModelOpt, GPTQ and AWQ checkpoints may keep it in a file of its own.
   Json quantization() const {
-    if (const Json* config = find({"quantization_config"})) return *config;
-    const fs::path beside = m_file.parent_path() / "hf_quant_config.json";
-    if (!try_read_file(beside)) return nullptr;
-    const Json json = read_json(beside);
-    return json.contains("quantization") ? json["quantization"] : json;
+    if (const Json* config = find({"quantization_config", "compression_config", "quantization"}))
+      return *config;
+    for (const char* name : {"hf_quant_config.json", "quantize_config.json", "quant_config.json"}) {
+      if (file_stamp(m_file.parent_path() / name) == "absent") continue;
+      const Json json = read_json(m_file.parent_path() / name);
+      return json.contains("quantization") ? json["quantization"] : json;
+    }
+    return nullptr;
   }
 
   std::string stored_format(RouterKind router) const {
     const Json config = quantization();
-    if (router == RouterKind::deepseek_v4 && text({"expert_dtype"}, "fp4") == "fp4") return "ds_fp4";
-    if (config.is_null()) return "bf16";
+    // DeepSeek V4 calls itself fp8, and its experts are FP4 unless it says otherwise.
+    const bool has_fp4_experts = router == RouterKind::deepseek_v4 && text({"expert_dtype"}, "fp4") == "fp4";
+    if (config.is_null() && has_fp4_experts) return "ds_fp4";
+    if (config.is_null()) {
+      const std::string type = text({"dtype", "torch_dtype"}, "bf16");
+      return type == "bfloat16" ? "bf16" : one_line(type);
+    }
     if (!config.is_object()) fail("quantization_config must be an object");
     const auto word = [&](const char* key) {
       return config.contains(key) && config[key].is_string() ? lower(config[key].get<std::string>()) : "";
@@ -189,13 +197,17 @@ class ConfigReader {
     if (word("quant_algo").ends_with("nvfp4") || word("format").starts_with("nvfp4") || method == "nvfp4" ||
         method == "modelopt_fp4")
       return "nvfp4";
+    if (method == "fp8" && has_fp4_experts) return "ds_fp4";
+    if (method == "fp8" && !word("fmt").empty() && word("fmt") != "e4m3")
+      return "fp8 " + one_line(word("fmt"));
+    if (word("format") == "pack-quantized") return "int4";
     if (method == "fp8")
       return config.value("weight_block_size", Json()) == Json::array({128, 128})
                  ? "fp8_block"
                  : "fp8 without 128 x 128 blocks";
     // Our MXFP4 is GPT-OSS's layout, with its biases.
     if (method == "mxfp4") return router == RouterKind::gpt_oss ? method : "mxfp4 without GPT-OSS's layout";
-    const std::string name = trim(join({method, word("quant_algo"), word("format")}, " "));
+    const std::string name = join(split(join({method, word("quant_algo"), word("format")}, " "), ' '), " ");
     return name.empty() ? "an unnamed quantisation" : one_line(name);
   }
 
@@ -221,6 +233,10 @@ class ConfigReader {
 
 Model read_model_config(const fs::path& path) {
   std::error_code ignored;
+  if (lower(path.extension().string()) == ".gguf") {
+    throw UsageError(fmt::format(
+        "--model {}: a GGUF file has no config.json; use a -q4_0 preset (see: list models)", path.string()));
+  }
   if (!fs::is_directory(path, ignored)) return ConfigReader(path).model();
   for (const char* name : {"config.json", "inference/config.json"}) {
     if (fs::exists(path / name, ignored)) return ConfigReader(path / name).model();

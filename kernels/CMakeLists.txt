@@ -28,29 +28,4 @@ foreach(wave 32 64)
   target_sources(fmoe_kernels PRIVATE $<TARGET_OBJECTS:fmoe_kernels_wave${wave}>)
 endforeach()
 
-# PTX for hosts that have a driver and no NVRTC. clang emits it without a CUDA toolkit; the path that does
-# not exist stops an installed toolkit from raising the PTX version.
-find_program(FMOE_PTX_COMPILER NAMES clang++ clang++-22 clang++-19 clang++-18 clang++-16 clang++-14)
-set(ptx_files "")
-if(FMOE_PTX_COMPILER)
-  foreach(program moe_align router experts_bf16 experts_mxfp4 experts_ds_fp4 experts_q4_0 experts_nvfp4
-                  experts_fp8_block handshake hybrid)
-    foreach(arch sm_60 sm_80)
-      foreach(suffix "" .plantable)
-        set(ptx ${CMAKE_CURRENT_BINARY_DIR}/${program}${suffix}.${arch}.ptx)
-        add_custom_command(
-          OUTPUT ${ptx}
-          COMMAND ${FMOE_PTX_COMPILER} -x cuda --cuda-device-only -nocudalib -nocudainc --cuda-path=/nonexistent
-                  --cuda-gpu-arch=${arch} -Xclang -target-feature -Xclang +ptx70 -std=c++17 -O3 -S
-                  -fno-strict-aliasing -DFMOE_PLANTABLE=$<BOOL:${suffix}>
-                  ${CMAKE_CURRENT_SOURCE_DIR}/device/${program}.cuh -o ${ptx}
-          DEPENDS ${device_sources}
-          VERBATIM)
-        list(APPEND ptx_files ${ptx})
-      endforeach()
-    endforeach()
-  endforeach()
-else()
-  message(WARNING "clang++ was not found: this build has no embedded PTX, and needs NVRTC to check a GPU.")
-endif()
-fmoe_embed(fmoe_kernels prebuilt_code BASE ${CMAKE_CURRENT_BINARY_DIR} FILES ${ptx_files})
+include(Prebuilt.cmake)

@@ -22,8 +22,9 @@ Launcher::Launcher(Device& device, Stream& stream, KernelFault fault)
     : m_device(device), m_stream(stream), m_fault(fault) {
   const std::vector<Program> programs = kernel_programs();
   std::vector<std::unique_ptr<Module>> modules(programs.size());
-  parallel_for(programs.size(), usable_cores(),
-               [&](size_t i) { modules[i] = device.load(programs[i], static_cast<int>(fault)); });
+  parallel_for(programs.size(), usable_cores(), [&](size_t i) {
+    modules[i] = device.load(programs[i], fault < KernelFault::simd_drops_tail ? static_cast<int>(fault) : 0);
+  });
   for (size_t i = 0; i < programs.size(); ++i) m_modules[programs[i].name] = std::move(modules[i]);
 }
 

@@ -1,1 +1,1 @@
-fmoe_layer(probes USES core SOURCES gpus.cpp host.cpp libraries.cpp python.cpp)
+fmoe_layer(probes USES core SOURCES gpus.cpp host.cpp libraries.cpp python.cpp rocm.cpp)

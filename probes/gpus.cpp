@@ -21,7 +21,7 @@ bool is_nvidia_gpu(const fs::path& pci_device) {
 
 }  // namespace
 
-FMOE_DEFINE_JSON(GpuFacts, nvidia_driver, nvidia_gpus, nvidia_present, amd_present)
+FMOE_DEFINE_JSON(GpuFacts, nvidia_driver, nvidia_gpus, nvidia_present, amd_present, amd_driver, amd_gpus)
 
 GpuFacts probe_gpus(const fs::path& root) {
   GpuFacts facts{.nvidia_driver = text_of(root / "sys/module/nvidia/version")};
@@ -36,6 +36,15 @@ GpuFacts probe_gpus(const fs::path& root) {
                          !facts.nvidia_gpus.empty() ||
                          std::ranges::any_of(list_directory(root / "sys/bus/pci/devices"), is_nvidia_gpu);
   facts.amd_present = is_there(root / "dev/kfd");
+  facts.amd_driver = text_of(root / "sys/module/amdgpu/version");
+  for (const fs::path& node : list_directory(root / "sys/class/kfd/kfd/topology/nodes")) {
+    const auto property = [&](const char* key) {
+      return read_field(node / "properties", key, ' ').value_or("0");
+    };
+    // Processors are nodes too.
+    if (property("gfx_target_version") != "0")
+      facts.amd_gpus.push_back(property("gfx_target_version") + " at " + property("location_id"));
+  }
   return facts;
 }
 
@@ -43,7 +52,7 @@ Variables device_masks() {
   Variables masks = process_variables();
   std::erase_if(masks, [](const auto& item) {
     constexpr std::array kNames = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES",
-                                   "ROCR_VISIBLE_DEVICES"};
+                                   "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"};
     return !contains(kNames, item.first);
   });
   return masks;

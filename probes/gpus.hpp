@@ -11,6 +11,8 @@ struct GpuFacts {
   std::vector<std::string> nvidia_gpus;
   bool nvidia_present = false;  // On the bus or in /dev, whether or not a driver works.
   bool amd_present = false;
+  std::string amd_driver;             // Empty for the kernel's own amdgpu, which has no version.
+  std::vector<std::string> amd_gpus;  // Each one's target version and location.
 };
 
 GpuFacts probe_gpus(const fs::path& root);

@@ -24,7 +24,9 @@ bool bears_on_moe(const std::string& package) {
 // An allow-list, since values end up in the record.
 bool changes_behaviour(const std::string& variable) {
   return matches_any({"FREETOKEN_*", "TRITON_*", "PYTHONPATH", "PYTHONHOME", "LD_PRELOAD",
-                      "CUDA_FORCE_PTX_JIT", "CUDA_LAUNCH_BLOCKING"},
+                      "CUDA_FORCE_PTX_JIT", "CUDA_LAUNCH_BLOCKING", "HSA_*", "HIP_LAUNCH_BLOCKING",
+                      "HIP_FORCE_DEV_KERNARG", "GPU_STREAMOPS_CP_WAIT", "GPU_MAX_HW_QUEUES", "DEBUG_CLR_*",
+                      "DEBUG_HIP_*", "AMD_SERIALIZE_*", "FMOE_SIMULATED_HIP"},
                      variable) &&
          !matches_any({"*CACHE*", "TRITON_HOME", "*_KEY*", "*SECRET*", "*PASSWORD*", "*_TOKEN"}, variable);
 }
@@ -78,6 +80,7 @@ Host probe_host(PythonEnvironment python) {
   const std::vector<std::string> drivers = find_libraries(loader_directories("/"), "libcuda.so.1");
   if (!drivers.empty()) host.cuda_driver_library = drivers.front();
   host.nvrtc = find_nvrtc("/", host.python.path);
+  host.hip = find_hip("/", host.python.path);
   return host;
 }
 
@@ -94,6 +97,10 @@ Json facts_of(const Host& host) {
           {"gpus", host.gpus},
           {"device_masks", device_masks()},
           {"cuda", {{"driver_library", host.cuda_driver_library}, {"nvrtc", host.nvrtc}}},
+          {"hip",
+           {{"runtime_library", host.hip.runtime},
+            {"hiprtc", host.hip.compilers},
+            {"rocm_version", host.hip.rocm_version}}},
           {"python", host.python.executable.empty()
                          ? Json()
                          : Json{{"executable", host.python.executable}, {"version", host.python.version}}},
@@ -109,6 +116,10 @@ Variables fingerprint_parts(const Host& host, const std::vector<std::string>& ow
       {"CPU features", join(cpu_features(), " ")},
       {"NVIDIA driver", host.gpus.nvidia_driver},
       {"NVIDIA GPUs", join(host.gpus.nvidia_gpus, ", ")},
+      {"amdgpu driver", host.gpus.amd_driver},
+      {"AMD GPUs", join(host.gpus.amd_gpus, ", ")},
+      {"libamdhip64", stamped(host.hip.runtime)},
+      {"hipRTC", stamped(host.hip.compilers.empty() ? "" : host.hip.compilers.front())},
       {"libcuda", stamped(host.cuda_driver_library)},
       {"python", host.python.executable.empty() ? "none" : file_stamp(host.python.executable)}};
   for (size_t i = 0; i < host.nvrtc.size(); ++i)

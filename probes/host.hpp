@@ -2,6 +2,7 @@
 
 #include "probes/gpus.hpp"
 #include "probes/python.hpp"
+#include "probes/rocm.hpp"
 
 namespace fmoe {
 
@@ -12,6 +13,7 @@ struct Host {
   std::map<std::string, std::string> packages;  // Only those that bear on MoE work.
   std::string cuda_driver_library;
   std::vector<std::string> nvrtc;
+  HipInstallation hip;
 };
 
 Host probe_host(PythonEnvironment python);

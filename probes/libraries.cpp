@@ -57,14 +57,18 @@ std::vector<std::string> find_libraries(const std::vector<fs::path>& directories
   return found;
 }
 
+std::optional<std::vector<std::string>> chosen_library(const std::string& name) {
+  const auto chosen = variable(name);
+  if (!chosen) return std::nullopt;
+  if (*chosen == "none") return std::vector<std::string>{};
+  std::error_code error;
+  if (!fs::is_regular_file(*chosen, error))
+    throw UsageError(name + "=" + *chosen + " is neither a file nor 'none'");
+  return std::vector<std::string>{fs::canonical(*chosen)};
+}
+
 std::vector<std::string> find_nvrtc(const fs::path& root, const std::vector<std::string>& python_path) {
-  if (const auto chosen = variable("FMOE_NVRTC")) {
-    std::error_code error;
-    if (*chosen == "none") return {};
-    if (!fs::is_regular_file(*chosen, error))
-      throw UsageError("FMOE_NVRTC=" + *chosen + " is neither a file nor 'none'");
-    return {fs::canonical(*chosen)};
-  }
+  if (const auto chosen = chosen_library("FMOE_NVRTC")) return *chosen;
   std::vector<fs::path> directories;
   for (const fs::path site : python_path) {
     for (const fs::path& wheel : list_directory(site / "nvidia", "cu*")) directories.push_back(wheel / "lib");

@@ -11,11 +11,23 @@ std::span<const FindingText> finding_texts() {
        "unverified.\n"
        "Check that the kernel module is loaded and that a container was started with its GPUs.\n"
        "--backend cpu checks the CPU paths alone."},
+      {"hip-too-old", "the HIP runtime is version 5 or older",
+       "Its structures and constants differ from those of HIP 6 and later, and current engines do not run on "
+       "it.\n"
+       "Install ROCm 6 or later, or name another libamdhip64 in FMOE_HIP."},
+      {"simulated-runtime", "the HIP runtime is the project's test double",
+       "Kernels ran on the host's processor. The report says nothing about any GPU."},
+      {"compile-failed", "the run-time compiler gave an error for a target",
+       "`compile` builds every kernel with the compiler that a check would try first. The message holds its "
+       "log."},
       {"compiler-crashed", "the run-time compiler killed or hung its worker",
-       "The embedded PTX ran instead, so the results hold, but other users of that compiler may fail.\n"
-       "FMOE_NVRTC names another library."},
+       "In a check, the next compiler or the embedded code ran instead, so the results hold, but other users "
+       "of\n"
+       "that compiler may fail. hipRTC crashes on a target that it does not know, and some builds of 6.0 and "
+       "6.1\n"
+       "on every one. FMOE_NVRTC and FMOE_HIPRTC name another library."},
       {"compiler-passed-over", "a run-time compiler could not be used",
-       "It was too new for the driver, did not know the GPU, or failed. The next one, or the embedded PTX, "
+       "It was too new for the driver, did not know the GPU, or failed. The next one, or the embedded code, "
        "ran\n"
        "instead; devices[].code in the report says which."},
       {"python-unusable", "the active Python interpreter does not answer",

@@ -14,7 +14,7 @@ class Screen {
   Screen(const Report& report, bool colour) : m_report(report), m_colour(colour) {
     headline();
     for (const DeviceReport& device : report.devices) describe(device);
-    findings();
+    text += render_findings(report.findings, colour);
     failures();
   }
 
@@ -33,16 +33,21 @@ class Screen {
 
   void headline() {
     text += paint(name_of(m_report.verdict), m_report.verdict, m_colour);
-    line("  scope: {}{}", m_report.scope(), m_report.partial ? ", only the cases that ran" : "");
+    const bool simulated = std::ranges::count(m_report.devices, "simulation", &DeviceReport::evidence) > 0;
+    line("  scope: {}{}{}", m_report.scope(), simulated ? ", simulated" : "",
+         m_report.partial ? ", only the cases that ran" : "");
     if (!m_report.reason.empty()) line("{}", m_report.reason);
     text += "\n";
 
     const Json host = m_report.facts.value("host", Json::object());
     line("host    {}, {}", host.value("name", "unknown"), host.value("os", "unknown"));
     std::vector<std::string> stack;
-    const Json::json_pointer api("/cuda/api_version");
-    if (m_report.facts.contains(api))
-      stack.push_back("CUDA driver " + m_report.facts[api].get<std::string>());
+    for (const auto& [label, path] :
+         {std::pair("CUDA driver ", "/cuda/api_version"), std::pair("HIP ", "/hip/api_version"),
+          std::pair("ROCm ", "/hip/rocm_version")}) {
+      const std::string version = m_report.facts.value(Json::json_pointer(path), "");
+      if (!version.empty()) stack.push_back(label + version);
+    }
     for (const char* package : {"torch", "triton", "freetoken"}) {
       const Json::json_pointer version(fmt::format("/packages/{}/version", package));
       if (m_report.facts.contains(version))
@@ -89,16 +94,6 @@ class Screen {
     }
   }
 
-  void findings() {
-    for (const Finding& finding : m_report.findings) {
-      constexpr std::array kTones = {Verdict::safe, Verdict::degraded, Verdict::unsafe};
-      text +=
-          "\n" + paint(name_of(finding.severity), kTones.at(static_cast<size_t>(finding.severity)), m_colour);
-      line(" {}: {}", finding.id, finding.message);
-      if (!finding.fix.empty()) line("  fix: {}", finding.fix);
-    }
-  }
-
   // The first of each implementation; the report has them all.
   void failures() {
     std::vector<std::string> order;
@@ -136,6 +131,19 @@ bool wants_colour(int descriptor) {
 std::string paint(const std::string& text, Verdict tone, bool colour) {
   constexpr std::array kCodes = {32, 33, 33, 31};
   return colour ? fmt::format("\x1b[1;{}m{}\x1b[0m", kCodes.at(static_cast<size_t>(tone)), text) : text;
+}
+
+std::string render_findings(const std::vector<Finding>& findings, bool colour) {
+  constexpr std::array kTones = {Verdict::safe, Verdict::degraded, Verdict::unsafe};
+  std::string text;
+  for (const Finding& finding : findings) {
+    text += fmt::format(
+        "\n{} {}: {}\n",
+        paint(name_of(finding.severity), kTones.at(static_cast<size_t>(finding.severity)), colour),
+        one_line(finding.id), one_line(finding.message));
+    if (!finding.fix.empty()) text += fmt::format("  fix: {}\n", one_line(finding.fix));
+  }
+  return text;
 }
 
 std::string render_terminal(const Report& report, bool colour) { return Screen(report, colour).text; }

@@ -1,27 +1,40 @@
 #include "runtime/backend.hpp"
 
 #include "runtime/cpu/cpu_device.hpp"
+#include "runtime/cuda/cuda_code.hpp"
 #include "runtime/cuda/cuda_device.hpp"
+#include "runtime/hip/hip_code.hpp"
+#include "runtime/hip/hip_device.hpp"
 
 namespace fmoe {
-namespace {
 
-[[noreturn]] void unsupported(const std::string& backend) {
-  throw DeviceError("this release has no " + backend + " back end");
-}
-
-}  // namespace
-
-DeviceList list_devices(const std::string& backend) {
-  if (backend == "cpu") return {.devices = {cpu::open_device(32)->info()}};
-  if (backend == "cuda") return cuda::list_devices();
-  unsupported(backend);
+DeviceList list_devices(const DeviceRequest& request) {
+  if (request.backend == "cuda") return cuda::list_devices();
+  if (request.backend == "hip") return hip::list_devices(request.library);
+  return {.devices = {open_device(request)->info()}};
 }
 
 std::unique_ptr<Device> open_device(const DeviceRequest& request) {
-  if (request.backend == "cpu") return cpu::open_device(request.wave);
   if (request.backend == "cuda") return cuda::open_device(request);
-  unsupported(request.backend);
+  if (request.backend == "hip") return hip::open_device(request);
+  if (request.backend == "cpu") return cpu::open_device(request.like);
+  throw DeviceError("there is no " + request.backend + " back end");
+}
+
+std::optional<std::string> backend_of_target(const std::string& target) {
+  const auto continues_with = [&](const char* characters, size_t most) {
+    return target.size() >= 5 && target.size() <= most &&
+           target.find_first_not_of(characters, 3) == std::string::npos;
+  };
+  if (target.starts_with("sm_") && continues_with("0123456789", 6)) return "cuda";
+  if (target.starts_with("gfx") && continues_with("0123456789abcdefghijklmnopqrstuvwxyz:+-", 40))
+    return "hip";
+  return std::nullopt;
+}
+
+std::string compile_for(const std::string& target, const std::string& compiler, const Program& program) {
+  if (backend_of_target(target) == "hip") return hip::compile(compiler, program, target, false, "").compiler;
+  return cuda::compile(compiler, program, {.arch = std::stoi(target.substr(3))}).compiler;
 }
 
 }  // namespace fmoe

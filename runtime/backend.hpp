@@ -9,7 +9,9 @@ namespace fmoe {
 struct DeviceRequest {
   std::string backend;
   int index = 0;
-  int wave = 32;                       // The cpu back end emulates 32 or 64.
+  std::string
+      like;  // The AMD target that the cpu back end emulates. Empty for NVIDIA's wave and matrix units.
+  std::string library;                 // The HIP runtime.
   std::vector<std::string> compilers;  // Run-time compiler libraries, best first.
   std::string cache_directory;         // Empty for no cache.
 };
@@ -17,11 +19,20 @@ struct DeviceRequest {
 struct DeviceList {
   std::string api_version;
   std::vector<DeviceInfo> devices;
+  std::string error;  // Why there is no device, if a version is known nonetheless.
+  bool too_old = false;
 };
 
 // Creates no context.
-DeviceList list_devices(const std::string& backend);
+DeviceList list_devices(const DeviceRequest& request);
 
 std::unique_ptr<Device> open_device(const DeviceRequest& request);
+
+// "cuda" for sm_90, "hip" for gfx942, and nothing for what is no target's name.
+std::optional<std::string> backend_of_target(const std::string& target);
+
+// With no device and no cache. Returns the compiler's name. Throws Unsupported if it says that it lacks the
+// target.
+std::string compile_for(const std::string& target, const std::string& compiler, const Program& program);
 
 }  // namespace fmoe

@@ -25,6 +25,12 @@ class OutOfMemory : public DeviceError {
   using DeviceError::DeviceError;
 };
 
+// The runtime says that it does not have a feature, which is no fault.
+class Unsupported : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
 struct DeviceInfo {
   std::string name;
   std::string uuid;
@@ -34,19 +40,21 @@ struct DeviceInfo {
   bool bf16_tiles = true;   // Has matrix units for bf16.
   bool exclusive = false;   // Only one process may use it at a time.
   int other_processes = 0;  // Computing on it now.
+  bool simulated = false;   // The runtime is a test double.
 };
 
 // A kernel compiled by the host compiler, for the cpu back end.
 struct HostKernel {
   const char* name;
   void (*run)(const void* arguments);
+  size_t argument_bytes = 0;
 };
 
 // One translation unit of kernels, in every form that a back end can load.
 struct Program {
   std::string name;                        // Its main source is "<name>.cuh".
   std::span<const EmbeddedFile> sources;   // For the run-time compiler.
-  std::span<const EmbeddedFile> prebuilt;  // "<name>[.plantable].<arch>.ptx"
+  std::span<const EmbeddedFile> prebuilt;  // "<name>[.plantable].<arch>.ptx", and ".co" for AMD.
   std::span<const HostKernel> wave32;
   std::span<const HostKernel> wave64;
 };
@@ -93,7 +101,7 @@ struct SignalNode {
   std::array<uint64_t, 6> native{};  // The back end's own form of the operation.
 };
 
-enum class Capability { stream_signals, signal_nodes };
+enum class Capability { stream_signals, signal_nodes, host_calls };
 
 class Graph {
  public:
@@ -161,7 +169,11 @@ std::unique_ptr<Graph> capture_graph(Stream& stream, Enqueue enqueue) {
   try {
     enqueue();
   } catch (...) {
-    stream.end_capture();
+    // The runtime has often invalidated the capture, and that error must not replace the first.
+    try {
+      stream.end_capture();
+    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch)
+    }
     throw;
   }
   return stream.end_capture();

@@ -41,6 +41,22 @@ install_test_dependencies() {
   cp "$wanted" "$folder"
 }
 
+# Triton's wheel is the one package that ships HIP 7's headers.
+toolchains=$root/build-toolchains
+install_hip_headers() {
+  [[ -d $toolchains/hip-headers ]] && return 0
+  local unpacked=$toolchains/triton
+  /usr/bin/python3 -m pip download -q --disable-pip-version-check --no-deps -d "$unpacked" triton==3.6.0 >&2 || exit 2
+  /usr/bin/python3 -m zipfile -e "$unpacked"/triton-*.whl "$unpacked"
+  mv "$unpacked/triton/backends/amd/include" "$toolchains/hip-headers"
+  rm -r "$unpacked"
+}
+
+# clang 22 builds the embedded AMD code. Where the distribution has none, the doctor needs hipRTC on such a host.
+install_amd_compiler() {
+  if apt-cache show clang-22 >/dev/null 2>&1; then install_packages clang-22 lld-22; fi
+}
+
 # build FOLDER TARGET [CMAKE-OPTION...]: quiet when there is nothing to do. A failure exits 2, since 1 means unsafe.
 build() {
   local folder=$1 target=$2

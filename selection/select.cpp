@@ -92,6 +92,8 @@ class Selector {
       return fmt::format("{} skipped every case ({})", name, eagerly.empty() ? on_replay : eagerly);
     std::vector<std::string> notes = outcome.notes;
     if (skipped_every_replay(outcome)) notes.push_back("none replayed: " + on_replay);
+    if (outcome.implementation.needs_replay && outcome.replayed == 0 && on_replay.empty())
+      notes.emplace_back("none replayed");
     return fmt::format("{} passed {}{}", name, count_of(outcome.passed, "case"),
                        notes.empty() ? "" : " (" + join(notes, "; ") + ")");
   }
@@ -101,7 +103,7 @@ class Selector {
   }
   bool is_usable(const Outcome& outcome) const {
     return outcome.passed > 0 && !is_rejected(outcome) &&
-           !(outcome.implementation.needs_replay && skipped_every_replay(outcome));
+           !(outcome.implementation.needs_replay && outcome.replayed == 0);
   }
 
  private:

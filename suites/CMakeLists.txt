@@ -1,7 +1,7 @@
 fmoe_layer(suites USES core runtime reference kernels python SOURCES
   case.cpp catalog.cpp faults.cpp freetoken.cpp
-  harness/case_runner.cpp harness/coverage.cpp harness/harness.cpp harness/lane.cpp harness/plan.cpp
-  harness/soak.cpp harness/targets.cpp harness/trial_pool.cpp
+  harness/case_runner.cpp harness/compile.cpp harness/coverage.cpp harness/harness.cpp harness/lane.cpp
+  harness/plan.cpp harness/soak.cpp harness/targets.cpp harness/trial_pool.cpp
   ops/align_suite.cpp ops/cpu_experts_suite.cpp ops/experts_data.cpp ops/experts_suite.cpp
   ops/handshake_binding.cpp ops/handshake_suite.cpp ops/hybrid_suite.cpp ops/layer_case.cpp
   ops/packed_data.cpp ops/router_suite.cpp

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "kernels/executor/handshake.hpp"
+#include "kernels/executor/capture_probe.hpp"
 #include "suites/case.hpp"
 
 namespace fmoe {
@@ -40,7 +40,8 @@ struct BindContext {
   const Json& shape;
   Mode mode;
   std::function<std::byte*(size_t bytes)> scratch;  // Guarded, and poisoned before each call.
-  std::function<HandshakeKind()> selected_handshake;
+  std::function<ChosenHandshake()> selected_handshake;
+  uint64_t order_seed;  // Differs between seeds, fresh processes and rebuilds.
 };
 
 class Binding {

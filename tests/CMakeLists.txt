@@ -2,6 +2,8 @@ find_package(GTest REQUIRED)
 # The one that the distribution's python3-pytest is for, whatever environment is active.
 set(FMOE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, jsonschema and, optionally, torch")
 
+set(CMAKE_CXX_VISIBILITY_PRESET default)
+
 # One library for each operation. $TEST_PLUGIN chooses a legal variant or a fault.
 foreach(name align experts)
   add_library(${name}_plugin MODULE plugins/${name}_plugin.cpp)
@@ -36,10 +38,16 @@ endforeach()
 add_executable(fmoe-print-decoders peers/print_decoders.cpp)
 target_link_libraries(fmoe-print-decoders PRIVATE fmoe_kernels fmoe_reference)
 add_test(NAME peers.test_decoders
-         COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/peers)
+         COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider --noconftest
+                 ${CMAKE_CURRENT_SOURCE_DIR}/peers)
 set_tests_properties(peers.test_decoders PROPERTIES
                      ENVIRONMENT "FMOE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/build-peers")
 
 # scripts/cross builds it for aarch64. It is listed here for the linters.
 add_executable(fmoe-scalar-check EXCLUDE_FROM_ALL cross/scalar_check.cpp)
 target_link_libraries(fmoe-scalar-check PRIVATE fmoe_suites)
+
+set(FMOE_TOOLCHAINS "" CACHE PATH "The folder that scripts/toolchains fills")
+if(EXISTS "${FMOE_TOOLCHAINS}/hip-headers")
+  add_subdirectory(rocm)
+endif()

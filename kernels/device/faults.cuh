@@ -48,6 +48,10 @@ enum class KernelFault {
   interleaving_ignored,
   bias_after_weight,
   shared_global_scale,
+  fetch_stops_short,
+  route_on_both_sides,
+  stale_slot_map,
+  // From here on they are in host code alone.
   simd_drops_tail,
   simd_nibbles_swapped,
   replay_drops_wait,
@@ -58,9 +62,6 @@ enum class KernelFault {
   worker_hangs,
   worker_dies,
   executor_leaks,
-  fetch_stops_short,
-  route_on_both_sides,
-  stale_slot_map,
 };
 
 }  // namespace fmoe

@@ -18,6 +18,8 @@ struct alignas(16) Pack {
 
 #ifdef FMOE_EMULATED
 #include "prelude_cpu.cuh"
+#elif defined(FMOE_AMD)
+#include "prelude_hip.cuh"
 #else
 #include "prelude_cuda.cuh"
 #endif

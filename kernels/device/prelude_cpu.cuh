@@ -1,6 +1,7 @@
 #ifndef FMOE_PRELUDE_CPU_CUH
 #define FMOE_PRELUDE_CPU_CUH
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <chrono>
@@ -15,10 +16,10 @@
 #define FMOE_DEVICE [[maybe_unused]] static inline
 #define FMOE_UNROLL
 #define FMOE_HAS_TILES 1
-#define FMOE_KERNEL(name, most_threads, Arguments, parameter)                                           \
-  static void name(const Arguments&);                                                                   \
-  static const bool name##_registered =                                                                 \
-      register_kernel({#name, [](const void* bytes) { name(*static_cast<const Arguments*>(bytes)); }}); \
+#define FMOE_KERNEL(name, most_threads, Arguments, parameter)                                              \
+  static void name(const Arguments&);                                                                      \
+  static const bool name##_registered = register_kernel(                                                   \
+      {#name, [](const void* bytes) { name(*static_cast<const Arguments*>(bytes)); }, sizeof(Arguments)}); \
   static void name(const Arguments&(parameter))
 
 namespace fmoe::device {
@@ -37,6 +38,7 @@ FMOE_DEVICE bool register_kernel(HostKernel kernel) {
 
 FMOE_DEVICE bool planted(KernelFault fault) { return cpu::position.planted_fault == static_cast<int>(fault); }
 
+FMOE_DEVICE int rdna_generation() { return cpu::position.rdna_generation; }
 FMOE_DEVICE int thread_index() { return cpu::position.thread; }
 FMOE_DEVICE int thread_count() { return cpu::position.threads; }
 FMOE_DEVICE int block_index() { return cpu::position.block; }
@@ -111,16 +113,6 @@ FMOE_DEVICE void copy_async(Pack* destination, const bf16* source, bool present)
   cpu::copy_async(destination, present ? source : nullptr);
 }
 
-// Callers need no rounding: their results are exact in bf16.
-FMOE_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
-  const auto upper = [](u32 x, u32 y, u32 z) {
-    constexpr u32 kUpper = 0xFFFF0000;
-    return bits_of(float_from_bits(x & kUpper) * float_from_bits(y & kUpper) + float_from_bits(z & kUpper)) &
-           kUpper;
-  };
-  return upper(a, b, c) | upper(a << 16, b << 16, c << 16) >> 16;
-}
-
 FMOE_DEVICE void commit_copies() { cpu::commit_copies(); }
 
 template <int GroupsLeftPending>
@@ -130,57 +122,7 @@ FMOE_DEVICE void wait_for_copies() {
 
 }  // namespace fmoe::device
 
-#include "tile_layout.cuh"
-
-namespace fmoe::device {
-namespace {
-
-struct TileLane {
-  Result* result;
-  const Operand* a;
-  const Operand* b;
-};
-
-void multiply_posted_tiles(void* const* lanes) {
-  float a[kTile][kTileDepth];
-  float b[kTileDepth][kTile];
-  for (int lane = 0; lane < kWave; ++lane) {
-    const TileLane& posted = *static_cast<TileLane*>(lanes[lane]);
-    for (int pack = 0; pack < kOperandPacks; ++pack) {
-      const auto* from_a = reinterpret_cast<const bf16*>(&posted.a->packs[pack]);
-      const auto* from_b = reinterpret_cast<const bf16*>(&posted.b->packs[pack]);
-      for (int i = 0; i < 8; ++i) {
-        a[operand_row(lane, pack)][operand_depth(lane) + i] = float_from_bits(u32{from_a[i]} << 16);
-        b[operand_depth(lane) + i][operand_row(lane, pack)] = float_from_bits(u32{from_b[i]} << 16);
-      }
-    }
-  }
-  using Quad = float __attribute__((vector_size(16), aligned(4)));
-  Quad product[kTile][kTile / 4];
-  for (int row = 0; row < kTile; ++row) {
-    Quad sums[kTile / 4] = {};
-    for (int depth = 0; depth < kTileDepth; ++depth) {
-      for (int i = 0; i < kTile / 4; ++i) sums[i] += a[row][depth] * reinterpret_cast<Quad*>(b[depth])[i];
-    }
-    for (int i = 0; i < kTile / 4; ++i) product[row][i] = sums[i];
-  }
-  for (int lane = 0; lane < kWave; ++lane) {
-    Result& result = *static_cast<TileLane*>(lanes[lane])->result;
-    for (int i = 0; i < kResultValues; ++i) {
-      const int column = result_column(lane, i);
-      result.values[i] += product[result_row(lane, i)][column / 4][column % 4];
-    }
-  }
-}
-
-}  // namespace
-
-FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b,
-                                int line = __builtin_LINE()) {
-  TileLane mine{&result, &a, &b};
-  cpu::wave_collective(&mine, multiply_posted_tiles, line);
-}
-
-}  // namespace fmoe::device
+#include "matrix_units_cpu.cuh"
+#include "pairs_in_fp32.cuh"
 
 #endif

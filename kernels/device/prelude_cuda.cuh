@@ -42,6 +42,8 @@ namespace fmoe::device {
 
 constexpr int kWave = 32;
 
+FMOE_DEVICE int rdna_generation() { return 0; }
+
 FMOE_DEVICE bool planted([[maybe_unused]] KernelFault fault) {
 #if FMOE_PLANTABLE
   return fmoe_planted_fault == static_cast<int>(fault);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/text.hpp"
+
 namespace fmoe {
 namespace {
 
@@ -40,22 +42,38 @@ std::optional<std::string> replay_with_slow_cpu(Launcher& launcher, HandshakeKin
   return std::nullopt;
 }
 
+// Before ROCm 10, stream writes and waits run at once and record nothing. A wait for zero cannot hang even
+// then.
+size_t count_captured_steps(Launcher& launcher, HandshakeKind kind) {
+  Stream& stream = launcher.stream();
+  const Signal signal =
+      kind == HandshakeKind::host_callback ? nullptr : launcher.device().allocate_signals(1).front();
+  std::array<SignalNode, 2> steps = {
+      {{{SignalOperation::Kind::write, signal.get(), 0}}, {{SignalOperation::Kind::wait, signal.get(), 0}}}};
+  const std::unique_ptr<Graph> graph = capture_graph(stream, [&] {
+    for (SignalNode& step : steps) {
+      if (kind == HandshakeKind::stream_memops) stream.signal(step.operation);
+      if (kind == HandshakeKind::graph_nodes) stream.add_signal_node(step);
+      if (kind == HandshakeKind::host_callback) stream.call_host([](void*) {}, nullptr);
+    }
+  });
+  stream.synchronize();
+  return graph->node_count();
+}
+
 }  // namespace
 
 std::optional<std::string> why_not_capturable(Launcher& launcher, HandshakeKind kind) {
   if (kind == HandshakeKind::eager) return "the eager handshake is never captured";
   if (auto reason = Handshake::why_unsupported(launcher.device(), kind)) return reason;
-  if (kind != HandshakeKind::stream_memops) return std::nullopt;
-  // Before ROCm 10 these run at once and record nothing. A wait for zero cannot hang even then.
-  Stream& stream = launcher.stream();
-  const Signal signal = launcher.device().allocate_signals(1).front();
-  const size_t nodes = capture_graph(stream, [&] {
-                         stream.signal({SignalOperation::Kind::write, signal.get(), 0});
-                         stream.signal({SignalOperation::Kind::wait, signal.get(), 0});
-                       })->node_count();
-  stream.synchronize();
-  if (nodes == 0) return "this runtime does not capture stream writes and waits";
-  return std::nullopt;
+  if (kind == HandshakeKind::spin_kernel) return std::nullopt;
+  try {
+    if (count_captured_steps(launcher, kind) > 0) return std::nullopt;
+    return fmt::format("this runtime does not capture {}",
+                       kind == HandshakeKind::host_callback ? "host functions" : "stream writes and waits");
+  } catch (const Unsupported& error) {
+    return error.what();
+  }
 }
 
 std::optional<std::string> probe_capture(Launcher& launcher, HandshakeKind kind) {
@@ -69,12 +87,15 @@ std::optional<std::string> probe_capture(Launcher& launcher, HandshakeKind kind)
   }
 }
 
-HandshakeKind best_handshake(Launcher& launcher) {
+ChosenHandshake best_handshake(Launcher& launcher) {
   using enum HandshakeKind;
+  std::vector<std::string> reasons;
   for (const HandshakeKind kind : {stream_memops, graph_nodes, host_callback}) {
-    if (!probe_capture(launcher, kind)) return kind;
+    const auto problem = probe_capture(launcher, kind);
+    if (!problem) return {kind, join(reasons, "; ")};
+    reasons.push_back(name_of(kind) + ": " + *problem);
   }
-  return eager;
+  return {eager, join(reasons, "; ")};
 }
 
 }  // namespace fmoe

@@ -11,7 +11,12 @@ std::optional<std::string> why_not_capturable(Launcher& launcher, HandshakeKind 
 // wrong.
 std::optional<std::string> probe_capture(Launcher& launcher, HandshakeKind kind);
 
+struct ChosenHandshake {
+  HandshakeKind kind;
+  std::string reason;  // What the better ones' probes found.
+};
+
 // The best handshake whose probe passes, else `eager`.
-HandshakeKind best_handshake(Launcher& launcher);
+ChosenHandshake best_handshake(Launcher& launcher);
 
 }  // namespace fmoe

@@ -45,6 +45,7 @@ Handshake::Handshake(Launcher& launcher, HandshakeKind kind, const std::vector<P
       m_coordinator(m_slots, with_planted_faults(std::move(task)), m_deadline) {}
 
 std::optional<std::string> Handshake::why_unsupported(Device& device, HandshakeKind kind) {
+  if (kind == HandshakeKind::host_callback) return device.why_unsupported(Capability::host_calls);
   if (kind == HandshakeKind::stream_memops) return device.why_unsupported(Capability::stream_signals);
   return kind == HandshakeKind::graph_nodes ? device.why_unsupported(Capability::signal_nodes) : std::nullopt;
 }

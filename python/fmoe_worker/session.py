@@ -42,7 +42,7 @@ class Session:
         self._overwrites: tuple[str, ...] = ()
         self._bound = Bound([])
         self._graphs: list[torch.cuda.CUDAGraph] = []
-        self._order = random.Random(0)
+        self._order = random.Random(request["order_seed"])
         self._capturing = False
         self._outputs: Sequence[torch.Tensor] = ()
         self._allocated: list[Guarded] = []

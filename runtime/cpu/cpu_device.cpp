@@ -6,6 +6,7 @@
 
 #include "core/hash.hpp"
 #include "runtime/cpu/cpu_stream.hpp"
+#include "runtime/hip/architecture.hpp"
 #include "runtime/signals.hpp"
 
 namespace fmoe::cpu {
@@ -44,8 +45,9 @@ std::shared_ptr<std::byte> aligned_memory(size_t bytes) {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int wave)
-      : m_info{.name = "emulated GPU", .uuid = "cpu", .arch = "fibers", .wave = wave} {}
+  explicit CpuDevice(const hip::Architecture& like)
+      : m_info{.name = "emulated GPU", .uuid = "cpu", .arch = "fibers", .wave = like.wave},
+        m_rdna_generation(like.rdna_generation) {}
 
   const DeviceInfo& info() const override { return m_info; }
 
@@ -59,7 +61,9 @@ class CpuDevice final : public Device {
   std::vector<Signal> allocate_signals(size_t count) override { return pinned_signals(*this, count); }
   size_t used_memory() override { return m_used; }
   std::optional<std::string> why_unsupported(Capability) override { return std::nullopt; }
-  std::unique_ptr<Stream> create_stream() override { return cpu::create_stream(m_info.wave); }
+  std::unique_ptr<Stream> create_stream() override {
+    return cpu::create_stream(m_info.wave, m_rdna_generation);
+  }
 
   std::unique_ptr<Module> load(const Program& program, int planted_fault) override {
     return std::make_unique<CpuModule>(program, m_info.wave, planted_fault);
@@ -70,11 +74,14 @@ class CpuDevice final : public Device {
 
  private:
   DeviceInfo m_info;
+  int m_rdna_generation;
   std::atomic<size_t> m_used = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> open_device(int wave) { return std::make_unique<CpuDevice>(wave); }
+std::unique_ptr<Device> open_device(const std::string& like) {
+  return std::make_unique<CpuDevice>(hip::architecture(like));
+}
 
 }  // namespace fmoe::cpu

@@ -4,7 +4,8 @@
 
 namespace fmoe::cpu {
 
-// A GPU emulated on the host. Each stream is a thread, so launches are really asynchronous.
-std::unique_ptr<Device> open_device(int wave);
+// A GPU emulated on the host. Each stream is a thread, so launches are really asynchronous. It has the wave
+// size and matrix units of the AMD target `like`, or NVIDIA's when that is empty.
+std::unique_ptr<Device> open_device(const std::string& like);
 
 }  // namespace fmoe::cpu

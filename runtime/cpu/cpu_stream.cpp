@@ -36,8 +36,8 @@ void copy_bytes(void* destination, const void* source, size_t bytes) {
 
 class CpuStream final : public Stream {
  public:
-  explicit CpuStream(int wave)
-      : m_emulator(wave), m_thread([this](const std::stop_token& stop) { serve(stop); }) {}
+  CpuStream(int wave, int rdna_generation)
+      : m_emulator(wave, rdna_generation), m_thread([this](const std::stop_token& stop) { serve(stop); }) {}
 
   void launch(const Launch& launch) override {
     add([this, launch, arguments = std::vector(launch.arguments.begin(), launch.arguments.end())] {
@@ -158,6 +158,8 @@ std::unique_ptr<Graph> CpuStream::end_capture() {
 
 }  // namespace
 
-std::unique_ptr<Stream> create_stream(int wave) { return std::make_unique<CpuStream>(wave); }
+std::unique_ptr<Stream> create_stream(int wave, int rdna_generation) {
+  return std::make_unique<CpuStream>(wave, rdna_generation);
+}
 
 }  // namespace fmoe::cpu

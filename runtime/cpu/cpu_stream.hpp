@@ -11,6 +11,6 @@ struct LoadedKernel {
 };
 
 // Its work runs in order on a thread of its own.
-std::unique_ptr<Stream> create_stream(int wave);
+std::unique_ptr<Stream> create_stream(int wave, int rdna_generation);
 
 }  // namespace fmoe::cpu

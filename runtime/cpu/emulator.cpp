@@ -54,6 +54,7 @@ std::vector<int> run_order(int count, uint64_t turn, Random& random) {
 
 struct Emulator::State {
   int wave_size;
+  int rdna_generation;
   Random random{1};
   std::map<const HostKernel*, uint64_t> launches;
   std::vector<std::unique_ptr<Thread>> threads;
@@ -158,7 +159,8 @@ void wait_for_copies(int groups_left_pending) {
   });
 }
 
-Emulator::Emulator(int wave) : m_state(new State{.wave_size = wave}) {}
+Emulator::Emulator(int wave, int rdna_generation)
+    : m_state(new State{.wave_size = wave, .rdna_generation = rdna_generation}) {}
 Emulator::~Emulator() = default;
 
 void Emulator::run(const HostKernel& kernel, const Launch& launch, int planted_fault) {
@@ -176,7 +178,7 @@ void Emulator::run(const HostKernel& kernel, const Launch& launch, int planted_f
   for (const int block : run_order(launch.blocks, turn, state.random)) {
     // A NaN in every float format, and -1 as an integer.
     std::ranges::fill(shared, std::byte{0xFF});
-    position = {0, launch.threads, block, launch.blocks, shared.data(), planted_fault};
+    position = {0, launch.threads, block, launch.blocks, shared.data(), planted_fault, state.rdna_generation};
     state.run_block(kernel, launch.arguments.data(), thread_order);
   }
 }

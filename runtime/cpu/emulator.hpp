@@ -11,7 +11,7 @@ namespace fmoe::cpu {
 // launches take threads and blocks forwards, backwards and shuffled, since one fixed order hides races.
 class Emulator {
  public:
-  explicit Emulator(int wave);
+  explicit Emulator(int wave, int rdna_generation = 0);
   ~Emulator();
 
   // Throws DeviceError for a divergent barrier, or for a launch that a GPU would refuse.

@@ -13,6 +13,7 @@ struct Position {
   int blocks;
   std::byte* shared;
   int planted_fault;
+  int rdna_generation;  // Whose matrix units wave 32 has: 11, 12, or zero for NVIDIA's.
 };
 
 extern constinit thread_local Position position;

@@ -1,19 +1,19 @@
 #pragma once
 
-#include <functional>
-
-#include "runtime/backend.hpp"
+#include "runtime/gpu/compiler.hpp"
 
 namespace fmoe::cuda {
 
 struct CodeTarget {
-  int arch;            // 90 for sm_90.
-  int driver_version;  // 13000 for CUDA 13.0.
-  bool plantable;
+  int arch;  // 90 for sm_90.
+  bool plantable = false;
+  std::optional<int> driver_version;  // 13000 for CUDA 13.0.
+  std::string cache_directory;
 };
 
-// Offers `load` a cubin from each usable NVRTC in turn, then the embedded PTX, until it does not throw.
-CodeOrigin load_code(const Program& program, const CodeTarget& target, const DeviceRequest& request,
-                     const std::function<void(const std::string& image)>& load);
+// A cubin. Throws Unsupported when that NVRTC does not know the target.
+gpu::Code compile(const std::string& library, const Program& program, const CodeTarget& target);
+
+gpu::Code embedded_ptx(const Program& program, const CodeTarget& target);
 
 }  // namespace fmoe::cuda

@@ -31,6 +31,15 @@ Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& c
   });
   Coverage coverage;
   std::map<std::string, std::set<std::string>> ops_passed_by_model;
+  const auto note_gap = [&](const Case& test, const CaseResult& result) {
+    for (const std::string& model : test.models) {
+      // Any other deep case that did not fit takes nothing from what the rest showed.
+      const bool needed =
+          test.level != Level::deep || (test.with_its_model && requested && requested->name == model);
+      if (needed && result.status != Status::pass)
+        coverage.gaps.emplace(model, result.id + " did not run: " + result.detail);
+    }
+  };
   for (const Choice& choice : selection) {
     if (choice.device != device || !choice.engine.empty() || !choice.impl) continue;
     const bool needs_handshake = choice.op == "hybrid" || !suite_of(choice.op).has_device_code;
@@ -41,13 +50,23 @@ Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& c
       const CaseResult& result = *found->second;
       if (result.status == Status::pass) widen_ranges(coverage.ranges[test.op], test.shape);
       for (const std::string& model : test.models) {
-        if (result.status == Status::pass) {
-          ops_passed_by_model[model].insert(test.op);
-        } else if (test.level != Level::deep ||
-                   (test.with_its_model && requested && requested->name == model)) {
-          // Any other deep case that did not fit takes nothing from what the rest showed.
-          coverage.gaps.emplace(model, result.id + " did not run: " + result.detail);
-        }
+        if (result.status == Status::pass) ops_passed_by_model[model].insert(test.op);
+      }
+      note_gap(test, result);
+    }
+  }
+  // What the user will really run is the engine.
+  for (const Choice& choice : selection) {
+    if (choice.device != device || choice.engine.empty()) continue;
+    for (const Case& test : all_cases(requested)) {
+      if (test.op != choice.op || test.models.empty()) continue;
+      for (const Implementation& path :
+           std::ranges::find(engines(), choice.engine, &Engine::name)->implementations) {
+        const auto found =
+            results.find(test.id(path.name, choice.arguments.empty() ? Mode::replay : Mode::eager));
+        if (path.op == test.op && path.role == Role::entry && found != results.end() &&
+            !found->second->failed())
+          note_gap(test, *found->second);
       }
     }
   }

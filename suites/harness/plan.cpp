@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "python/embedded_worker.hpp"
 #include "suites/catalog.hpp"
@@ -33,6 +34,26 @@ bool has_model_weights(const Job& job) {
 }
 bool is_handshake(const Job& job) { return job.test->op == "handshake"; }
 
+// The GPUs that the cpu back end stands for.
+struct Emulation {
+  const char* name;
+  const char* like;
+  bool (*takes)(const Job&);
+};
+
+// RDNA differs from the first only in how a wave holds its tiles.
+bool shows_tile_layout(const Job& job) {
+  return job.test->op.starts_with("experts_") && job.implementation.name == "tuned" &&
+         job.test->level == Level::quick && job.mode == Mode::eager;
+}
+
+constexpr auto kEmulations = std::to_array<Emulation>({
+    {"wave 32", "", [](const Job&) { return true; }},
+    {"wave 64", "gfx942", [](const Job& job) { return suite_of(job.test->op).has_device_code; }},
+    {"gfx11 tiles", "gfx1100", shows_tile_layout},
+    {"gfx12 tiles", "gfx1200", shows_tile_layout},
+});
+
 class Planner {
  public:
   Planner(const Target& target, const RunOptions& options) : m_target(target), m_options(options) {}
@@ -40,15 +61,15 @@ class Planner {
   // Each lane is a kind of worker, with all of its jobs.
   std::vector<Lane> native_lanes() const {
     std::vector<Lane> lanes;
-    for (const int wave : m_target.emulated() ? std::vector{32, 64} : std::vector{0}) {
+    for (const Emulation& emulation :
+         std::span(kEmulations).first(m_target.request.backend == "cpu" ? kEmulations.size() : 1)) {
       Lane lane = make_lane(native_worker_command(), own_implementations());
       if (m_options.fault) lane.open["fault"] = *m_options.fault;
-      if (wave != 0) {
-        lane.open["device"]["wave"] = wave;
-        lane.variant = fmt::format("wave {}", wave);
+      if (m_target.request.backend == "cpu") {
+        lane.open["device"]["like"] = emulation.like;
+        lane.variant = emulation.name;
       }
-      lanes.push_back(with_jobs(
-          lane, [&](const Job& job) { return wave != 64 || suite_of(job.test->op).has_device_code; }));
+      lanes.push_back(with_jobs(lane, emulation.takes));
     }
     for (const Plugin& plugin : m_options.plugins) {
       lanes.push_back(make_lane(native_worker_command(), plugin.implementations));
@@ -80,7 +101,10 @@ class Planner {
   Lane make_lane(Command command, const std::vector<Implementation>& implementations) const {
     return {.device = m_target.report.id,
             .command = std::move(command),
-            .open = {{"do", "open"}, {"device", m_target.request}, {"guard_bands", m_options.guard_bands}},
+            .open = {{"do", "open"},
+                     {"device", m_target.request},
+                     {"guard_bands", m_options.guard_bands},
+                     {"order_seed", m_options.seed}},
             .jobs = plan_jobs(implementations, m_options, m_target.emulated())};
   }
 
@@ -117,8 +141,10 @@ std::vector<Phase> plan_target(const Target& target, const RunOptions& options, 
   std::vector<Phase> phases(2 * rest);
   const auto add = [&](size_t first_phase, const Lane& whole, size_t shards, const Lane& fresh) {
     std::ranges::copy(shards_of(whole, shards), std::back_inserter(phases[first_phase]));
-    for (size_t repeat = 0; repeat < repeats; ++repeat)
-      phases[first_phase + 1 + repeat / at_once].push_back(fresh);
+    for (size_t repeat = 0; repeat < repeats; ++repeat) {
+      phases[first_phase + 1 + repeat / at_once].emplace_back(fresh).open["order_seed"] =
+          derive_seed(options.seed, std::to_string(repeat));
+    }
   };
   for (const Lane& lane : planner.native_lanes()) {
     const Lane handshakes = with_jobs(lane, is_handshake);
@@ -127,7 +153,8 @@ std::vector<Phase> plan_target(const Target& target, const RunOptions& options, 
     others.needs_handshake = true;
     if (target.emulated() || lane.open.contains("plugin") || target.exclusive) {
       // A plug-in stays in one process, so whatever it keeps between calls meets every case.
-      add(rest, others, lane.variant.empty() ? 1 : std::clamp<size_t>(cores / 2, 1, 8),
+      add(rest, others,
+          lane.open.contains("plugin") || target.exclusive ? 1 : std::clamp<size_t>(cores / 2, 1, 8),
           fresh_replays_of(others));
       continue;
     }

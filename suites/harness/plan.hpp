@@ -16,7 +16,7 @@ struct Job {
 // The jobs of one worker process, in the order of the cases.
 struct Lane {
   std::string device;
-  std::string variant;  // "wave 64" on the cpu back end.
+  std::string variant;  // Such as "wave 64", on the cpu back end.
   std::string engine;
   Command command;
   Json open;

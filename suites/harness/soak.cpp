@@ -66,7 +66,10 @@ class Soaker {
   }
 
   void open() {
-    Json request = {{"do", "open"}, {"device", m_target.request}, {"handshake", m_plan.handshake}};
+    Json request = {{"do", "open"},
+                    {"device", m_target.request},
+                    {"handshake", m_plan.handshake},
+                    {"order_seed", m_options.seed}};
     if (m_options.fault) request["fault"] = *m_options.fault;
     ask(request, kStartSeconds);
   }

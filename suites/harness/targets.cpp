@@ -28,21 +28,28 @@ Answer ask_new_worker(const Json& request, double seconds) {
 
 }  // namespace
 
-Discovery discover_targets(const DeviceRequest& request, bool allow_busy) {
-  const Answer answer = ask_new_worker({{"do", "list_devices"}, {"backend", request.backend}}, kStartSeconds);
+Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds) {
+  const Answer answer =
+      ask_new_worker({{"do", "list_devices"}, {"device", request}}, std::max(timeout_seconds, 5.0));
   if (!answer.error.empty()) return {.error = answer.error};
   const auto list = answer.reply.at("list").get<DeviceList>();
-  Discovery discovery{.api_version = list.api_version,
-                      .error = list.devices.empty() ? "the driver lists no device" : ""};
+  Discovery discovery{
+      .api_version = list.api_version,
+      .error = list.devices.empty() && list.error.empty() ? "the driver lists no device" : list.error,
+      .too_old = list.too_old};
   for (const DeviceInfo& info : list.devices) {
     Target target{.request = request, .exclusive = info.exclusive};
     target.request.index = static_cast<int>(discovery.targets.size());
-    target.report = {.id = fmt::format("{}:{}", request.backend, target.request.index),
-                     .name = info.name,
-                     .uuid = info.uuid,
-                     .pci = info.pci,
-                     .arch = info.arch,
-                     .evidence = target.emulated() ? "emulation" : "hardware"};
+    target.report = {
+        .id = fmt::format("{}:{}", request.backend, target.request.index),
+        .name = info.name,
+        .uuid = info.uuid,
+        .pci = info.pci,
+        .arch = info.arch,
+        .evidence = request.backend == "cpu" ? "emulation" : (info.simulated ? "simulation" : "hardware")};
+    // Records are kept by UUID, and the partitions of one AMD GPU can share theirs.
+    if (std::ranges::count(list.devices, info.uuid, &DeviceInfo::uuid) > 1)
+      target.report.uuid += fmt::format("-{}", target.request.index);
     if (info.other_processes > 0 && !allow_busy) {
       target.report.not_run = "another process is computing on it; --allow-busy checks it anyway";
     }
@@ -57,18 +64,20 @@ std::vector<Finding> prepare_target(Target& target) {
   };
   std::vector<Finding> findings;
   Answer answer = open();
-  if (answer.lost && !answer.survived_kill && !target.request.compilers.empty()) {
-    const Json evidence = {{"compilers", target.request.compilers}, {"error", answer.error}};
-    target.request.compilers.clear();
-    answer = open();
-    if (answer.error.empty()) {
-      findings.push_back(
-          {"compiler-crashed", Severity::warning,
-           fmt::format("The run-time compiler crashed or hung for {}; the embedded code ran instead.",
-                       target.report.id),
-           "Reinstall NVRTC, or name a working one in FMOE_NVRTC.", evidence});
-    }
+  std::vector<std::string>& compilers = target.request.compilers;
+  for (; answer.lost && !answer.survived_kill && !compilers.empty(); answer = open()) {
+    const std::string name = target.request.backend == "hip" ? "hipRTC" : "NVRTC";
+    findings.push_back(
+        {"compiler-crashed",
+         Severity::warning,
+         fmt::format("{} ({}) crashed or hung for {} ({}), and was passed over.", name, compilers.front(),
+                     target.report.id, target.report.arch),
+         fmt::format("Reinstall {}, or name a working one in FMOE_{}.", name, upper(name)),
+         {{"compiler", compilers.front()}, {"target", target.report.arch}, {"error", answer.error}}});
+    compilers.erase(compilers.begin());
   }
+  // When it fails without them too, they were not the cause.
+  if (answer.lost) findings.clear();
   target.report.not_run = answer.error;
   target.report.wedged = answer.survived_kill;
   if (!target.usable()) return findings;

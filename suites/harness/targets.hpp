@@ -11,7 +11,7 @@ struct Target {
   DeviceRequest request;
   bool exclusive = false;
 
-  bool emulated() const { return request.backend == "cpu"; }
+  bool emulated() const { return report.evidence != "hardware"; }
   bool usable() const { return report.not_run.empty(); }
 };
 
@@ -19,13 +19,14 @@ struct Discovery {
   std::string api_version;
   std::vector<Target> targets;
   std::string error;  // Why there is no device, if there is none.
+  bool too_old = false;
 };
 
 // Asks a worker for the back end's devices. `request.index` is ignored.
-Discovery discover_targets(const DeviceRequest& request, bool allow_busy);
+Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds = 120);
 
 // Opens the device and loads our kernels once, which fills the cache. A compiler that kills the worker is
-// given up for the embedded code; a device that still cannot be opened becomes unusable.
+// given up for the next, or the embedded code; a device that still cannot be opened becomes unusable.
 std::vector<Finding> prepare_target(Target& target);
 
 // Throws UsageError unless the library loads and exports an entry point.

@@ -9,7 +9,7 @@
 
 namespace fmoe {
 
-FMOE_DEFINE_JSON(HandshakeLayout, executors, layers, sizes, stress)
+FMOE_DEFINE_JSON(HandshakeLayout, executors, layers, sizes, stress, soak)
 
 int HandshakeLayout::block_tokens() const { return std::accumulate(sizes.begin(), sizes.end(), 0); }
 
@@ -31,7 +31,8 @@ class Rig {
         m_kind(kind),
         m_shape(context.shape.get<ExpertsShape>()),
         m_buffers(layer_buffers(context.addresses)),
-        m_layout(context.shape.get<HandshakeLayout>()) {}
+        m_layout(context.shape.get<HandshakeLayout>()),
+        m_random(context.order_seed) {}
 
   const HandshakeLayout& layout() const { return m_layout; }
   Executor& first_executor() { return *m_executors.front(); }
@@ -103,7 +104,7 @@ class Rig {
   ExpertsShape m_shape;
   ExpertsBuffers m_buffers;
   HandshakeLayout m_layout;
-  Random m_random{0};
+  Random m_random;
   std::weak_ptr<int> m_weights_owner;
   std::vector<std::unique_ptr<Executor>> m_executors;
   std::vector<std::unique_ptr<Graph>> m_graphs;
@@ -133,7 +134,7 @@ class SteadyBinding final : public Binding {
   std::string finish() override {
     m_rig.drop_executors();
     m_rig.drop_graphs();
-    if (m_stress != Stress::soak && m_rig.is_alive())
+    if (!m_rig.layout().soak && m_rig.is_alive())
       throw Refusal(Status::fail, "an executor's threads and buffers outlive it and all of its graphs");
     return "";
   }

@@ -11,9 +11,8 @@ enum class Stress {
   slow_gpu,
   orphaned,  // The executors are destroyed before their graphs are replayed.
   hung_cpu,  // The worker never returns from the second layer.
-  soak,      // None, and what is left over afterwards is for `soak` to measure.
 };
-FMOE_NAMES(Stress, "none", "slow_cpu", "slow_gpu", "orphaned", "hung_cpu", "soak")
+FMOE_NAMES(Stress, "none", "slow_cpu", "slow_gpu", "orphaned", "hung_cpu")
 
 // Each executor has its own layers, and a graph for each batch size that runs them all. The tensors hold one
 // block for each layer of each executor. Within a block, the batches follow each other.
@@ -22,6 +21,7 @@ struct HandshakeLayout {
   int layers = 1;
   std::vector<int> sizes;
   Stress stress = Stress::none;
+  bool soak = false;  // What is left over afterwards is for `soak` to measure.
 
   int blocks() const { return executors * layers; }
   int block_tokens() const;

@@ -93,10 +93,11 @@ struct HandshakeSpec {
   Stress stress = Stress::none;
   int calls = 0;
   bool fresh = false;
+  bool soak = false;
 };
 
 Case handshake_case(Level level, const HandshakeSpec& spec) {
-  HandshakeLayout layout{spec.executors, spec.layers, {}, spec.stress};
+  HandshakeLayout layout{spec.executors, spec.layers, {}, spec.stress, spec.soak};
   for (int i = 0; i < spec.sizes; ++i) layout.sizes.push_back(1 + i * spec.step);
   const ExpertsShape whole = whole_layer(layout);
   std::string parameters =
@@ -175,10 +176,10 @@ Suite handshake_suite() {
 }
 
 std::vector<Case> handshake_soak_cases() {
-  return {handshake_case(Level::quick,
-                         {.executors = 2, .layers = 4, .sizes = 19, .stress = Stress::soak, .calls = 12}),
-          handshake_case(Level::quick,
-                         {.layers = 24, .sizes = 5, .step = 7, .stress = Stress::soak, .calls = 12})};
+  return {handshake_case(Level::quick, {.sizes = 1, .stress = Stress::slow_gpu, .soak = true}),
+          handshake_case(Level::quick, {.stress = Stress::slow_cpu, .soak = true}),
+          handshake_case(Level::quick, {.executors = 2, .layers = 4, .sizes = 19, .calls = 12, .soak = true}),
+          handshake_case(Level::quick, {.layers = 24, .sizes = 5, .step = 7, .calls = 12, .soak = true})};
 }
 
 }  // namespace fmoe

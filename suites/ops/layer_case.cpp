@@ -231,9 +231,10 @@ ExpertsBuffers layer_buffers(const Addresses& at) {
 }
 
 ExecutorConfig executor_config(const BindContext& context, Isa isa) {
-  const HandshakeKind handshake = context.selected_handshake();
+  const auto [handshake, reason] = context.selected_handshake();
   if (handshake == HandshakeKind::eager && context.mode == Mode::replay)
-    throw Refusal(Status::skip, "the selected handshake is eager");
+    throw Refusal(Status::skip,
+                  "the selected handshake is eager" + (reason.empty() ? "" : ", after " + reason));
   const auto shape = context.shape.get<ExpertsShape>();
   const ExpertsBuffers buffers = layer_buffers(context.addresses);
   // The case's own deadline comes first: a real model's layer may be slow on a busy host.

@@ -8,7 +8,7 @@
 
 #include <fmt/format.h>
 
-#include "kernels/executor/capture_probe.hpp"
+#include "core/random.hpp"
 #include "runtime/shared_library.hpp"
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
@@ -17,9 +17,9 @@
 
 namespace fmoe {
 
-FMOE_DEFINE_JSON(DeviceInfo, name, uuid, pci, arch, wave, bf16_tiles, exclusive, other_processes)
-FMOE_DEFINE_JSON(DeviceList, api_version, devices)
-FMOE_DEFINE_JSON(DeviceRequest, backend, index, wave, compilers, cache_directory)
+FMOE_DEFINE_JSON(DeviceInfo, name, uuid, pci, arch, wave, bf16_tiles, exclusive, other_processes, simulated)
+FMOE_DEFINE_JSON(DeviceList, api_version, devices, error, too_old)
+FMOE_DEFINE_JSON(DeviceRequest, backend, index, like, library, compilers, cache_directory)
 FMOE_DEFINE_JSON(CodeOrigin, compiler, hash, rejected)
 
 namespace {
@@ -77,7 +77,8 @@ class Session {
   explicit Session(const Json& request)
       : m_guard_bytes(request.value("guard_bands", true) ? kGuardBytes : 0) {
     const PlantedFault fault = request.contains("fault") ? find_fault(request["fault"]) : PlantedFault{};
-    if (request.contains("handshake")) m_handshake = request["handshake"];
+    if (request.contains("handshake")) m_handshake = ChosenHandshake{request["handshake"]};
+    m_orders = Random(request.value("order_seed", uint64_t{0}));
     m_device = open_device(request.at("device"));
     m_stream = plant_fault(m_device->create_stream(), fault.runtime);
     if (m_stream->native_handle() != nullptr) m_snapshots = m_device->allocate_pinned(kSnapshotBytes);
@@ -184,7 +185,7 @@ class Session {
     };
     return own_path_of(request.at("op"), request.at("impl"))
         .bind({m_launcher.value(), call.addresses, request.at("shape"), request.at("mode"), scratch,
-               handshake});
+               handshake, m_orders.next()});
   }
 
   std::unique_ptr<Binding> bind_plugin(const SharedLibrary& plugin, const Json& request, const Call& call) {
@@ -203,14 +204,19 @@ class Session {
   std::optional<Launcher> m_launcher;
   std::list<GuardedBuffer> m_fixed;
   std::optional<Call> m_call;
-  std::optional<HandshakeKind> m_handshake;
+  std::optional<ChosenHandshake> m_handshake;
+  Random m_orders{0};
 };
 
 Message answer(const Message& request, std::unique_ptr<Session>& session) {
   const std::string verb = request.header.at("do");
   Message reply{{{"status", Status::pass}}};
   if (verb == "list_devices") {
-    reply.header["list"] = list_devices(request.header.at("backend"));
+    reply.header["list"] = list_devices(request.header.at("device"));
+  } else if (verb == "compile") {
+    const Program program = kernel_programs().at(request.header.at("program"));
+    reply.header["compiler"] =
+        compile_for(request.header.at("target"), request.header.at("compiler"), program);
   } else if (verb == "inspect_plugin") {
     reply.header["ops"] = exported_operations(request.header.at("plugin"));
   } else if (verb == "open") {
@@ -244,6 +250,9 @@ Message answer_or_refuse(const Message& request, std::unique_ptr<Session>& sessi
     return refuse(refusal.status, refusal.what());
   } catch (const OutOfMemory& error) {
     return refuse(Status::skip, error.what());
+  } catch (const Unsupported& error) {
+    // In the middle of a case it is a failure: skipping would leave that path looking safe.
+    return refuse(session ? Status::crash : Status::skip, error.what());
   } catch (const std::exception& error) {
     return refuse(Status::crash, error.what());
   }

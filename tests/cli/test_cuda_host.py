@@ -68,5 +68,16 @@ def test_an_engine_that_cannot_start_is_unverified(doctor):
     assert [found["id"] for found in report["findings"]] == ["engine-unusable"]
 
 
-def test_rocm_is_unverified_and_never_safe(doctor):
-    assert "no hip back end" in doctor("--backend", "hip", expect=3).stdout
+def test_rocm_without_a_runtime_is_unverified(doctor):
+    assert "no libamdhip64" in doctor("--backend", "hip", FMOE_HIP="none", expect=3).stdout
+
+
+def test_compiling_needs_a_compiler(doctor):
+    assert "no hipRTC" in doctor("compile", "--target", "gfx942", FMOE_HIPRTC="none", expect=3).stdout
+    doctor("compile", FMOE_HIPRTC="none", expect=3)
+    assert "not 'h100'" in doctor("compile", "--target", "sm_90,h100", expect=2).stderr
+
+
+def test_a_compiler_that_crashes_is_named_with_its_target(doctor):
+    crashing = {"STAND_IN": "compiler-aborts", "FMOE_NVRTC": doctor.libraries / "driver.so"}
+    assert "crashed or hung for sm_90" in doctor("compile", "--target", "sm_90", expect=1, **crashing).stdout

@@ -113,7 +113,27 @@ def test_a_new_model_is_checked_at_its_own_shape_and_recorded(doctor):
 
 def test_a_format_that_we_lack_is_unverified(doctor):
     config = {**SMALL, "quantization_config": {"quant_method": "awq"}}
-    assert "stored as awq" in doctor(*QUICK, "--model", folder_with(doctor, config), expect=3).stdout
+    assert (
+        "stored as awq"
+        in doctor(*QUICK, "--only", "router/*", "--model", folder_with(doctor, config), expect=3).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("preset", "change", "stored"),
+    [
+        ("deepseek-v4-flash", {"quantization_config": {"quant_method": "awq"}}, "awq"),
+        ("deepseek-v4-flash", {"quantization_config": {"quant_algo": "NVFP4"}}, "nvfp4"),
+        ("deepseek-v4-flash", {"quantization_config": FP8}, "ds_fp4"),
+        ("deepseek-v3", {"quantization_config": {**FP8, "fmt": "e5m2"}}, "fp8 e5m2"),
+        ("qwen3-30b-a3b", {"quantization": {"bits": 4}}, "an unnamed quantisation"),
+        ("qwen3-30b-a3b", {"compression_config": {"format": "pack-quantized"}}, "int4"),
+        ("qwen3-30b-a3b", {"torch_dtype": "float16"}, "float16"),
+    ],
+)
+def test_the_stored_format_is_never_taken_for_another(doctor, preset, change, stored):
+    listing = doctor("list", "models", "--model", folder_with(doctor, {**CONFIGS[preset], **change})).stdout
+    assert listing.endswith(f", {stored}\n")
 
 
 def test_a_model_too_large_for_the_memory_is_unverified(doctor):

@@ -42,9 +42,13 @@ def test_a_soak_finds_a_leak(doctor):
     assert result["devices"][0]["growth"]["threads"]["grew"]
 
 
-def test_a_soak_stops_at_a_wrong_answer(doctor):
-    result = soak(doctor, "--inject", "route-on-both-sides", expect=1)
-    assert result["devices"][0]["stopped_by"]["op"] == "hybrid"
+@pytest.mark.parametrize("fault", ["route-on-both-sides", "freed-node-parameters", "reversed-flags"])
+def test_a_soak_stops_at_a_wrong_answer(doctor, fault):
+    assert soak(doctor, "--inject", fault, expect=1)["devices"][0]["stopped_by"]["status"] == "fail"
+
+
+def test_a_handshake_that_was_never_replayed_is_not_selected(doctor):
+    assert doctor.report(*QUICK, "--only", "handshake/*/eager/*")["chosen"] == {"handshake": "eager"}
 
 
 @pytest.mark.parametrize("duration", ["0", "-5s", "30x", "m", "nan", "1e9h"])

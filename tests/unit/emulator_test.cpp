@@ -78,7 +78,7 @@ TEST(Emulator, RefusesWhatAGpuWould) {
 }
 
 TEST(CpuDevice, ACaptureRunsNothingUntilItIsReplayed) {
-  const auto device = open_device(32);
+  const auto device = open_device("");
   const auto module = device->load({.wave32 = {&kLogThread, 1}}, 0);
   const auto stream = device->create_stream();
   Log log;

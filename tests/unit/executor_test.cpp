@@ -106,9 +106,9 @@ TEST(Executor, CaptureNeedsAProbeThatPassed) {
 
 TEST(Executor, ARuntimeThatLosesWorkLeavesEager) {
   TinyHost healthy;
-  EXPECT_EQ(best_handshake(healthy.launcher), HandshakeKind::stream_memops);
+  EXPECT_EQ(best_handshake(healthy.launcher).kind, HandshakeKind::stream_memops);
   TinyHost loses_nodes(KernelFault::none, RuntimeFault::replay_drops_node);
-  EXPECT_EQ(best_handshake(loses_nodes.launcher), HandshakeKind::eager);
+  EXPECT_EQ(best_handshake(loses_nodes.launcher).kind, HandshakeKind::eager);
   Executor executor(loses_nodes.launcher, loses_nodes.config(HandshakeKind::host_callback));
   EXPECT_EQ(executor.enable_capture(), "replay 1 gave 1 where the CPU's answer is 2");
   TinyHost records_nothing(KernelFault::none, RuntimeFault::replay_does_nothing);

@@ -2,6 +2,7 @@
 
 #include "probes/host.hpp"
 #include "probes/libraries.hpp"
+#include "runtime/hip/kfd.hpp"
 #include "scratch.hpp"
 
 namespace fmoe {
@@ -60,6 +61,42 @@ TEST(Fingerprint, FollowsEngineFilesButNotTheirBytecodeOrOurExports) {
   unsetenv("FREETOKEN_MOE_ALIGN_IMPL");
   engine.add("moe/fused.py", "patched");
   EXPECT_NE(parts(), before);
+}
+
+TEST(Hip, IsFoundAsTheUsersProcessWouldFindIt) {
+  const Scratch host;
+  const auto runtime = [&] { return find_hip(host.root, {host.root / "site"}).runtime; };
+  EXPECT_EQ(runtime(), "");
+  for (const char* path :
+       {"opt/rocm-6.4.1/lib/libamdhip64.so.6", "opt/rocm-10.0/core-10.0/lib/libamdhip64.so.7",
+        "opt/rocm/lib/libamdhip64.so.7", "usr/lib64/libamdhip64.so.6",
+        "site/_rocm_sdk_core/lib/libamdhip64.so.7", "site/torch/lib/libamdhip64.so"}) {
+    const fs::path better = host.add(path);
+    EXPECT_EQ(runtime(), better);
+  }
+}
+
+TEST(Hip, TakesItsCompilerAndVersionFromItsOwnInstallation) {
+  const Scratch host;
+  host.add("usr/lib64/libhiprtc.so.6");
+  host.add("opt/rocm/lib/libamdhip64.so.7");
+  host.add("opt/rocm/.info/version", "7.2.4-93\n");
+  EXPECT_TRUE(find_hip(host.root, {}).compilers.empty());
+  const std::string own = host.add("opt/rocm/lib/libhiprtc.so.7");
+  EXPECT_EQ(find_hip(host.root, {}).compilers, std::vector{own});
+  EXPECT_EQ(find_hip(host.root, {}).rocm_version, "7.2.4-93");
+  EXPECT_EQ(rocm_version_of_hip("7.14.60850"), "7.14");
+  EXPECT_EQ(rocm_version_of_hip("7.17.1"), "10.2");
+}
+
+TEST(Hip, AProcessWithAQueueMakesItsGpuBusy) {
+  const Scratch host;
+  host.add("sys/class/kfd/kfd/topology/nodes/1/properties", "location_id 49920\ndomain 0\n");
+  host.add("sys/class/kfd/kfd/topology/nodes/1/gpu_id", "4242\n");
+  host.add("sys/class/kfd/kfd/proc/0/queues/0/gpuid", "4242");
+  host.add("sys/class/kfd/kfd/proc/00/queues/0/gpuid", "7");
+  EXPECT_EQ(hip::count_compute_processes(host.root, "0000:c3:00.0"), 1);
+  EXPECT_EQ(hip::count_compute_processes(host.root, "0000:c4:00.0"), 0);
 }
 
 }  // namespace

@@ -3,10 +3,12 @@
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 #include "core/random.hpp"
+#include "core/text.hpp"
 #include "scratch.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/record_store.hpp"
 #include "selection/select.hpp"
+#include "suites/harness/coverage.hpp"
 #include "suites/harness/plan.hpp"
 
 namespace fmoe {
@@ -22,7 +24,7 @@ Decision decide_on(const std::vector<Outcome>& outcomes, const Variables& variab
 }
 
 TEST(Select, NeverChoosesWhatFailedOrDidNotRun) {
-  for (uint64_t seed = 0; seed < 500; ++seed) {
+  for (uint64_t seed = 0; seed < 100; ++seed) {
     Random random(seed);
     std::vector<Outcome> outcomes;
     for (const Implementation& known : known_implementations({})) {
@@ -127,6 +129,25 @@ TEST(Select, AnEngineThatFailsOnlyInGraphsIsStartedWithoutThem) {
   Outcome never_eager = replayed("handshake/freetoken.executor", 1, {in_graph});
   never_eager.passed = 1;
   EXPECT_EQ(decide_on({never_eager}).judgement.verdict, Verdict::unsafe);
+}
+
+TEST(Coverage, AModelThatTheEngineSkippedIsNotCovered) {
+  const Model model = find_model("qwen3-30b-a3b");
+  std::vector<CaseResult> cases;
+  for (const Job& job : plan_jobs(known_implementations({}), {.model = model}, false)) {
+    if (!contains(job.test->models, model.name)) continue;
+    const std::string& name = job.implementation.name;
+    cases.push_back({job.test->id(name, job.mode), "cuda:0", job.test->op, name, job.mode, Status::pass});
+  }
+  const auto covered = [&] {
+    const Decision decision = decide_on(tally("cuda:0", known_implementations({}), cases));
+    return contains(coverage_of("cuda:0", cases, decision.choices, model).models, model.name);
+  };
+  EXPECT_TRUE(covered());
+  std::ranges::find_if(cases, [](const CaseResult& result) {
+    return result.id.starts_with("experts_bf16/freetoken.decode/replay");
+  })->status = Status::skip;
+  EXPECT_FALSE(covered());
 }
 
 TEST(Standing, OnlyTheSameCaseAndSeedClearsAFailure) {

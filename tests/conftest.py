@@ -6,7 +6,7 @@ import subprocess
 import jsonschema
 import pytest
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
+ROOT = pathlib.Path(__file__).resolve().parents[1]
 BUILD = pathlib.Path(os.environ.get("FMOE_BUILD", ROOT / "build"))
 VALIDATOR = jsonschema.Draft202012Validator(json.loads((ROOT / "reports/report.schema.json").read_text()))
 

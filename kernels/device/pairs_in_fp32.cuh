@@ -1,0 +1,19 @@
+#ifndef FMOE_PAIRS_IN_FP32_CUH
+#define FMOE_PAIRS_IN_FP32_CUH
+
+namespace fmoe::device {
+
+// a * b + c on two bf16 values at once, where no instruction does that.
+// Callers need no rounding: their results are exact in bf16.
+FMOE_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
+  const auto upper = [](u32 x, u32 y, u32 z) {
+    constexpr u32 kUpper = 0xFFFF0000;
+    return bits_of(float_from_bits(x & kUpper) * float_from_bits(y & kUpper) + float_from_bits(z & kUpper)) &
+           kUpper;
+  };
+  return upper(a, b, c) | upper(a << 16, b << 16, c << 16) >> 16;
+}
+
+}  // namespace fmoe::device
+
+#endif

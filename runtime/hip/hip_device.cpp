@@ -1,0 +1,129 @@
+#include "runtime/hip/hip_device.hpp"
+
+#include <fmt/format.h>
+
+#include "runtime/gpu/gpu_device.hpp"
+#include "runtime/hip/architecture.hpp"
+#include "runtime/hip/hip_api.hpp"
+#include "runtime/hip/hip_code.hpp"
+#include "runtime/hip/kfd.hpp"
+#include "runtime/signals.hpp"
+
+namespace fmoe::hip {
+namespace {
+
+// One process holds one runtime.
+const HipApi& api(const std::string& library) {
+  static const HipApi instance(library);
+  instance.init(0);
+  return instance;
+}
+
+// HIP's UUID is 16 hexadecimal digits as text. Many consumer cards have none.
+std::string identity(const HipApi& hip, int device, const std::string& pci) {
+  std::array<uint8_t, 16> bytes{};
+  hip.device_uuid.unchecked(bytes.data(), device);
+  const std::string text(bytes.begin(), bytes.end());
+  const bool is_real =
+      text.find_first_not_of("0123456789abcdefABCDEF") == std::string::npos && text != std::string(16, '0');
+  return is_real ? text : "pci-" + pci;
+}
+
+DeviceInfo describe(const HipApi& hip, int device) {
+  DeviceInfo info = hip.identify(device);
+  std::vector<char> properties(kPropertiesBytes);
+  hip.properties(properties.data(), device);
+  // Code for the bare name runs under any of the features after the colon.
+  const std::string target = &properties[kArchNameOffset];
+  info.arch = target.substr(0, target.find(':'));
+  info.uuid = identity(hip, device, info.pci);
+  info.wave = hip.attribute(device, kWarpSize);
+  info.bf16_tiles = architecture(info.arch).bf16_tiles;
+  info.simulated = hip.library.find<void>("fmoe_simulated_hip") != nullptr;
+  return info;
+}
+
+class HipDevice final : public gpu::GpuDevice {
+ public:
+  HipDevice(const HipApi& hip, const DeviceRequest& request)
+      : GpuDevice(hip, describe(hip, request.index), request, gpu::kPortableAndMapped | kCoherentHostMemory),
+        m_hip(hip),
+        m_index(request.index) {
+    if (info().wave != architecture(info().arch).wave) {
+      throw DeviceError(fmt::format(
+          "the device has waves of {}, which code for {} does not; is HSA_OVERRIDE_GFX_VERSION set?",
+          info().wave, info().arch));
+    }
+    hip.set_device(m_index);
+  }
+
+  std::vector<Signal> allocate_signals(size_t count) override {
+    // Where no stream can wait on them, the host and kernels can share any pinned word.
+    if (why_streams_cannot_wait()) return pinned_signals(*this, count);
+    std::vector<Signal> signals;
+    while (signals.size() < count) {
+      void* memory = nullptr;
+      m_hip.allocate_with_flags(&memory, sizeof(uint64_t), kSignalMemory);
+      write_signal(*signals.emplace_back(static_cast<uint64_t*>(memory),
+                                         [&hip = m_hip](uint64_t* word) { hip.free.unchecked(word); }),
+                   0);
+    }
+    return signals;
+  }
+
+ private:
+  void make_current() const override { m_hip.set_device(m_index); }
+
+  std::optional<std::string> why_streams_cannot_wait() const override {
+    if (!m_hip.wait.exists()) return m_hip.wait.absence();
+    if (!m_hip.allocate_with_flags.exists()) return m_hip.allocate_with_flags.absence();
+    int supported = 0;
+    m_hip.device_attribute.unchecked(&supported, kCanUseStreamWaitValue, m_index);
+    return supported == 0 ? std::optional<std::string>("streams cannot wait on values on this device")
+                          : std::nullopt;
+  }
+
+  gpu::Code compile(const std::string& library, const Program& program, bool plantable) const override {
+    return hip::compile(library, program, info().arch, plantable, cache_directory());
+  }
+  gpu::Code embedded(const Program& program, bool plantable) const override {
+    return embedded_code(program, info().arch, plantable);
+  }
+
+  const HipApi& m_hip;
+  int m_index;
+};
+
+}  // namespace
+
+DeviceList list_devices(const std::string& library) {
+  if (library.empty())
+    throw DeviceError(
+        "no libamdhip64 was found in the Python environment, ROCM_PATH, the loader's path or /opt/rocm*");
+  int version = 0;
+  SharedLibrary(library).require<int(int*)>("hipRuntimeGetVersion")(&version);
+  const int major = version / 10'000'000;
+  DeviceList list{.api_version = fmt::format("{}.{}.{}", major, version / 100'000 % 100, version % 100'000),
+                  .too_old = major < 6};
+  try {
+    if (list.too_old)
+      throw DeviceError(fmt::format("{} is HIP {}, and HIP 6 or later is needed", library, list.api_version));
+    const HipApi& hip = api(library);
+    int count = 0;
+    hip.device_count(&count);
+    for (int index = 0; index < count; ++index) {
+      DeviceInfo& info = list.devices.emplace_back(describe(hip, index));
+      info.other_processes = count_compute_processes("/", info.pci);
+    }
+  } catch (const DeviceError& error) {
+    list.devices.clear();
+    list.error = error.what();
+  }
+  return list;
+}
+
+std::unique_ptr<Device> open_device(const DeviceRequest& request) {
+  return std::make_unique<HipDevice>(api(request.library), request);
+}
+
+}  // namespace fmoe::hip
