@@ -54,6 +54,11 @@ class Doctor:
         return report
 
 
+@pytest.fixture(scope="session")
+def new_doctor():
+    return Doctor
+
+
 @pytest.fixture
 def doctor(tmp_path):
     return Doctor(tmp_path)

@@ -28,5 +28,5 @@ def test_a_soak_judges_every_call_and_leaves_no_threads(doctor):
         "devices"
     ]
     assert (device["stopped_by"], device["handshake"]) == (None, "stream_memops")
-    assert device["handshakes"] > device["calls"] > device["rebuilds"] >= 32
+    assert device["handshakes"] > device["calls"] > device["rebuilds"] >= 48
     assert not any(device["growth"][name]["grew"] for name in ("threads", "descriptors", "device_bytes"))

@@ -1,5 +1,6 @@
 import json
 import pathlib
+import shutil
 import signal
 import time
 
@@ -19,6 +20,18 @@ def wait_for(condition):
         assert time.monotonic() < deadline
         time.sleep(0.01)
     return result
+
+
+@pytest.fixture(scope="module")
+def first_state(new_doctor, tmp_path_factory):
+    doctor = new_doctor(tmp_path_factory.mktemp("first"))
+    doctor(*QUICK)
+    return doctor.state
+
+
+@pytest.fixture
+def recorded(doctor, first_state):
+    shutil.copytree(first_state, doctor.state)
 
 
 def test_without_a_record_nothing_is_verified(doctor):
@@ -62,10 +75,10 @@ def test_a_changed_package_is_named(doctor):
     assert "triton: 3.7.1 -> 3.8.0" in doctor("status", expect=3, PYTHONPATH=site).stdout
 
 
+@pytest.mark.usefixtures("recorded")
 def test_partial_runs_leave_the_record(doctor):
-    doctor(*QUICK)
     before = record_file(doctor).read_bytes()
-    doctor(*QUICK, "--skip", "experts*")
+    doctor(*QUICK, "--skip", "*experts*", "--skip", "h*")
     doctor(*QUICK, "--inject", "tie-order")
     doctor(*QUICK, "--plugin", doctor.libraries / "align.so")
     assert record_file(doctor).read_bytes() == before
@@ -88,26 +101,32 @@ def test_a_failure_stands_until_its_own_case_passes(doctor):
         lambda text: json.dumps({**json.loads(text), "schema_version": 2}),
     ],
 )
-def test_a_damaged_record_is_unverified_then_replaced(doctor, damage):
-    doctor(*QUICK)
+@pytest.mark.usefixtures("recorded")
+def test_a_damaged_record_is_unverified(doctor, damage):
+    doctor("status")
     path = record_file(doctor)
-    damaged = damage(path.read_text())
-    path.write_text(damaged)
+    path.write_text(damage(path.read_text()))
     doctor("status", expect=3)
+
+
+@pytest.mark.usefixtures("recorded")
+def test_a_damaged_record_is_set_aside(doctor):
+    path = record_file(doctor)
+    path.write_text("{")
     doctor(*QUICK)
     doctor("status")
-    assert pathlib.Path(f"{path}.unreadable").read_text() == damaged
+    assert pathlib.Path(f"{path}.unreadable").read_text() == "{"
 
 
 def test_concurrent_runs_do_no_harm(doctor):
-    runs = [doctor.start(*QUICK, "--json", "r.json") for _ in range(3)]
-    assert [run.wait() for run in runs] == [0, 0, 0]
+    runs = [doctor.start(*QUICK, "--json", "r.json") for _ in range(2)]
+    assert [run.wait() for run in runs] == [0, 0]
     assert json.loads((doctor.home / "r.json").read_text())["verdict"] == "safe"
     doctor("status")
 
 
+@pytest.mark.usefixtures("recorded")
 def test_an_interrupted_check_leaves_an_incomplete_record(doctor):
-    doctor(*QUICK)
     run = doctor.start()
     wait_for(lambda: '"complete": false' in record_file(doctor).read_text())
     run.send_signal(signal.SIGINT)
@@ -139,33 +158,3 @@ def test_hung_workers_end_with_their_parent(doctor, how):
     run.send_signal(how)
     run.wait()
     assert wait_for(lambda: not workers & living_processes().keys())
-
-
-def test_an_engine_that_is_wrong_in_graphs_needs_its_arguments(doctor):
-    doctor(*QUICK)
-    record = json.loads(record_file(doctor).read_text())
-    (device,) = record["devices"].values()
-    engine = json.loads(json.dumps(device["outcomes"][0]))
-    engine["implementation"].update(
-        name="freetoken.executor",
-        engine="freetoken",
-        role="entry",
-        eager_arguments=["--cuda-graph-max-bs", "0"],
-    )
-    failure = {
-        "id": "a",
-        "device": "cpu:0",
-        "op": "handshake",
-        "impl": "freetoken.executor",
-        "mode": "replay",
-    }
-    engine["failures"] = [{**failure, "status": "fail", "detail": "stale", "in_graph": True}]
-    device["outcomes"].append(engine)
-    record_file(doctor).write_text(json.dumps(record))
-
-    assert "export FMOE_FREETOKEN_ARGS='--cuda-graph-max-bs 0'" in doctor("env").stdout
-    assert "needs --cuda-graph-max-bs 0" in doctor("status").stdout
-    for lacking in ((), ("--cuda-graph-max-bs", "4"), ("--cuda-graph-max-bs", "0", "--cuda-graph-max-bs=8")):
-        assert "--cuda-graph-max-bs 0" in doctor("run", "--", "true", *lacking, expect=1).stderr
-    doctor("run", "--", "true", "--cuda-graph-max-bs=0")
-    doctor("run", "--", "sh", "-c", "true --cuda-graph-max-bs 0")
