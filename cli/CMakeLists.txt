@@ -1,6 +1,6 @@
 fmoe_layer(cli USES core probes suites selection reports SOURCES
-  catalog_commands.cpp check.cpp command_line.cpp compile.cpp output.cpp recorder.cpp saved.cpp self_test.cpp
-  setup.cpp soak.cpp)
+  catalog_commands.cpp check.cpp command_line.cpp compile.cpp diagnose.cpp output.cpp recorder.cpp saved.cpp
+  self_test.cpp setup.cpp soak.cpp)
 target_link_libraries(fmoe_cli PRIVATE CLI11::CLI11)
 target_compile_options(fmoe_cli PRIVATE -O1)
 

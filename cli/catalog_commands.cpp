@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/model.hpp"
 #include "core/text.hpp"
+#include "probes/rules.hpp"
 #include "reports/findings.hpp"
 #include "reports/json_report.hpp"
 #include "suites/catalog.hpp"
@@ -44,6 +45,9 @@ Rows rows_of(const Options& options) {
     for (const Implementation& implementation : builtin_implementations())
       rows.emplace_back(implementation.key(), implementation.description);
   } else if (options.subject == "rules") {
+    for (const Json& rule : load_rules(options.rules))
+      rows.emplace_back(one_line(rule["id"].get<std::string>()),
+                        one_line(rule["symptom"].get<std::string>()));
     for (const FindingText& text : finding_texts()) rows.emplace_back(text.id, text.summary);
   } else if (options.subject == "faults") {
     for (const PlantedFault& fault : planted_faults())
@@ -94,6 +98,10 @@ std::optional<std::string> explain_case(const std::string& id, const std::string
 std::optional<std::string> explanation(const std::string& id, const std::string& program) {
   for (const FindingText& text : finding_texts()) {
     if (text.id == id) return fmt::format("A finding: {}.\n\n{}\n", text.summary, text.explanation);
+  }
+  for (const Json& rule : load_rules({})) {
+    if (rule["id"] == id)
+      return fmt::format("A rule: {}.\n\n{}\n", rule["symptom"].get<std::string>(), dump_json(rule, 2));
   }
   for (const PlantedFault& fault : planted_faults()) {
     if (fault.id != id) continue;

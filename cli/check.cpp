@@ -1,11 +1,13 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "cli/diagnose.hpp"
 #include "cli/output.hpp"
 #include "cli/recorder.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "probes/rules.hpp"
 #include "reports/json_report.hpp"
 #include "reports/terminal.hpp"
 #include "selection/outcomes.hpp"
@@ -165,6 +167,7 @@ Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOpti
 Report perform_check(const Options& options) {
   const Clock::time_point start = Clock::now();
   const Overrides overrides = current_overrides();
+  const std::vector<Json> rules = load_rules(options.rules);
   Setup setup = set_up(options);
   RunOptions run = check_run_options(options, setup);
   require_filters_match(setup.targets, run);
@@ -193,6 +196,7 @@ Report perform_check(const Options& options) {
     return handshake_for(tally(device, own_implementations(), cases), overrides);
   };
   run_suites(options, run, setup.targets, report);
+  diagnose_host(options, setup, rules, report);
   recorder.finish(report, [&](const Record& earlier) { return conclude(report, earlier, run, overrides); });
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   return report;

@@ -75,6 +75,7 @@ class Parser {
     add_host_options(list);
     add_model_option(list);
     add_level_option(list);
+    add_rules_option(list);
     add_filter_options(list);
     command("explain", "Describe one finding, fault, implementation or case", explain_command)
         .add_option("id", m_options.subject)
@@ -99,23 +100,27 @@ class Parser {
 
     CLI::App& compile = command(
         "compile", "Build every kernel with the installed NVRTC or hipRTC; needs no GPU", compile_command);
-    const auto add_targets = [this](const std::vector<std::string>& lists) {
-      const std::vector<std::string> targets = split(lower(join(lists, ",")), ',');
-      if (targets.empty()) throw UsageError("--target names no target");
-      for (const std::string& target : targets) {
-        if (!backend_of_target(target))
-          throw UsageError(fmt::format("--target takes names such as sm_90 and gfx942, not '{}'", target));
-        add_once(m_options.targets, target);
-      }
-    };
-    compile
-        .add_option_function<std::vector<std::string>>("--target", add_targets,
-                                                       "Default: every supported one")
-        ->type_name("T,...")
-        ->allow_extra_args(false);
+    add_target_option(compile, "T,...", "Default: every supported one");
     add_python_option(compile);
     add_timeout_option(compile, "For each program. Default: 120");
     add_json_option(compile);
+
+    CLI::App& probe =
+        command("probe", "Facts and findings about the installation; launches no kernel", probe_command);
+    value(probe, "--root", "DIR", "Read the host's files from a copy, such as a snapshot",
+          [this](const std::string& text) { m_options.root = text; });
+    values(probe, "--site-packages", "DIR", "Read packages from here, and run no interpreter. Repeatable",
+           m_options.site_packages);
+    add_target_option(probe, "TARGET", "What Triton is asked to compile for. Default: the host's AMD GPU");
+    add_python_option(probe);
+    add_rules_option(probe);
+    add_timeout_option(probe, "For Triton. Default: 120");
+    add_json_option(probe);
+
+    CLI::App& snapshot =
+        command("snapshot", "Save what probe reads, for someone else to look at", snapshot_command);
+    snapshot.add_option("dir", m_options.subject, "A new or empty folder")->required();
+    add_python_option(snapshot);
   }
 
   int run(std::vector<std::string> arguments) {
@@ -192,6 +197,25 @@ class Parser {
     add_python_option(app);
   }
 
+  void add_target_option(CLI::App& app, const char* type, const char* help) {
+    const auto add_targets = [this](const std::vector<std::string>& lists) {
+      const std::vector<std::string> targets = split(lower(join(lists, ",")), ',');
+      if (targets.empty()) throw UsageError("--target names no target");
+      for (const std::string& target : targets) {
+        if (!backend_of_target(target))
+          throw UsageError(fmt::format("--target takes names such as sm_90 and gfx942, not '{}'", target));
+        add_once(m_options.targets, target);
+      }
+    };
+    app.add_option_function<std::vector<std::string>>("--target", add_targets, help)
+        ->type_name(type)
+        ->allow_extra_args(false);
+  }
+
+  void add_rules_option(CLI::App& app) {
+    values(app, "--rules", "FILE", "More rules, as JSON. Repeatable", m_options.rules);
+  }
+
   void add_python_option(CLI::App& app) {
     value(app, "--python", "EXE|none", "The engine's interpreter. Default: the active environment",
           [this](const std::string& text) { m_options.python = text; });
@@ -258,6 +282,7 @@ class Parser {
     add_filter_options(app);
     values(app, "--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
     add_inject_option(app);
+    add_rules_option(app);
     app.add_flag("--fail-fast", m_options.fail_fast, "Skip the rest of an implementation once it has failed");
     app.add_flag("--no-guard-bands", m_options.no_guard_bands,
                  "Allocate exactly, for a memory checker; not recorded");

@@ -12,6 +12,8 @@ Report perform_check(const Options& options);
 
 int check_command(const Options& options);
 int self_test_command(const Options& options);
+int probe_command(const Options& options);
+int snapshot_command(const Options& options);
 int compile_command(const Options& options);
 int soak_command(const Options& options);
 

@@ -18,6 +18,13 @@ std::string compiler_name(const std::string& target) {
   return backend_of_target(target) == "hip" ? "hipRTC" : "NVRTC";
 }
 
+std::string absence(const std::string& target, const Host& host) {
+  const bool has_hip_5 =
+      backend_of_target(target) == "hip" && glob_match("*/libamdhip64.so.5*", host.hip.runtime);
+  return has_hip_5 ? host.hip.runtime + " is HIP 5, and HIP 6 or later is needed"
+                   : "no " + compiler_name(target) + " is installed";
+}
+
 std::vector<CompileResult> compile_all(const std::vector<std::string>& targets, const Host& host,
                                        double timeout_seconds) {
   std::vector<CompileResult> results(targets.size());
@@ -28,26 +35,31 @@ std::vector<CompileResult> compile_all(const std::vector<std::string>& targets, 
     // The one that a check would try first.
     const std::vector<std::string>& compilers =
         backend_of_target(targets[i]) == "hip" ? host.hip.compilers : host.nvrtc;
-    results[i] = compilers.empty()
-                     ? CompileResult{.target = targets[i],
-                                     .detail = "no " + compiler_name(targets[i]) + " is installed"}
-                     : compile_target(targets[i], compilers.front(), timeout_seconds);
+    results[i] = compilers.empty() ? CompileResult{.target = targets[i], .detail = absence(targets[i], host)}
+                                   : compile_target(targets[i], compilers.front(), timeout_seconds);
     const std::lock_guard lock(mutex);
     progress.show(++done, targets.size(), targets[i]);
   });
   return results;
 }
 
+std::string fix_for(const CompileResult& result, const std::string& name) {
+  if (result.status == Status::timeout) return "Raise --timeout.";
+  if (result.status == Status::fail)
+    return fmt::format("See the log above, or name another {} in FMOE_{}.", name, upper(name));
+  return fmt::format("This {} is broken, or does not know {}. Install a later one, or name one in FMOE_{}.",
+                     name, result.target, upper(name));
+}
+
 Finding finding_for(const CompileResult& result) {
   const bool answered = result.status == Status::fail;
   const std::string name = compiler_name(result.target);
-  return {
-      answered ? "compile-failed" : "compiler-crashed",
-      Severity::error,
-      fmt::format("{} {} for {}: {}", result.compiler, answered ? "gave an error" : "crashed or hung",
-                  result.target, result.detail),
-      fmt::format("Install a {} that knows {}, or name one in FMOE_{}.", name, result.target, upper(name)),
-      {{"target", result.target}, {"compiler", result.compiler}, {"error", result.detail}}};
+  return {answered ? "compile-failed" : "compiler-crashed",
+          Severity::error,
+          fmt::format("{} {} for {}: {}", result.compiler, answered ? "gave an error" : "crashed or hung",
+                      result.target, result.detail),
+          fix_for(result, name),
+          {{"target", result.target}, {"compiler", result.compiler}, {"error", result.detail}}};
 }
 
 }  // namespace

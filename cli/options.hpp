@@ -21,6 +21,9 @@ struct Options {
   std::vector<std::string> skip;
   std::vector<std::string> plugins;
   std::vector<std::string> targets;
+  std::vector<std::string> rules;
+  std::string root;
+  std::vector<std::string> site_packages;
   std::optional<std::string> inject;
   std::optional<std::string> json;
   bool allow_busy = false;
@@ -28,7 +31,7 @@ struct Options {
   bool no_guard_bands = false;
   bool fail_fast = false;
   bool check_first = false;
-  std::string subject;               // Of `list` and `explain`.
+  std::string subject;               // Of `list`, `explain` and `snapshot`.
   std::vector<std::string> command;  // Of `run`.
 
   bool is_partial() const {

@@ -21,9 +21,18 @@ Recorder::Recorder(const Options& options, const Setup& setup, Variables fingerp
     if (target.usable()) m_running.push_back(target.report.uuid);
   }
   update(findings, [&](Record& record) {
-    View view{.error = setup.discovery.error};
+    View view{.error = setup.discovery.error, .left_out = setup.left_out, .mask = setup.mask};
     for (const Target& target : setup.discovery.targets) view.uuids.push_back(target.report.uuid);
     record.views[view_key(device_masks())] = view;
+    if (!setup.mask.empty()) {
+      // What will be visible once our own mask is applied.
+      Variables masks = setup.mask;
+      masks.merge(device_masks());
+      View& masked = record.views[view_key(masks)] = {};
+      for (const Target& target : setup.discovery.targets) {
+        if (!contains(setup.left_out, target.request.index)) masked.uuids.push_back(target.report.uuid);
+      }
+    }
     for (const std::string& uuid : m_running) {
       record.devices[uuid].complete = false;
       m_earlier[uuid] = record.devices[uuid].outcomes;

@@ -60,9 +60,14 @@ void judge_devices(const Record& record, std::vector<int> indices, const Options
                    Judgement& whole) {
   Report& report = saved.report;
   const Overrides overrides = current_overrides();
-  const std::vector<std::string>& uuids = record.views.at(view_key(device_masks())).uuids;
-  for (int index = 0, all = indices.empty() ? static_cast<int>(uuids.size()) : 0; index < all; ++index)
-    indices.push_back(index);
+  const View& view = record.views.at(view_key(device_masks()));
+  const std::vector<std::string>& uuids = view.uuids;
+  if (indices.empty()) {
+    for (int index = 0; index < std::ssize(uuids); ++index) {
+      if (!contains(view.left_out, index)) indices.push_back(index);
+    }
+    saved.variables = view.mask;
+  }
   std::vector<std::vector<Outcome>> outcomes;
   for (const int index : indices) {
     const std::string id = fmt::format("{}:{}", report.backend, index);
@@ -85,7 +90,7 @@ void judge_devices(const Record& record, std::vector<int> indices, const Options
     report.created = known.checked;
     report.level = known.level;
     add_standing_failures(id, known.outcomes, report.cases);
-    outcomes.push_back(known.outcomes);
+    if (device.not_run.empty()) outcomes.push_back(known.outcomes);
   }
   const Decision common = decide({.id = "every device"}, common_outcomes(outcomes), overrides);
   whole.worsen(common.judgement.verdict, "no one choice suits every device; " + common.judgement.reason);
@@ -170,7 +175,8 @@ int status_command(const Options& options) {
 int env_command(const Options& options) {
   const Saved saved = load_saved(options, true);
   if (saved.report.verdict <= Verdict::degraded) {
-    print(fmt::format("# fmoe-doctor: {}, scope: {}\n", name_of(saved.report.verdict), saved.report.scope()));
+    print(fmt::format("# fmoe-doctor: {}, scope: {}{}\n", name_of(saved.report.verdict), saved.report.scope(),
+                      saved.report.is_simulated() ? ", simulated" : ""));
     for (const auto& [engine, arguments] : saved.arguments)
       print(fmt::format("# start {} with: {}\n", engine, join(arguments, " ")));
     for (const auto& [name, value] : saved.variables)
@@ -190,6 +196,7 @@ int run_command(const Options& options) {
   const Saved saved = load_saved(lookup, true);
   if (const int code = refusal(saved.report, options); code != 0) return code;
   if (!has_engine_arguments(saved, options.command)) return exit_code(Verdict::unsafe, false);
+  if (saved.report.is_simulated()) std::cerr << "fmoe-doctor: the record is from a simulated runtime\n";
   for (const auto& [name, value] : saved.variables) setenv(name.c_str(), value.c_str(), 1);
   std::vector<std::string> words = options.command;
   execvp(words[0].c_str(), c_strings(words).data());

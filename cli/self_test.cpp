@@ -28,12 +28,15 @@ class SelfTest {
   SelfTest(const Options& options, const Target& target) : m_options(options), m_target(target) {}
 
   // Without this, a check that always fails would catch everything.
-  Json control() const {
+  // A path that fails by itself on this host shows nothing about a planted fault, so it is left out from then
+  // on.
+  Json control() {
     const Attempt attempt = run(run_options_for(Level::quick, "*"));
-    const bool clean = attempt.failures.empty() && std::ranges::all_of(attempt.choices, [](const Choice& c) {
-                         return c.impl.has_value();
-                       });
-    return row("no-fault", clean ? "clean" : "false-alarm", attempt);
+    for (const CaseResult& failure : attempt.failures)
+      add_once(m_broken, failure.op + "/" + failure.impl + "/*");
+    if (!std::ranges::all_of(attempt.choices, [](const Choice& choice) { return choice.impl.has_value(); }))
+      return row("no-fault", "no-safe-path", attempt);
+    return row("no-fault", m_broken.empty() ? "clean" : "host-fault", attempt);
   }
 
   Json plant(const PlantedFault& fault) const {
@@ -54,7 +57,9 @@ class SelfTest {
     if (std::ranges::all_of(attempt.outcomes, [](const Outcome& outcome) {
           return outcome.passed == 0 && outcome.failures.empty();
         })) {
-      return row(fault.id, "not-run", attempt, attempt.outcomes.at(0).why_skipped[0]);
+      return row(
+          fault.id, "not-run", attempt,
+          attempt.outcomes.empty() ? "every path fails without it" : attempt.outcomes[0].why_skipped[0]);
     }
     if (victims.empty())
       return row(fault.id, "skipped", {},
@@ -79,7 +84,7 @@ class SelfTest {
     RunOptions options = run_options(m_options);
     options.level = level;
     options.only = {only};
-    options.skip.clear();
+    options.skip = m_broken;
     options.stop_at_first_failure = true;
     return options;
   }
@@ -105,6 +110,7 @@ class SelfTest {
 
   const Options& m_options;
   const Target& m_target;
+  std::vector<std::string> m_broken;
 };
 
 std::vector<PlantedFault> chosen_faults(const Options& options) {
@@ -128,8 +134,9 @@ int self_test_command(const Options& options) {
   const auto show = [&](const Json& row) {
     const std::string result = row["result"];
     const bool good = result == "caught" || result == "clean" || result == "skipped";
+    const Verdict otherwise = result == "host-fault" ? Verdict::degraded : Verdict::unsafe;
     if (!good)
-      whole.worsen(result == "not-run" ? Verdict::unverified : Verdict::unsafe,
+      whole.worsen(result == "not-run" ? Verdict::unverified : otherwise,
                    row["id"].get<std::string>() + ": " + result);
     const Json& choices = row["selection"];
     const std::string chosen = choices.size() != 1            ? ""
@@ -145,22 +152,23 @@ int self_test_command(const Options& options) {
   for_usable_targets(setup, whole, [&](const Target& target) {
     output.text(
         fmt::format("{}  {} ({})\n", target.report.id, one_line(target.report.name), target.report.evidence));
-    const SelfTest test(options, target);
+    SelfTest test(options, target);
     show(test.control());
     for (const PlantedFault& fault : faults) show(test.plant(fault));
   });
   const size_t planted = counts["caught"] + counts["missed"] + counts["not-avoided"];
   if (planted == 0) whole.worsen(Verdict::unverified, "no fault could be planted");
-  const bool passed = whole.verdict == Verdict::safe;
-  output.both(fmt::format("self-test {}: {} of {} caught and avoided{}{}\n",
-                          passed ? "passed" : "did not pass", counts["caught"],
-                          count_of(planted, "planted fault"), passed ? "" : "; ", one_line(whole.reason)),
-              dump_json({{"schema_version", kSchemaVersion},
-                         {"passed", passed},
-                         {"backend", setup.backend},
-                         {"faults", rows}},
-                        2) +
-                  "\n");
+  const bool passed = whole.verdict <= Verdict::degraded;
+  output.both(
+      fmt::format("self-test {}: {} of {} caught and avoided{}{}\n", passed ? "passed" : "did not pass",
+                  counts["caught"], count_of(planted, "planted fault"), whole.reason.empty() ? "" : "; ",
+                  one_line(whole.reason)),
+      dump_json({{"schema_version", kSchemaVersion},
+                 {"passed", passed},
+                 {"backend", setup.backend},
+                 {"faults", rows}},
+                2) +
+          "\n");
   return exit_code(whole.verdict, false);
 }
 

@@ -34,6 +34,36 @@ std::string usable_cache(std::vector<Finding>& findings) {
   return private_temporary_directory();
 }
 
+// Engines spread work over every visible device, and a desktop processor's GPU cannot run it.
+void leave_out_integrated_gpus(Setup& setup) {
+  const std::vector<Target>& visible = setup.discovery.targets;
+  const std::vector<std::string> masked_as =
+      split(variable("HIP_VISIBLE_DEVICES").value_or(variable("CUDA_VISIBLE_DEVICES").value_or("")), ',');
+  std::vector<std::string> kept;
+  for (int index = 0; index < std::ssize(visible); ++index) {
+    if (is_small_integrated_gpu(visible[index].report.arch)) {
+      setup.left_out.push_back(index);
+    } else {
+      kept.push_back(index < std::ssize(masked_as) ? trim(masked_as[index]) : std::to_string(index));
+    }
+  }
+  if (kept.empty()) setup.left_out.clear();
+  if (setup.left_out.empty()) return;
+  setup.mask = {{"HIP_VISIBLE_DEVICES", join(kept, ",")}};
+  setup.findings.push_back(
+      {"integrated-gpu-masked", Severity::note,
+       fmt::format("The integrated GPU {} is not checked unless --device names it; env and run hide it.",
+                   visible[setup.left_out[0]].report.id),
+       "export HIP_VISIBLE_DEVICES=" + join(kept, ",")});
+}
+
+std::string fix_for_unusable(const Setup& setup) {
+  if (setup.backend != "hip") return "Repair the driver";
+  if (setup.discovery.api_version.empty()) return "Install ROCm, or name a working libamdhip64 in FMOE_HIP";
+  return "Check that amdgpu is loaded and that you can open /dev/kfd and /dev/dri (a container needs both "
+         "passed in)";
+}
+
 }  // namespace
 
 Host probe_for(const Options& options, std::vector<Finding>& findings) {
@@ -94,13 +124,14 @@ Setup set_up(const Options& options) {
     setup.findings.push_back(
         {"gpu-unusable", Severity::warning,
          fmt::format("The {} back end has no usable device: {}", backend, setup.discovery.error),
-         backend == "hip" ? "Check that amdgpu is loaded and that you can open /dev/kfd and /dev/dri (a "
-                            "container needs both passed in), "
-                            "or pass --backend cpu to check the CPU paths alone."
-                          : "Repair the driver, or pass --backend cpu to check the CPU paths alone."});
+         fix_for_unusable(setup) + ", or pass --backend cpu to check the CPU paths alone."});
     return setup;
   }
-  if (options.devices.empty()) setup.targets = visible;
+  leave_out_integrated_gpus(setup);
+  for (const Target& target : visible) {
+    if (options.devices.empty() && !contains(setup.left_out, target.request.index))
+      setup.targets.push_back(target);
+  }
   for (const int index : options.devices) {
     if (index >= std::ssize(visible)) {
       throw UsageError(fmt::format("--device {}: the {} back end has {}", index, setup.backend,

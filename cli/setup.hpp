@@ -14,6 +14,8 @@ struct Setup {
   Discovery discovery;          // Every visible device.
   std::vector<Target> targets;  // Those that --device asks for.
   std::vector<Finding> findings;
+  std::vector<int> left_out;  // Integrated GPUs beside a card, which `mask` hides.
+  Variables mask;
 };
 
 // Throws UsageError when --python does not work.

@@ -109,7 +109,11 @@ std::optional<std::string> try_read_file(const fs::path& path) {
 }
 
 std::optional<std::string> read_field(const fs::path& path, std::string_view key, char separator) {
-  for (const std::string& line : split(try_read_file(path).value_or(""), '\n')) {
+  return field_of(try_read_file(path).value_or(""), key, separator);
+}
+
+std::optional<std::string> field_of(std::string_view text, std::string_view key, char separator) {
+  for (const std::string& line : split(text, '\n')) {
     const size_t at = line.find(separator);
     if (at != std::string::npos && trim(line.substr(0, at)) == key) return trim(line.substr(at + 1));
   }

@@ -35,6 +35,7 @@ std::optional<std::string> try_read_file(const fs::path& path);
 
 // The value of the first `key<separator>value` line.
 std::optional<std::string> read_field(const fs::path& path, std::string_view key, char separator);
+std::optional<std::string> field_of(std::string_view text, std::string_view key, char separator);
 
 // Replaces a regular file atomically (through a symbolic link, keeping its mode); writes anything else in
 // place. Throws UsageError with the cause.

@@ -11,7 +11,7 @@ int exit_code(Verdict verdict, bool strict) {
   return verdict == Verdict::unsafe || (strict && verdict == Verdict::degraded) ? 1 : 0;
 }
 
-FMOE_DEFINE_JSON(Finding, id, severity, message, fix, evidence)
+FMOE_DEFINE_JSON(Finding, id, severity, message, fix, evidence, caused_by)
 FMOE_DEFINE_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
                  eager_arguments, only_if_forced, needs_replay)
 FMOE_DEFINE_JSON(Outcome, implementation, passed, skipped, failures, replayed, why_skipped, notes)

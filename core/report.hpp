@@ -41,6 +41,7 @@ struct Finding {
   std::string message;
   std::string fix;
   Json evidence = Json::object();
+  std::string caused_by;  // The id of the finding that explains it.
 };
 
 // How an implementation takes part in the selection.
@@ -149,6 +150,7 @@ struct Report {
   std::vector<CaseResult> cases;
   std::vector<Choice> selection;
 
+  bool is_simulated() const { return std::ranges::count(devices, "simulation", &DeviceReport::evidence) > 0; }
   std::string scope() const { return backend == "cpu" ? "cpu-only" : "gpu"; }
 };
 

@@ -1,1 +1,5 @@
-fmoe_layer(probes USES core SOURCES gpus.cpp host.cpp libraries.cpp python.cpp rocm.cpp)
+fmoe_layer(probes USES core SOURCES
+  gpus.cpp host.cpp libraries.cpp python.cpp rocm.cpp rules.cpp tree.cpp
+  facts/amd.cpp facts/facts.cpp facts/loader.cpp facts/nvidia.cpp facts/packages.cpp facts/system.cpp)
+file(GLOB rule_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rules/*.json)
+fmoe_embed(fmoe_probes builtin_rules BASE ${CMAKE_CURRENT_SOURCE_DIR} FILES ${rule_files})

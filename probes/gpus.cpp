@@ -12,11 +12,18 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, error);
 }
 
-bool is_nvidia_gpu(const fs::path& pci_device) {
+bool is_ours(const fs::path& pci_device, const char* vendor, const char* kind) {
   // A GPU bound to vfio belongs to a virtual machine.
   std::error_code error;
-  return text_of(pci_device / "vendor") == "0x10de" && text_of(pci_device / "class").starts_with("0x03") &&
+  return text_of(pci_device / "vendor") == vendor && text_of(pci_device / "class").starts_with(kind) &&
          fs::read_symlink(pci_device / "driver", error).filename() != "vfio-pci";
+}
+
+bool is_nvidia_gpu(const fs::path& pci_device) { return is_ours(pci_device, "0x10de", "0x03"); }
+
+// Instinct cards. Any AMD desktop has a display controller, which need not mean ROCm.
+bool is_amd_accelerator(const fs::path& pci_device) {
+  return is_ours(pci_device, "0x1002", "0x12") || is_ours(pci_device, "0x1002", "0x0380");
 }
 
 }  // namespace
@@ -35,7 +42,6 @@ GpuFacts probe_gpus(const fs::path& root) {
   facts.nvidia_present = !list_directory(root / "dev", "nvidia[0-9]*").empty() ||
                          !facts.nvidia_gpus.empty() ||
                          std::ranges::any_of(list_directory(root / "sys/bus/pci/devices"), is_nvidia_gpu);
-  facts.amd_present = is_there(root / "dev/kfd");
   facts.amd_driver = text_of(root / "sys/module/amdgpu/version");
   for (const fs::path& node : list_directory(root / "sys/class/kfd/kfd/topology/nodes")) {
     const auto property = [&](const char* key) {
@@ -45,7 +51,15 @@ GpuFacts probe_gpus(const fs::path& root) {
     if (property("gfx_target_version") != "0")
       facts.amd_gpus.push_back(property("gfx_target_version") + " at " + property("location_id"));
   }
+  facts.amd_present = is_there(root / "dev/kfd") || !facts.amd_gpus.empty() ||
+                      std::ranges::any_of(list_directory(root / "sys/bus/pci/devices"), is_amd_accelerator);
   return facts;
+}
+
+bool is_small_integrated_gpu(const std::string& target) {
+  return contains(
+      std::array{"gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1037", "gfx1103"},
+      target);
 }
 
 Variables device_masks() {
@@ -60,8 +74,11 @@ Variables device_masks() {
 
 bool hides_all_devices(const Variables& masks, const std::string& backend) {
   return std::ranges::any_of(masks, [&](const auto& item) {
-    const bool applies =
-        item.first == "CUDA_VISIBLE_DEVICES" || (backend == "hip" && item.first.ends_with("_DEVICES"));
+    // HIP reads CUDA's variable only in place of its own.
+    const bool superseded = backend == "hip" && masks.contains("HIP_VISIBLE_DEVICES");
+    const bool applies = item.first == "CUDA_VISIBLE_DEVICES"
+                             ? !superseded
+                             : backend == "hip" && item.first.ends_with("_DEVICES");
     const std::string value = trim(item.second);
     // Slurm writes NoDevFiles for a job without GPUs. Any other bad value is a mistake to report.
     return applies && (value.empty() || value.starts_with("-1") || value == "NoDevFiles");

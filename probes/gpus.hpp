@@ -17,6 +17,9 @@ struct GpuFacts {
 
 GpuFacts probe_gpus(const fs::path& root);
 
+// The GPU of a desktop or older laptop processor. No property says so, only its target.
+bool is_small_integrated_gpu(const std::string& target);
+
 // The variables that choose and order the visible devices.
 Variables device_masks();
 

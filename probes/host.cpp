@@ -15,18 +15,29 @@ bool matches_any(std::initializer_list<const char*> patterns, const std::string&
   return std::ranges::any_of(patterns, [&](const char* pattern) { return glob_match(pattern, name); });
 }
 
-bool bears_on_moe(const std::string& package) {
-  return matches_any({"torch", "*triton*", "freetoken", "vllm", "sgl*", "flashinfer*", "flashlib", "nvidia-*",
-                      "rocm*", "transformer-engine*", "apache-tvm-ffi"},
-                     package);
-}
-
 // An allow-list, since values end up in the record.
 bool changes_behaviour(const std::string& variable) {
-  return matches_any({"FREETOKEN_*", "TRITON_*", "PYTHONPATH", "PYTHONHOME", "LD_PRELOAD",
-                      "CUDA_FORCE_PTX_JIT", "CUDA_LAUNCH_BLOCKING", "HSA_*", "HIP_LAUNCH_BLOCKING",
-                      "HIP_FORCE_DEV_KERNARG", "GPU_STREAMOPS_CP_WAIT", "GPU_MAX_HW_QUEUES", "DEBUG_CLR_*",
-                      "DEBUG_HIP_*", "AMD_SERIALIZE_*", "FMOE_SIMULATED_HIP"},
+  return matches_any({"FREETOKEN_*",
+                      "TRITON_*",
+                      "PYTHONPATH",
+                      "PYTHONHOME",
+                      "LD_PRELOAD",
+                      "CUDA_FORCE_PTX_JIT",
+                      "CUDA_LAUNCH_BLOCKING",
+                      "HSA_*",
+                      "HIP_LAUNCH_BLOCKING",
+                      "HIP_FORCE_DEV_KERNARG",
+                      "GPU_STREAMOPS_CP_WAIT",
+                      "GPU_MAX_HW_QUEUES",
+                      "DEBUG_CLR_*",
+                      "DEBUG_HIP_*",
+                      "AMD_SERIALIZE_*",
+                      "AMD_DIRECT_DISPATCH",
+                      "AMD_COMGR_*",
+                      "HIPRTC_*",
+                      "ROC_*",
+                      "PYTORCH_*ALLOC_CONF",
+                      "FMOE_SIMULATED_HIP"},
                      variable) &&
          !matches_any({"*CACHE*", "TRITON_HOME", "*_KEY*", "*SECRET*", "*PASSWORD*", "*_TOKEN"}, variable);
 }
@@ -75,7 +86,7 @@ std::string engine_files_digest(const fs::path& folder) {
 
 Host probe_host(PythonEnvironment python) {
   Host host{.gpus = probe_gpus("/"), .python = std::move(python)};
-  host.packages = installed_packages(host.python.path);
+  host.packages = installed_packages(Tree("/"), host.python.path);
   std::erase_if(host.packages, [](const auto& package) { return !bears_on_moe(package.first); });
   const std::vector<std::string> drivers = find_libraries(loader_directories("/"), "libcuda.so.1");
   if (!drivers.empty()) host.cuda_driver_library = drivers.front();

@@ -72,15 +72,32 @@ PythonEnvironment probe_python(const std::string& executable, const std::vector<
   return python;
 }
 
-std::map<std::string, std::string> installed_packages(const std::vector<std::string>& path) {
+bool bears_on_moe(const std::string& package) {
+  constexpr std::array kPatterns = {"torch",
+                                    "*triton*",
+                                    "freetoken",
+                                    "vllm",
+                                    "sgl*",
+                                    "flashinfer*",
+                                    "flashlib",
+                                    "nvidia-*",
+                                    "rocm*",
+                                    "amd-torch-*",
+                                    "transformer-engine*",
+                                    "apache-tvm-ffi"};
+  return std::ranges::any_of(kPatterns, [&](const char* pattern) { return glob_match(pattern, package); });
+}
+
+std::map<std::string, std::string> installed_packages(const Tree& tree,
+                                                      const std::vector<std::string>& path) {
   std::map<std::string, std::string> packages;
   for (const std::string& folder : path) {
-    for (const fs::path& entry : list_directory(folder, "*.*-info")) {
+    for (const fs::path& entry : tree.list(folder, "*.*-info")) {
       // Installers name these "name-version", with any dash of the name escaped.
       const std::vector<std::string> parts = split(entry.stem().string(), '-');
       if (parts.empty()) continue;
       const std::string version =
-          parts.size() > 1 ? parts[1] : read_field(entry / "PKG-INFO", "Version", ':').value_or("unknown");
+          parts.size() > 1 ? parts[1] : tree.field(entry / "PKG-INFO", "Version", ':').value_or("unknown");
       packages.emplace(normalised_name(parts[0]), version);
     }
   }

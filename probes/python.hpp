@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/report.hpp"
+#include "probes/tree.hpp"
 
 namespace fmoe {
 
@@ -23,7 +24,8 @@ std::string find_interpreter(const std::string& option);
 PythonEnvironment probe_python(const std::string& executable, const std::vector<std::string>& engines);
 
 // The version of each distribution on the path, by PEP 503 name. The first on the path wins.
-std::map<std::string, std::string> installed_packages(const std::vector<std::string>& path);
+std::map<std::string, std::string> installed_packages(const Tree& tree, const std::vector<std::string>& path);
+bool bears_on_moe(const std::string& package);
 
 FMOE_DECLARE_JSON(PythonEnvironment);
 

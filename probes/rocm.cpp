@@ -50,18 +50,27 @@ std::vector<fs::path> search_path(const fs::path& root, const std::vector<std::s
   return directories;
 }
 
+// The newest in the first folder that has any.
+std::vector<std::string> best_library(const std::vector<fs::path>& directories, std::string_view pattern) {
+  for (const fs::path& directory : directories) {
+    const std::vector<std::string> found = find_libraries({directory}, pattern);
+    if (!found.empty())
+      return {std::ranges::max(found, {}, [](const fs::path& path) { return numbers_in(path.filename()); })};
+  }
+  return {};
+}
+
 }  // namespace
 
 HipInstallation find_hip(const fs::path& root, const std::vector<std::string>& python_path) {
   const std::vector<fs::path> directories = search_path(root, python_path);
   const std::vector<std::string> runtimes =
-      chosen_library("FMOE_HIP").value_or(find_libraries(directories, "libamdhip64.so*"));
+      chosen_library("FMOE_HIP").value_or(best_library(directories, "libamdhip64.so*"));
   HipInstallation hip{runtimes.empty() ? "" : runtimes.front()};
   const fs::path folder = fs::path(hip.runtime).parent_path();
   // Another release's hipRTC would bind to this runtime's comgr, so only its neighbour will do.
-  std::vector<std::string> found =
-      find_libraries(hip.runtime.empty() ? directories : std::vector{folder}, "libhiprtc.so*");
-  found.resize(std::min<size_t>(found.size(), 1));
+  const std::vector<std::string> found =
+      best_library(hip.runtime.empty() ? directories : std::vector{folder}, "libhiprtc.so*");
   hip.compilers = chosen_library("FMOE_HIPRTC").value_or(found);
   if (hip.runtime.empty()) return hip;
   hip.rocm_version =

@@ -15,6 +15,8 @@ std::span<const FindingText> finding_texts() {
        "Its structures and constants differ from those of HIP 6 and later, and current engines do not run on "
        "it.\n"
        "Install ROCm 6 or later, or name another libamdhip64 in FMOE_HIP."},
+      {"integrated-gpu-masked", "a processor's small GPU is visible beside a card",
+       "Engines would spread work over both. It is left out of the check, and env and run hide it."},
       {"simulated-runtime", "the HIP runtime is the project's test double",
        "Kernels ran on the host's processor. The report says nothing about any GPU."},
       {"compile-failed", "the run-time compiler gave an error for a target",
@@ -30,6 +32,8 @@ std::span<const FindingText> finding_texts() {
        "It was too new for the driver, did not know the GPU, or failed. The next one, or the embedded code, "
        "ran\n"
        "instead; devices[].code in the report says which."},
+      {"triton-probe-failed", "the installed Triton could not compile a small kernel",
+       "So it is not known whether it folds comparisons on a histogram. The message holds its error."},
       {"python-unusable", "the active Python interpreter does not answer",
        "No installed engine could be looked for. --python names another interpreter, or none."},
       {"engine-unusable", "an installed engine could not be imported, or could not reach the GPU",

@@ -33,8 +33,7 @@ class Screen {
 
   void headline() {
     text += paint(name_of(m_report.verdict), m_report.verdict, m_colour);
-    const bool simulated = std::ranges::count(m_report.devices, "simulation", &DeviceReport::evidence) > 0;
-    line("  scope: {}{}{}", m_report.scope(), simulated ? ", simulated" : "",
+    line("  scope: {}{}{}", m_report.scope(), m_report.is_simulated() ? ", simulated" : "",
          m_report.partial ? ", only the cases that ran" : "");
     if (!m_report.reason.empty()) line("{}", m_report.reason);
     text += "\n";
@@ -137,6 +136,10 @@ std::string render_findings(const std::vector<Finding>& findings, bool colour) {
   constexpr std::array kTones = {Verdict::safe, Verdict::degraded, Verdict::unsafe};
   std::string text;
   for (const Finding& finding : findings) {
+    if (!finding.caused_by.empty()) {
+      text += fmt::format("  and so {}: {}\n", one_line(finding.id), one_line(finding.message));
+      continue;
+    }
     text += fmt::format(
         "\n{} {}: {}\n",
         paint(name_of(finding.severity), kTones.at(static_cast<size_t>(finding.severity)), colour),
@@ -144,6 +147,30 @@ std::string render_findings(const std::vector<Finding>& findings, bool colour) {
     if (!finding.fix.empty()) text += fmt::format("  fix: {}\n", one_line(finding.fix));
   }
   return text;
+}
+
+std::string render_probe(const Report& report, bool colour) {
+  const auto count = [&](Severity severity) {
+    return std::ranges::count(report.findings, severity, &Finding::severity);
+  };
+  std::string text =
+      paint(count_of(count(Severity::error), "error") + ", " + count_of(count(Severity::warning), "warning"),
+            count(Severity::error) > 0 ? Verdict::unsafe
+                                       : (count(Severity::warning) > 0 ? Verdict::degraded : Verdict::safe),
+            colour) +
+      "  from files and versions; no kernel ran\n\n";
+  const auto show = [&](const char* label, const Json& value) {
+    if (value.is_string()) text += fmt::format("{:<14} {}\n", label, one_line(value.get<std::string>()));
+  };
+  for (const auto& [label, path] :
+       {std::pair("NVIDIA driver", "/nvidia/kernel_module"), std::pair("libcuda", "/nvidia/libcuda/path"),
+        std::pair("torch", "/torch/version"), std::pair("Triton", "/triton/version")}) {
+    if (report.facts.contains(Json::json_pointer(path))) show(label, report.facts[Json::json_pointer(path)]);
+  }
+  show("NVIDIA GPUs", report.facts["nvidia"]["gpu_count"].dump());
+  for (const Json& gpu : report.facts["amd"]["gpus"])
+    show(gpu["visible"] == true ? "AMD GPU" : "AMD GPU, masked", gpu["target"]);
+  return text + render_findings(report.findings, colour);
 }
 
 std::string render_terminal(const Report& report, bool colour) { return Screen(report, colour).text; }

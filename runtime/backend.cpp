@@ -1,5 +1,7 @@
 #include "runtime/backend.hpp"
 
+#include <regex>
+
 #include "runtime/cpu/cpu_device.hpp"
 #include "runtime/cuda/cuda_code.hpp"
 #include "runtime/cuda/cuda_device.hpp"
@@ -22,12 +24,9 @@ std::unique_ptr<Device> open_device(const DeviceRequest& request) {
 }
 
 std::optional<std::string> backend_of_target(const std::string& target) {
-  const auto continues_with = [&](const char* characters, size_t most) {
-    return target.size() >= 5 && target.size() <= most &&
-           target.find_first_not_of(characters, 3) == std::string::npos;
-  };
-  if (target.starts_with("sm_") && continues_with("0123456789", 6)) return "cuda";
-  if (target.starts_with("gfx") && continues_with("0123456789abcdefghijklmnopqrstuvwxyz:+-", 40))
+  if (std::regex_match(target, std::regex("sm_[0-9]{2,3}"))) return "cuda";
+  if (target.size() < 40 &&
+      std::regex_match(target, std::regex("gfx([0-9a-f]{3,4}|[0-9-]+-generic)(:sramecc[+-])?(:xnack[+-])?")))
     return "hip";
   return std::nullopt;
 }

@@ -31,13 +31,18 @@ install_packages() {
     "${missing[@]}" </dev/null >&2 || exit 2
 }
 
+# install_python_packages FOLDER PIP-ARGUMENT...
+install_python_packages() {
+  PIP_ROOT_USER_ACTION=ignore /usr/bin/python3 -m pip install -q --disable-pip-version-check --upgrade --target "$@" >&2 ||
+    exit 2
+}
+
 # The decoders' peers go in a folder of their own, since they bring a numpy that the system's torch may not take.
 install_test_dependencies() {
   install_packages "${test_packages[@]}"
   local wanted=$root/tests/peers/requirements.txt folder=$root/build-peers
   cmp -s "$wanted" "$folder/requirements.txt" && return 0
-  PIP_ROOT_USER_ACTION=ignore /usr/bin/python3 -m pip install -q --disable-pip-version-check --upgrade \
-    --target "$folder" -r "$wanted" >&2 || exit 2
+  install_python_packages "$folder" -r "$wanted"
   cp "$wanted" "$folder"
 }
 

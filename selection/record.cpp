@@ -7,7 +7,7 @@
 namespace fmoe {
 
 FMOE_DEFINE_JSON(DeviceRecord, device, complete, checked, level, outcomes, selection)
-FMOE_DEFINE_JSON(View, uuids, error)
+FMOE_DEFINE_JSON(View, uuids, error, left_out, mask)
 FMOE_DEFINE_JSON(Record, fingerprint, python, findings, views, devices)
 FMOE_DEFINE_JSON(LastRun, backend, python, devices)
 

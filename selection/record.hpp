@@ -19,6 +19,8 @@ struct DeviceRecord {
 struct View {
   std::vector<std::string> uuids;  // By device index.
   std::string error;               // Why there is none.
+  std::vector<int> left_out;       // Integrated GPUs beside a card, which `mask` hides.
+  Variables mask;
 };
 
 // What is known about one host's devices, for one back end and Python environment, under one fingerprint.

@@ -21,7 +21,7 @@ set_target_properties(stand_in_driver PROPERTIES PREFIX "" OUTPUT_NAME driver
 add_executable(fmoe-unit-tests
   unit/main.cpp unit/core_test.cpp unit/emulator_test.cpp unit/engine_arguments_test.cpp
   unit/engine_test.cpp unit/executor_test.cpp unit/formats_test.cpp unit/probes_test.cpp
-  unit/reference_test.cpp unit/selection_test.cpp)
+  unit/reference_test.cpp unit/rules_test.cpp unit/selection_test.cpp)
 target_link_libraries(fmoe-unit-tests PRIVATE fmoe_cli GTest::gtest)
 target_compile_definitions(fmoe-unit-tests PRIVATE STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand_ins"
                                                    TEST_PYTHON="${FMOE_TEST_PYTHON}")

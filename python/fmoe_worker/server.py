@@ -18,6 +18,11 @@ def describe(error: BaseException) -> str:
 
 def serve(stream: io.BufferedIOBase, open_request: Header) -> None:
     try:
+        if open_request["do"] == "probe_triton":
+            from .triton_probe import probe
+
+            send(stream, Message(probe(open_request)))
+            return
         from .session import Session
 
         session = Session(open_request)

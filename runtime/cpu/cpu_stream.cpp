@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <cstring>
+#include <cwchar>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -84,7 +85,9 @@ class CpuStream final : public Stream {
 
   void fill(void* device, uint32_t word, size_t words) override {
     synchronize();
-    std::fill_n(static_cast<uint32_t*>(device), words, word);
+    // Several times as fast as the loop that -O2 makes of std::fill.
+    static_assert(sizeof(wchar_t) == sizeof word);
+    std::wmemset(static_cast<wchar_t*>(device), static_cast<wchar_t>(word), words);
   }
 
   void* native_handle() override { return nullptr; }

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/environment.hpp"
 #include "core/files.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
@@ -13,6 +14,9 @@ std::string Compiler::compile(const Program& program, const std::vector<std::str
                               const std::string& cache_directory) const {
   std::string key =
       join({m_library.path(), file_stamp(m_library.path()), program.name, join(flags, " ")}, "\n");
+  // hipRTC takes further flags from these.
+  for (const char* name : {"HIPRTC_COMPILE_OPTIONS_APPEND", "HIPRTC_LINK_OPTIONS_APPEND"})
+    key += "\n" + variable(name).value_or("");
   for (const EmbeddedFile& source : program.sources) key += source.text;
   return cached_code(cache_directory, key, [&] { return compile_now(program, flags); });
 }

@@ -101,19 +101,22 @@ DeviceList list_devices(const std::string& library) {
     throw DeviceError(
         "no libamdhip64 was found in the Python environment, ROCM_PATH, the loader's path or /opt/rocm*");
   int version = 0;
-  SharedLibrary(library).require<int(int*)>("hipRuntimeGetVersion")(&version);
+  const gpu::VendorLibrary runtime(library, gpu::Vendor::hip);
+  gpu::Call<int*>(runtime, "hipRuntimeGetVersion")(&version);
   const int major = version / 10'000'000;
   DeviceList list{.api_version = fmt::format("{}.{}.{}", major, version / 100'000 % 100, version % 100'000),
                   .too_old = major < 6};
   try {
     if (list.too_old)
       throw DeviceError(fmt::format("{} is HIP {}, and HIP 6 or later is needed", library, list.api_version));
+    // Before our own queues exist: in a container we could not tell them from others'.
+    std::map<std::string, int> busy = compute_processes("/");
     const HipApi& hip = api(library);
     int count = 0;
     hip.device_count(&count);
     for (int index = 0; index < count; ++index) {
       DeviceInfo& info = list.devices.emplace_back(describe(hip, index));
-      info.other_processes = count_compute_processes("/", info.pci);
+      info.other_processes = busy[info.pci];
     }
   } catch (const DeviceError& error) {
     list.devices.clear();

@@ -1,6 +1,6 @@
 #include "runtime/hip/kfd.hpp"
 
-#include <unistd.h>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -21,19 +21,21 @@ std::string pci_address_of(const fs::path& node) {
 
 }  // namespace
 
-int count_compute_processes(const fs::path& root, const std::string& pci) {
+std::map<std::string, int> compute_processes(const fs::path& root) {
   const fs::path kfd = root / "sys/class/kfd/kfd";
-  std::vector<std::string> gpu_ids;
-  for (const fs::path& node : list_directory(kfd / "topology/nodes")) {
-    if (pci_address_of(node) == pci) gpu_ids.push_back(trim(try_read_file(node / "gpu_id").value_or("")));
+  const auto text = [](const fs::path& path) { return trim(try_read_file(path).value_or("")); };
+  std::map<std::string, std::string> address_of_id;
+  for (const fs::path& node : list_directory(kfd / "topology/nodes"))
+    address_of_id[text(node / "gpu_id")] = pci_address_of(node);
+  std::map<std::string, int> counts;
+  for (const fs::path& process : list_directory(kfd / "proc")) {
+    std::set<std::string> addresses;
+    for (const fs::path& queue : list_directory(process / "queues"))
+      addresses.insert(address_of_id[text(queue / "gpuid")]);
+    for (const std::string& address : addresses) ++counts[address];
   }
-  const auto computes_there = [&](const fs::path& process) {
-    return process.filename() != std::to_string(getpid()) &&
-           std::ranges::any_of(list_directory(process / "queues"), [&](const fs::path& queue) {
-             return contains(gpu_ids, trim(try_read_file(queue / "gpuid").value_or("unknown")));
-           });
-  };
-  return static_cast<int>(std::ranges::count_if(list_directory(kfd / "proc"), computes_there));
+  counts.erase("");
+  return counts;
 }
 
 }  // namespace fmoe::hip

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 namespace fmoe::hip {
 
-// Processes that have a compute queue on the GPU at that PCI address, by the kernel driver's files. Zero when
-// unknown.
-int count_compute_processes(const std::filesystem::path& root, const std::string& pci);
+// For each PCI address, the processes that have a compute queue there, by the kernel driver's files.
+std::map<std::string, int> compute_processes(const std::filesystem::path& root);
 
 }  // namespace fmoe::hip

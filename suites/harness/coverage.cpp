@@ -18,68 +18,89 @@ void widen_ranges(Json& ranges, const Json& shape) {
   }
 }
 
+class Coverer {
+ public:
+  Coverer(const std::string& device, const std::vector<CaseResult>& cases,
+          const std::optional<Model>& requested)
+      : m_requested(requested) {
+    for (const CaseResult& result : cases) {
+      if (result.device == device) m_results[result.id] = &result;
+    }
+  }
+
+  void add_own(const std::string& op, const std::string& impl, Mode mode) {
+    for_results(op, impl, mode, [&](const Case& test, const CaseResult& result) {
+      if (result.status != Status::pass) return note_gap(test, result);
+      widen_ranges(m_coverage.ranges[op], test.shape);
+      for (const std::string& model : test.models) m_ops_passed[model].insert(op);
+    });
+  }
+
+  // What the user will really run is the engine. Its failures are the verdict's business.
+  void add_engine(const Choice& choice) {
+    for (const Implementation& path :
+         std::ranges::find(engines(), choice.engine, &Engine::name)->implementations) {
+      if (path.op != choice.op || path.role != Role::entry) continue;
+      for_results(path.op, path.name, choice.arguments.empty() ? Mode::replay : Mode::eager,
+                  [&](const Case& test, const CaseResult& result) {
+                    if (result.status == Status::skip) note_gap(test, result);
+                  });
+    }
+  }
+
+  Coverage finish(bool has_gpu) {
+    for (const Model& model : presets_and(m_requested)) {
+      std::set<std::string> needed = {"moe_align", "router", "cpu_experts_" + model.format_name()};
+      if (has_gpu) needed.insert("experts_" + model.format_name());
+      if (std::ranges::includes(m_ops_passed[model.name], needed) && !m_coverage.gaps.contains(model.name))
+        m_coverage.models.push_back(model.name);
+    }
+    return m_coverage;
+  }
+
+ private:
+  template <typename Visit>
+  void for_results(const std::string& op, const std::string& impl, Mode mode, Visit visit) const {
+    for (const Case& test : all_cases(m_requested)) {
+      const auto found = test.op == op ? m_results.find(test.id(impl, mode)) : m_results.end();
+      if (found != m_results.end()) visit(test, *found->second);
+    }
+  }
+
+  void note_gap(const Case& test, const CaseResult& result) {
+    for (const std::string& model : test.models) {
+      // Any other deep case that did not fit takes nothing from what the rest showed.
+      const bool needed =
+          test.level != Level::deep || (test.with_its_model && m_requested && m_requested->name == model);
+      if (needed) m_coverage.gaps.emplace(model, result.id + " did not run: " + result.detail);
+    }
+  }
+
+  const std::optional<Model>& m_requested;
+  std::map<std::string, const CaseResult*> m_results;
+  std::map<std::string, std::set<std::string>> m_ops_passed;  // By model.
+  Coverage m_coverage;
+};
+
 }  // namespace
 
 Coverage coverage_of(const std::string& device, const std::vector<CaseResult>& cases,
                      const std::vector<Choice>& selection, const std::optional<Model>& requested) {
-  std::map<std::string, const CaseResult*> results;
-  for (const CaseResult& result : cases) {
-    if (result.device == device) results[result.id] = &result;
-  }
-  const bool replays_cpu_experts = std::ranges::none_of(selection, [](const Choice& choice) {
+  const bool handshake_is_eager = std::ranges::any_of(selection, [](const Choice& choice) {
     return choice.op == "handshake" && choice.engine.empty() && choice.impl.value_or("eager") == "eager";
   });
-  Coverage coverage;
-  std::map<std::string, std::set<std::string>> ops_passed_by_model;
-  const auto note_gap = [&](const Case& test, const CaseResult& result) {
-    for (const std::string& model : test.models) {
-      // Any other deep case that did not fit takes nothing from what the rest showed.
-      const bool needed =
-          test.level != Level::deep || (test.with_its_model && requested && requested->name == model);
-      if (needed && result.status != Status::pass)
-        coverage.gaps.emplace(model, result.id + " did not run: " + result.detail);
-    }
-  };
+  Coverer coverer(device, cases, requested);
   for (const Choice& choice : selection) {
-    if (choice.device != device || !choice.engine.empty() || !choice.impl) continue;
+    if (choice.device != device) continue;
     const bool needs_handshake = choice.op == "hybrid" || !suite_of(choice.op).has_device_code;
-    const Mode mode = needs_handshake && !replays_cpu_experts ? Mode::eager : Mode::replay;
-    for (const Case& test : all_cases(requested)) {
-      const auto found = test.op == choice.op ? results.find(test.id(*choice.impl, mode)) : results.end();
-      if (found == results.end()) continue;
-      const CaseResult& result = *found->second;
-      if (result.status == Status::pass) widen_ranges(coverage.ranges[test.op], test.shape);
-      for (const std::string& model : test.models) {
-        if (result.status == Status::pass) ops_passed_by_model[model].insert(test.op);
-      }
-      note_gap(test, result);
+    if (!choice.engine.empty()) {
+      coverer.add_engine(choice);
+    } else if (choice.impl) {
+      coverer.add_own(choice.op, *choice.impl,
+                      needs_handshake && handshake_is_eager ? Mode::eager : Mode::replay);
     }
   }
-  // What the user will really run is the engine.
-  for (const Choice& choice : selection) {
-    if (choice.device != device || choice.engine.empty()) continue;
-    for (const Case& test : all_cases(requested)) {
-      if (test.op != choice.op || test.models.empty()) continue;
-      for (const Implementation& path :
-           std::ranges::find(engines(), choice.engine, &Engine::name)->implementations) {
-        const auto found =
-            results.find(test.id(path.name, choice.arguments.empty() ? Mode::replay : Mode::eager));
-        if (path.op == test.op && path.role == Role::entry && found != results.end() &&
-            !found->second->failed())
-          note_gap(test, *found->second);
-      }
-    }
-  }
-  for (const Model& model : presets_and(requested)) {
-    std::set<std::string> needed = {"moe_align", "router", "cpu_experts_" + model.format_name()};
-    // With no GPU, only the CPU's paths are in scope.
-    if (!device.starts_with("cpu:")) needed.insert("experts_" + model.format_name());
-    if (std::ranges::includes(ops_passed_by_model[model.name], needed) &&
-        !coverage.gaps.contains(model.name)) {
-      coverage.models.push_back(model.name);
-    }
-  }
-  return coverage;
+  return coverer.finish(!device.starts_with("cpu:"));
 }
 
 }  // namespace fmoe

@@ -43,7 +43,7 @@ LayerSpec past_32_bits(Format format);
 // The arithmetic of all our kernels for the shape's format.
 reference::Rounding own_rounding(const Json& shape);
 
-ExpertsBuffers layer_buffers(const Addresses& addresses);
+ExpertsBuffers layer_buffers(const Addresses& at);
 
 // For the case's one layer and batch size, with the selected handshake. Skips a replay when that is `eager`.
 ExecutorConfig executor_config(const BindContext& context, Isa isa);

@@ -88,6 +88,8 @@ std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) cons
   std::vector<uint16_t> band(m_guard_bytes / 2);
   fetch(band.data(), address() + offset, m_guard_bytes);
   const auto element_bytes = static_cast<int64_t>(m_spec.element_bytes());
+  // A band that repeats its first word needs only that word checked.
+  if (band.size() > 2 && std::equal(band.begin() + 2, band.end(), band.begin())) band.resize(2);
   for (const uint16_t half : band) {
     if (half != static_cast<uint16_t>(offset % 4 == 0 ? m_guard_word : m_guard_word >> 16)) {
       const int64_t index = (offset < 0 ? offset - element_bytes + 1 : offset) / element_bytes;

@@ -86,7 +86,7 @@ def test_every_planted_fault_is_caught(doctor):
     rows = json.loads(doctor("self-test", "--json", "-").stdout)["faults"]
     listed = [line.split()[0] for line in doctor("list", "faults").stdout.splitlines()]
     assert [row["id"] for row in rows if row["result"] == "caught"] == listed
-    assert len(listed) >= 20
+    assert (rows[0]["result"], len(listed) >= 20) == ("clean", True)
 
 
 def test_everything_listed_can_be_explained(doctor):

@@ -13,6 +13,11 @@ def stand_in_driver(doctor):
     doctor.variables.update(LD_LIBRARY_PATH=str(doctor.home), FMOE_NVRTC="none")
 
 
+def own_findings(report):
+    # Rules may also have something to say about the machine that runs the tests.
+    return [found["id"] for found in report["findings"] if found["id"] not in report["facts"]["rules"]]
+
+
 def verdicts(report):
     return [device["verdict"] for device in report["devices"]]
 
@@ -55,7 +60,7 @@ def test_a_bad_compiler_gives_way_to_the_embedded_code(doctor, behaviour, findin
     report = doctor.report(
         *arguments, STAND_IN=behaviour, FMOE_NVRTC=doctor.libraries / "driver.so", expect=1
     )
-    assert [found["id"] for found in report["findings"]] == [finding]
+    assert own_findings(report) == [finding]
     assert report["devices"][0]["code"]["router"]["compiler"].startswith("embedded PTX")
 
 
@@ -65,16 +70,28 @@ def test_an_engine_that_cannot_start_is_unverified(doctor):
     report = doctor.report(
         *QUICK, "--device", 0, "--only", "*/freetoken.*", PYTHONPATH=doctor.home / "site", expect=3
     )
-    assert [found["id"] for found in report["findings"]] == ["engine-unusable"]
+    assert own_findings(report) == ["engine-unusable"]
 
 
 def test_rocm_without_a_runtime_is_unverified(doctor):
     assert "no libamdhip64" in doctor("--backend", "hip", FMOE_HIP="none", expect=3).stdout
 
 
+def test_a_fabric_that_is_not_ready_is_the_root_cause(doctor):
+    findings = doctor.report("--backend", "cuda", STAND_IN="no-fabric", expect=3)["findings"]
+    assert [(found["id"], found["caused_by"]) for found in findings[:2]] == [
+        ("fabric-manager-not-ready", ""),
+        ("gpu-unusable", "fabric-manager-not-ready"),
+    ]
+
+
 def test_compiling_needs_a_compiler(doctor):
-    assert "no hipRTC" in doctor("compile", "--target", "gfx942", FMOE_HIPRTC="none", expect=3).stdout
+    assert (
+        "no hipRTC"
+        in doctor("compile", "--target", "gfx942", FMOE_HIP="none", FMOE_HIPRTC="none", expect=3).stdout
+    )
     doctor("compile", FMOE_HIPRTC="none", expect=3)
+    doctor("compile", "--target", "gfx942:bad+", expect=2)
     assert "not 'h100'" in doctor("compile", "--target", "sm_90,h100", expect=2).stderr
 
 

@@ -18,7 +18,7 @@ foreach(major 6 7)
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries/hip-${major}/lib)
 endforeach()
 
-foreach(name test_simulated_hip test_real_toolchains)
+foreach(name test_simulated_hip test_real_toolchains test_real_triton)
   add_test(NAME rocm.${name}
            COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
   set_tests_properties(rocm.${name} PROPERTIES LABELS toolchains TIMEOUT 2400

@@ -19,6 +19,7 @@ constexpr bool passes_alike() {
                        std::is_same_v<Target, uint8_t>) {
     return std::is_pointer_v<Theirs>;
   } else {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): handles are pointers.
     return std::is_pointer_v<Theirs> && sizeof(Target) == sizeof(std::remove_pointer_t<Theirs>);
   }
 }

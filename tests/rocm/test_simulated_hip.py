@@ -59,6 +59,26 @@ def test_a_mixed_pair_gets_one_choice_that_suits_both(doctor):
     assert "FMOE_EXPERTS_BF16_IMPL=portable" in doctor("env").stdout
 
 
+def test_an_integrated_gpu_is_masked(doctor):
+    rocm(doctor, "10.0,gfx1036,gfx1030")
+    assert [device["id"] for device in doctor.report(*QUICK)["devices"]] == ["hip:1"]
+    out = doctor("env").stdout
+    assert ("export HIP_VISIBLE_DEVICES=1" in out, "simulated" in out) == (True, True)
+    assert doctor.report("status", HIP_VISIBLE_DEVICES=1)["devices"][0]["arch"] == "gfx1030"
+
+
+def test_a_gpu_that_was_not_checked_leaves_the_record_unverified(doctor):
+    rocm(doctor, "7.14,gfx1030,gfx906")
+    doctor(*QUICK, expect=3)
+    doctor("status", expect=3)
+
+
+def test_self_test_tells_a_faulty_host_from_a_false_alarm(doctor):
+    rocm(doctor, "7.14,gfx1030")
+    out = doctor("self-test", "--backend", "hip", "--only", "replay-drops-wait").stdout
+    assert ("host-fault" in out, "1 of 1 planted fault caught" in out) == (True, True)
+
+
 def test_cards_without_a_uuid_keep_separate_records(doctor):
     rocm(doctor, "10.0,gfx1100,gfx1151,gfx1200")
     report = doctor.report(*QUICK, "--only", "router/*")

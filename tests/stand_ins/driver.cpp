@@ -37,7 +37,7 @@ int handle_target = 0;
   int name(void** handle) { return answer<void*>(handle, &handle_target); }
 
 extern "C" {
-int cuInit() { return is_on("no-device") ? 100 : 0; }
+int cuInit() { return is_on("no-device") ? 100 : (is_on("no-fabric") ? 802 : 0); }
 int cuGetErrorName(int, const char** name) { return answer(name, +"CUDA_ERROR_STAND_IN"); }
 int cuGetErrorString(int, const char** text) { return answer(text, +"bad \x1b[31m\xff text"); }
 int cuDriverGetVersion(int* version) { return answer(version, is_on("old-driver") ? 11040 : 13000); }

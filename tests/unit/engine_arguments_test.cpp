@@ -18,7 +18,7 @@ class EngineArguments : public testing::Test {
     const Outcome stale{*std::ranges::find(known, "handshake/freetoken.executor", &Implementation::key),
                         3,
                         0,
-                        {{.in_graph = true}}};
+                        {{.status = Status::fail, .in_graph = true}}};
     const RecordStore store(m_state.root, host_name());
     fs::create_directories(store.directory());
     store.update("cpu", "", [&](Record& record) {

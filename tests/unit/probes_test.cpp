@@ -43,7 +43,7 @@ TEST(Python, PackagesHaveNormalisedNamesAndTheFirstWins) {
   host.add("a/Triton_Kernels-1.0+git.a.dist-info/METADATA");
   host.add("a/freetoken.egg-info/PKG-INFO", "Name: freetoken\r\nVersion: 0.1.2\r\n");
   host.add("b/freetoken-9.dist-info/METADATA");
-  EXPECT_EQ(installed_packages({host.root / "a", host.root / "b"}),
+  EXPECT_EQ(installed_packages(Tree("/"), {host.root / "a", host.root / "b"}),
             (Variables{{"freetoken", "0.1.2"}, {"triton-kernels", "1.0+git.a"}}));
 }
 
@@ -69,7 +69,7 @@ TEST(Hip, IsFoundAsTheUsersProcessWouldFindIt) {
   EXPECT_EQ(runtime(), "");
   for (const char* path :
        {"opt/rocm-6.4.1/lib/libamdhip64.so.6", "opt/rocm-10.0/core-10.0/lib/libamdhip64.so.7",
-        "opt/rocm/lib/libamdhip64.so.7", "usr/lib64/libamdhip64.so.6",
+        "opt/rocm/lib/libamdhip64.so.7", "usr/lib64/libamdhip64.so.5", "usr/lib64/libamdhip64.so.6",
         "site/_rocm_sdk_core/lib/libamdhip64.so.7", "site/torch/lib/libamdhip64.so"}) {
     const fs::path better = host.add(path);
     EXPECT_EQ(runtime(), better);
@@ -95,8 +95,7 @@ TEST(Hip, AProcessWithAQueueMakesItsGpuBusy) {
   host.add("sys/class/kfd/kfd/topology/nodes/1/gpu_id", "4242\n");
   host.add("sys/class/kfd/kfd/proc/0/queues/0/gpuid", "4242");
   host.add("sys/class/kfd/kfd/proc/00/queues/0/gpuid", "7");
-  EXPECT_EQ(hip::count_compute_processes(host.root, "0000:c3:00.0"), 1);
-  EXPECT_EQ(hip::count_compute_processes(host.root, "0000:c4:00.0"), 0);
+  EXPECT_EQ(hip::compute_processes(host.root), (std::map<std::string, int>{{"0000:c3:00.0", 1}}));
 }
 
 }  // namespace

@@ -189,8 +189,8 @@ hipError_t hipGraphInstantiateWithFlags(hipGraphExec_t* executable, hipGraph_t g
     require(flags == 0);
     std::vector<hipGraphNode_t> order = most_awkward_order(*graph);
     if (does("callbacks-lose-order")) {
-      std::ranges::stable_partition(order,
-                                    [](hipGraphNode_t node) { return node->type != hipGraphNodeTypeHost; });
+      std::stable_partition(order.begin(), order.end(),
+                            [](hipGraphNode_t node) { return node->type != hipGraphNodeTypeHost; });
     }
     if (does("fifth-process") && is_fifth_process() && !order.empty()) order.pop_back();
     *executable = new hipGraphExec;

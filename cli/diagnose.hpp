@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/setup.hpp"
+
+namespace fmoe {
+
+// Adds this host's facts and the rules' findings to a check's report. What the check saw of the driver
+// outranks them.
+void diagnose_host(const Options& options, const Setup& setup, const std::vector<Json>& rules,
+                   Report& report);
+
+}  // namespace fmoe
