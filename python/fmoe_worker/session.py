@@ -49,7 +49,14 @@ class Session:
 
     def _warn(self, finding: str, message: str, fix: str, severity: str = "warning") -> None:
         self.findings.append(
-            {"id": finding, "severity": severity, "message": message, "fix": fix, "evidence": {}}
+            {
+                "id": finding,
+                "severity": severity,
+                "message": message,
+                "fix": fix,
+                "evidence": {},
+                "caused_by": "",
+            }
         )
 
     def _load_paths(self, engine: str, needed: list[str]) -> None:

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "variant.hpp"
@@ -41,6 +43,12 @@ float dot(const Behaviour& b, const uint16_t* weights, const std::vector<float>&
   const int size = static_cast<int>(input.size());
   double wide = 0;
   float sum = 0;
+  if (!b.backwards && !b.in_double && !b.round_products && bits == 24) {
+    // Eight running sums, as a vector kernel keeps.
+    std::array<float, 8> sums{};
+    for (int i = 0; i < size; ++i) sums[i & 7] += widen(weights[i]) * input[i];
+    return std::accumulate(sums.begin(), sums.end(), 0.0F);
+  }
   for (int step = 0; step < size; ++step) {
     const int i = b.backwards ? size - 1 - step : step;
     const float product = widen(weights[i]) * input[i];
