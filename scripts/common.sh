@@ -57,8 +57,10 @@ install_hip_headers() {
   rm -r "$unpacked"
 }
 
-# clang 22 builds the embedded AMD code. Where the distribution has none, the doctor needs hipRTC on such a host.
+# clang 22 builds the embedded AMD code. Without it the doctor needs hipRTC on such a host, so a user without root is
+# not stopped for it.
 install_amd_compiler() {
+  (($(id -u) == 0)) || return 0
   if apt-cache show clang-22 >/dev/null 2>&1; then install_packages clang-22 lld-22; fi
 }
 
