@@ -60,7 +60,7 @@ class Subject {
       : m_tree(options.root.empty() ? "/" : folder_of("--root", options.root)) {
     for (const std::string& folder : options.site_packages)
       m_python_path.push_back(folder_of("--site-packages", folder));
-    m_packages_apart = !m_python_path.empty() && !m_tree.is_this_host();
+    const bool packages_apart = !m_python_path.empty() && !m_tree.is_this_host();
     if (!options.root.empty() && m_python_path.empty())
       m_python_path = split(m_tree.read(kPythonPathFile).value_or(""), '\n');
     // Nothing that was found in a folder is run.
@@ -70,8 +70,9 @@ class Subject {
       interpreter = host.python.executable;
       m_python_path = host.python.path;
     }
+    const Tree here("/");
     report.facts.update(
-        installation_facts({m_tree, process_variables(), m_packages_apart ? m_here : m_tree, m_python_path}));
+        installation_facts({m_tree, process_variables(), packages_apart ? here : m_tree, m_python_path}));
   }
 
   void save(const fs::path& folder) const {
@@ -88,9 +89,7 @@ class Subject {
 
  private:
   Tree m_tree;
-  Tree m_here{"/"};
   std::vector<std::string> m_python_path;
-  bool m_packages_apart = false;
 };
 
 }  // namespace

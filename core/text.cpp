@@ -20,6 +20,10 @@ bool glob_match(std::string_view pattern, std::string_view text) {
   return fnmatch(std::string(pattern).c_str(), std::string(text).c_str(), 0) == 0;
 }
 
+bool matches_any(std::initializer_list<std::string_view> patterns, std::string_view text) {
+  return std::ranges::any_of(patterns, [&](std::string_view pattern) { return glob_match(pattern, text); });
+}
+
 std::string glob_escape(std::string_view text) {
   std::string escaped;
   for (const char c : text) escaped.append(contains(std::string_view("*?[\\"), c) ? "\\" : "").push_back(c);

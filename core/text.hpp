@@ -9,6 +9,7 @@ namespace fmoe {
 
 // `*` matches any run of characters, `/` included; `?` matches one.
 bool glob_match(std::string_view pattern, std::string_view text);
+bool matches_any(std::initializer_list<std::string_view> patterns, std::string_view text);
 
 std::string glob_escape(std::string_view text);
 

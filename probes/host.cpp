@@ -11,10 +11,6 @@
 namespace fmoe {
 namespace {
 
-bool matches_any(std::initializer_list<const char*> patterns, const std::string& name) {
-  return std::ranges::any_of(patterns, [&](const char* pattern) { return glob_match(pattern, name); });
-}
-
 // An allow-list, since values end up in the record.
 bool changes_behaviour(const std::string& variable) {
   return matches_any({"FREETOKEN_*",
@@ -75,7 +71,7 @@ std::string engine_files_digest(const fs::path& folder) {
   std::error_code error;
   for (fs::recursive_directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
     if (it->path().filename() == "__pycache__") it.disable_recursion_pending();
-    if (matches_any({".py", ".so", ".json", ".cu", ".cuh"}, it->path().extension()))
+    if (matches_any({".py", ".so", ".json", ".cu", ".cuh"}, it->path().extension().string()))
       stamps.push_back(stamped(it->path()));
   }
   std::ranges::sort(stamps);

@@ -73,19 +73,9 @@ PythonEnvironment probe_python(const std::string& executable, const std::vector<
 }
 
 bool bears_on_moe(const std::string& package) {
-  constexpr std::array kPatterns = {"torch",
-                                    "*triton*",
-                                    "freetoken",
-                                    "vllm",
-                                    "sgl*",
-                                    "flashinfer*",
-                                    "flashlib",
-                                    "nvidia-*",
-                                    "rocm*",
-                                    "amd-torch-*",
-                                    "transformer-engine*",
-                                    "apache-tvm-ffi"};
-  return std::ranges::any_of(kPatterns, [&](const char* pattern) { return glob_match(pattern, package); });
+  return matches_any({"torch", "*triton*", "freetoken", "vllm", "sgl*", "flashinfer*", "flashlib", "nvidia-*",
+                      "rocm*", "amd-torch-*", "transformer-engine*", "apache-tvm-ffi"},
+                     package);
 }
 
 std::map<std::string, std::string> installed_packages(const Tree& tree,

@@ -9,9 +9,9 @@ bool wants_colour(int descriptor);
 
 std::string paint(const std::string& text, Verdict tone, bool colour);
 
-// One screen: the verdict, the host, a line for each operation, then findings and failures.
 std::string render_findings(const std::vector<Finding>& findings, bool colour);
 std::string render_probe(const Report& report, bool colour);
+// One screen: the verdict, the host, a line for each operation, then findings and failures.
 std::string render_terminal(const Report& report, bool colour);
 
 }  // namespace fmoe

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "kernels/cpu/row_inputs.hpp"
 #include "kernels/cpu/rows.hpp"
 
 namespace fmoe {
@@ -14,7 +15,6 @@ uint16_t word_at(const uint8_t* bytes) {
   return word;
 }
 
-float upper_half(uint32_t bits) { return std::bit_cast<float>(bits << 16); }
 float exponent_only(uint32_t code) { return std::bit_cast<float>(code << 23); }
 
 std::array<float, 256> e4m3_table(bool fnuz) {
@@ -50,7 +50,7 @@ float sum_from(const RowJob& job, int64_t row, int64_t from) {
   switch (job.shape.format) {
     case Format::bf16:
       return blockwise(
-          job, from, depth - from, [&](int64_t i) { return upper_half(word_at(data + 2 * (start + i))); },
+          job, from, depth - from, [&](int64_t i) { return widen_bf16(word_at(data + 2 * (start + i))); },
           [](int64_t) { return 1.0F; });
     case Format::mxfp4:
       return blockwise(
@@ -69,7 +69,7 @@ float sum_from(const RowJob& job, int64_t row, int64_t from) {
     case Format::fp8_block:
       return blockwise(
           job, from, 128, [&](int64_t i) { return e4m3[data[start + i]]; },
-          [&](int64_t i) { return upper_half(word_at(scales + 2 * (row / 128 * (depth / 128) + i / 128))); });
+          [&](int64_t i) { return widen_bf16(word_at(scales + 2 * (row / 128 * (depth / 128) + i / 128))); });
   }
   return NAN;
 }

@@ -22,14 +22,12 @@ Json installation_facts(const Installation& installation) {
 }
 
 Variables reportable_variables(const Variables& all) {
-  const auto matches = [](const std::string& name, std::initializer_list<const char*> patterns) {
-    return std::ranges::any_of(patterns, [&](const char* pattern) { return glob_match(pattern, name); });
-  };
   Variables kept = all;
-  std::erase_if(kept, [&](const auto& item) {
-    return !matches(item.first, {"FREETOKEN_*", "*_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION",
-                                 "LD_LIBRARY_PATH", "PATH", "CC"}) ||
-           matches(item.first, {"*_KEY*", "*SECRET*", "*PASSWORD*", "*_TOKEN", "*CREDENTIAL*"}) ||
+  std::erase_if(kept, [](const auto& item) {
+    return !matches_any({"FREETOKEN_*", "*_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION", "LD_LIBRARY_PATH",
+                         "PATH", "CC"},
+                        item.first) ||
+           matches_any({"*_KEY*", "*SECRET*", "*PASSWORD*", "*_TOKEN", "*CREDENTIAL*"}, item.first) ||
            item.first.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != std::string::npos;
   });
   return kept;

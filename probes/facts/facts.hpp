@@ -1,7 +1,7 @@
 #pragma once
 
 // The facts that rules are matched against. They come from files and variables, with nothing loaded or run.
-// A fact that could not be read is left out. docs/findings.md lists them.
+// A fact that could not be read is left out. `probe --json -` shows them.
 
 #include "core/environment.hpp"
 #include "core/json.hpp"
