@@ -107,20 +107,22 @@ class Parser {
 
     CLI::App& probe =
         command("probe", "Facts and findings about the installation; launches no kernel", probe_command);
-    value(probe, "--root", "DIR", "Read the host's files from a copy, such as a snapshot",
-          [this](const std::string& text) { m_options.root = text; });
-    values(probe, "--site-packages", "DIR", "Read packages from here, and run no interpreter. Repeatable",
-           m_options.site_packages);
+    add_subject_options(probe);
     add_target_option(probe, "TARGET", "What Triton is asked to compile for. Default: the host's AMD GPU");
     add_python_option(probe);
-    add_rules_option(probe);
-    add_timeout_option(probe, "For Triton. Default: 120");
+    add_diagnosis_options(probe);
+    probe.add_flag("--behaviour,--behavior", m_options.behaviour,
+                   "Also try the driver, pinned memory, peers and compilers, as check does");
+    probe.add_flag("--allow-busy", m_options.allow_busy, "With --behaviour, try a GPU that is in use");
+    add_timeout_option(probe, "For each worker. Default: 120");
     add_json_option(probe);
 
     CLI::App& snapshot =
         command("snapshot", "Save what probe reads, for someone else to look at", snapshot_command);
     snapshot.add_option("dir", m_options.subject, "A new or empty folder")->required();
+    add_subject_options(snapshot);
     add_python_option(snapshot);
+    add_redact_option(snapshot);
   }
 
   int run(std::vector<std::string> arguments) {
@@ -216,6 +218,25 @@ class Parser {
     values(app, "--rules", "FILE", "More rules, as JSON. Repeatable", m_options.rules);
   }
 
+  void add_subject_options(CLI::App& app) {
+    value(app, "--root", "DIR", "Read the host's files from a copy, such as a snapshot",
+          [this](const std::string& text) { m_options.root = text; });
+    values(app, "--site-packages", "DIR", "Read packages from here, and run no interpreter. Repeatable",
+           m_options.site_packages);
+  }
+
+  void add_redact_option(CLI::App& app) {
+    app.add_flag("--redact", m_options.redact, "Leave out host and user names and GPU serials");
+  }
+
+  void add_diagnosis_options(CLI::App& app) {
+    add_rules_option(app);
+    add_redact_option(app);
+    value(app, "--workload", "NAME", "With lora, a broken training contract is an error. Default: serve",
+          [this](const std::string& text) { m_options.workload = text; })
+        ->check(CLI::IsMember({"serve", "lora"}));
+  }
+
   void add_python_option(CLI::App& app) {
     value(app, "--python", "EXE|none", "The engine's interpreter. Default: the active environment",
           [this](const std::string& text) { m_options.python = text; });
@@ -282,7 +303,7 @@ class Parser {
     add_filter_options(app);
     values(app, "--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
     add_inject_option(app);
-    add_rules_option(app);
+    add_diagnosis_options(app);
     app.add_flag("--fail-fast", m_options.fail_fast, "Skip the rest of an implementation once it has failed");
     app.add_flag("--no-guard-bands", m_options.no_guard_bands,
                  "Allocate exactly, for a memory checker; not recorded");

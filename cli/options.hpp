@@ -24,9 +24,12 @@ struct Options {
   std::vector<std::string> rules;
   std::string root;
   std::vector<std::string> site_packages;
+  std::string workload = "serve";
   std::optional<std::string> inject;
   std::optional<std::string> json;
   bool allow_busy = false;
+  bool behaviour = false;
+  bool redact = false;
   bool strict = false;
   bool no_guard_bands = false;
   bool fail_fast = false;

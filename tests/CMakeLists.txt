@@ -18,10 +18,8 @@ add_library(stand_in_driver MODULE stand_ins/driver.cpp)
 set_target_properties(stand_in_driver PROPERTIES PREFIX "" OUTPUT_NAME driver
                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries)
 
-add_executable(fmoe-unit-tests
-  unit/main.cpp unit/core_test.cpp unit/emulator_test.cpp unit/engine_arguments_test.cpp
-  unit/engine_test.cpp unit/executor_test.cpp unit/formats_test.cpp unit/probes_test.cpp
-  unit/reference_test.cpp unit/rules_test.cpp unit/selection_test.cpp)
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(fmoe-unit-tests ${unit_tests})
 target_link_libraries(fmoe-unit-tests PRIVATE fmoe_cli GTest::gtest)
 target_compile_definitions(fmoe-unit-tests PRIVATE STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand_ins"
                                                    TEST_PYTHON="${FMOE_TEST_PYTHON}")
@@ -52,3 +50,10 @@ set(FMOE_TOOLCHAINS "" CACHE PATH "The folder that scripts/toolchains fills")
 if(EXISTS "${FMOE_TOOLCHAINS}/hip-headers")
   add_subdirectory(rocm)
 endif()
+
+# Each of these needs programs or downloads that the script of the same name brings, and has that label.
+foreach(name engines integrations packages)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${name}/CMakeLists.txt)
+    add_subdirectory(${name})
+  endif()
+endforeach()
