@@ -29,19 +29,14 @@ if(FMOE_SANITIZE)
   add_link_options(-fsanitize=${FMOE_SANITIZE})
 endif()
 
-find_package(Threads REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json 3.10 REQUIRED)
-set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost REQUIRED CONFIG COMPONENTS context)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-
+include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-foreach(layer core runtime reference kernels probes python suites selection reports cli)
+set(layers core runtime reference kernels probes python suites selection reports cli)
+foreach(layer IN LISTS layers)
   add_subdirectory(${layer})
 endforeach()
+include(cmake/BuildId.cmake)
 
 if(FMOE_TESTS)
   enable_testing()
