@@ -1,4 +1,4 @@
-fmoe_layer(cli USES core probes suites selection reports SOURCES
+fmoe_layer(cli USES core probes behaviour suites selection reports SOURCES
   catalog_commands.cpp check.cpp command_line.cpp compile.cpp diagnose.cpp output.cpp recorder.cpp saved.cpp
   self_test.cpp setup.cpp soak.cpp)
 target_link_libraries(fmoe_cli PRIVATE CLI11::CLI11)

@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "probes/facts/facts.hpp"
+#include "probes/redact.hpp"
 #include "probes/rules.hpp"
 #include "reports/json_report.hpp"
 #include "reports/terminal.hpp"
@@ -108,6 +109,31 @@ void diagnose_host(const Options& options, const Setup& setup, const std::vector
   if (on_amd)
     add_triton_facts(options, setup.host.python.executable, setup.targets.front().report.arch, report);
   add_findings(rules, report);
+}
+
+void redact(Report& report) {
+  Redactor redactor;
+  const Json::json_pointer host("/host/name");
+  redactor.add_host(report.facts.value(host, ""));
+  for (const DeviceReport& device : report.devices) redactor.add_serial(device.uuid);
+  // The first pass learns every name that a path gives away.
+  redactor(dump_json(report.facts));
+  report.facts = redactor.of_json(report.facts);
+  if (report.facts.contains(host)) report.facts[host] = "host";
+  const auto clean = [&](auto&... texts) { ((texts = redactor(texts)), ...); };
+  clean(report.reason);
+  for (Finding& finding : report.findings) {
+    clean(finding.message, finding.fix);
+    finding.evidence = redactor.of_json(finding.evidence);
+  }
+  for (DeviceReport& device : report.devices) {
+    clean(device.uuid, device.not_run);
+    device.code = redactor.of_json(device.code);
+    for (std::string& model : device.coverage.models) clean(model);
+    for (auto& [model, gap] : device.coverage.gaps) clean(gap);
+  }
+  for (CaseResult& result : report.cases) clean(result.detail, result.reproduce);
+  for (Choice& choice : report.selection) clean(choice.reason);
 }
 
 int probe_command(const Options& options) {

@@ -9,4 +9,7 @@ namespace fmoe {
 void diagnose_host(const Options& options, const Setup& setup, const std::vector<Json>& rules,
                    Report& report);
 
+// Removes host and user names and GPU serials.
+void redact(Report& report);
+
 }  // namespace fmoe

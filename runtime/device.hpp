@@ -160,6 +160,10 @@ class Device {
   virtual std::unique_ptr<Module> load(const Program& program, int planted_fault) = 0;
   // Waits for whatever a plug-in queued on streams of its own.
   virtual void finish_foreign_work() = 0;
+  // For the calling thread. Only a process that opens several devices needs it.
+  virtual void make_current() const {}
+  // Lets this device's copies write the memory of another. False when the driver says that they cannot.
+  virtual bool enable_peer_access(int /*peer_index*/) { return false; }
 };
 
 // The graph of whatever `enqueue` queues. An exception ends the capture too.

@@ -1,6 +1,7 @@
 #include "probes/facts/facts.hpp"
 
 #include "core/text.hpp"
+#include "probes/facts/pci.hpp"
 
 namespace fmoe {
 

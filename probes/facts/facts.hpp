@@ -22,7 +22,6 @@ struct Installation {
 Json installation_facts(const Installation& installation);
 
 Json system_facts(const Installation& installation);
-Json pci_facts(const Tree& tree);
 Json nvidia_facts(const Installation& installation, const Json& pci);
 Json amd_facts(const Installation& installation);
 // The keys packages, torch, triton and freetoken.

@@ -49,17 +49,6 @@ bool has_c_compiler(const Installation& installation) {
   return false;
 }
 
-// Speeds drop when a card idles, so only widths are read. A Radeon's own link hides a narrower one upstream.
-void add_link(const Tree& tree, const fs::path& device, Json& facts) {
-  set_if_known(facts, "most_lanes", tree.number(device / "max_link_width"));
-  for (fs::path port = tree.resolve(device).value_or("/"); port != "/"; port = port.parent_path()) {
-    const int64_t lanes = tree.number(port / "current_link_width").value_or(0);
-    // Virtual and sleeping devices read 0, 63 or 255.
-    if (lanes < 1 || lanes > 32 || lanes >= facts.value("lanes", 33)) continue;
-    facts.update({{"lanes", lanes}, {"narrowest_port", port.filename()}});
-  }
-}
-
 }  // namespace
 
 Json system_facts(const Installation& installation) {
@@ -74,24 +63,6 @@ Json system_facts(const Installation& installation) {
   if (const auto bytes = cgroup_memory_limit(tree)) facts["cgroup_memory_mib"] = *bytes >> 20;
   set_if_known(facts, "shm_mib", shared_memory_mib(tree));
   return facts;
-}
-
-Json pci_facts(const Tree& tree) {
-  Json gpus = Json::array();
-  for (const fs::path& device : tree.list("/sys/bus/pci/devices")) {
-    const std::string vendor = tree.read(device / "vendor").value_or("");
-    if (vendor != "0x10de" && vendor != "0x1002") continue;
-    const std::string kind = tree.read(device / "class").value_or("");
-    // One that is bound to vfio belongs to a virtual machine.
-    if ((!kind.starts_with("0x03") && !kind.starts_with("0x12")) ||
-        tree.resolve(device / "driver").value_or("").filename() == "vfio-pci")
-      continue;
-    Json gpu = {{"address", device.filename()}, {"vendor", vendor == "0x10de" ? "nvidia" : "amd"}};
-    add_link(tree, device, gpu);
-    set_if_known(gpu, "iommu", tree.read(device / "iommu_group/type"));
-    gpus.push_back(gpu);
-  }
-  return {{"gpus", gpus}};
 }
 
 }  // namespace fmoe

@@ -52,9 +52,22 @@ class CudaDevice final : public gpu::GpuDevice {
 
   std::vector<Signal> allocate_signals(size_t count) override { return pinned_signals(*this, count); }
 
- private:
   void make_current() const override { driver().context_set_current(m_context); }
 
+  bool enable_peer_access(int peer_index) override {
+    int advertised = 0;
+    driver().can_access_peer(&advertised, m_device, device_at(peer_index));
+    if (advertised == 0) return false;
+    // The caller has the peer open, so its context outlives this reference.
+    Handle peer = nullptr;
+    driver().context_retain(&peer, device_at(peer_index));
+    driver().context_release(device_at(peer_index));
+    make_current();
+    driver().enable_peer(peer, 0);
+    return true;
+  }
+
+ private:
   std::optional<std::string> why_streams_cannot_wait() const override {
     int supported = 0;
     driver().device_attribute.unchecked(&supported, kStreamMemoryOperations, m_device);

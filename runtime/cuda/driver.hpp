@@ -63,6 +63,7 @@ class Driver final : public gpu::Api {
   gpu::Call<Handle> context_set_current{library, "cuCtxSetCurrent"};
   gpu::Call<Handle*> context_get_current{library, "cuCtxGetCurrent"};
   gpu::Call<void*, const void*, size_t, Handle> copy_any{library, "cuMemcpyAsync"};
+  gpu::OptionalCall<Handle, unsigned> enable_peer{library, "cuCtxEnablePeerAccess"};
   gpu::OptionalCall<Handle, void*, uint64_t, unsigned> wait{library, "cuStreamWaitValue64_v2"};
   gpu::OptionalCall<const LaunchConfig*, Kernel, const void**, void**> launch_extended{library,
                                                                                        "cuLaunchKernelEx"};

@@ -134,6 +134,7 @@ class Api {
        void**>
       launch{library, "cuLaunchKernel", "hipModuleLaunchKernel"};
   OptionalCall<Handle, void (*)(void*), void*> call_host{library, "cuLaunchHostFunc", "hipLaunchHostFunc"};
+  OptionalCall<int*, int, int> can_access_peer{library, "cuDeviceCanAccessPeer", "hipDeviceCanAccessPeer"};
   // From CUDA 11.7. The older form needs an option of the kernel module.
   OptionalCall<Handle, void*, uint64_t, unsigned> write_value{library, "cuStreamWriteValue64_v2",
                                                               "hipStreamWriteValue64"};

@@ -23,8 +23,6 @@ class GpuDevice : public Device {
 
   const std::string& cache_directory() const { return m_request.cache_directory; }
 
-  // For the calling thread.
-  virtual void make_current() const = 0;
   virtual std::optional<std::string> why_streams_cannot_wait() const = 0;
   virtual Code compile(const std::string& library, const Program& program, bool plantable) const = 0;
   virtual Code embedded(const Program& program, bool plantable) const = 0;

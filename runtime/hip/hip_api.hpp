@@ -40,6 +40,7 @@ class HipApi final : public gpu::Api {
   // The name without the suffix keeps HIP 5's layout.
   gpu::Call<void*, int> properties{library, "hipGetDevicePropertiesR0600"};
   gpu::Call<void*, const void*, size_t, int, Handle> copy_any{library, "hipMemcpyAsync"};
+  gpu::OptionalCall<int, unsigned> enable_peer{library, "hipDeviceEnablePeerAccess"};
   gpu::OptionalCall<Handle*> context_get_current{library, "hipCtxGetCurrent"};
   gpu::OptionalCall<void**, size_t, unsigned> allocate_with_flags{library, "hipExtMallocWithFlags"};
   gpu::OptionalCall<Handle, void*, uint64_t, unsigned, uint64_t> wait{library, "hipStreamWaitValue64"};

@@ -71,9 +71,18 @@ class HipDevice final : public gpu::GpuDevice {
     return signals;
   }
 
- private:
   void make_current() const override { m_hip.set_device(m_index); }
 
+  bool enable_peer_access(int peer_index) override {
+    int advertised = 0;
+    m_hip.can_access_peer(&advertised, m_index, peer_index);
+    if (advertised == 0) return false;
+    make_current();
+    m_hip.enable_peer(peer_index, 0);
+    return true;
+  }
+
+ private:
   std::optional<std::string> why_streams_cannot_wait() const override {
     if (!m_hip.wait.exists()) return m_hip.wait.absence();
     if (!m_hip.allocate_with_flags.exists()) return m_hip.allocate_with_flags.absence();

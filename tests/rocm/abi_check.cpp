@@ -72,6 +72,8 @@ AGREES(properties, hipGetDevicePropertiesR0600);
 AGREES(copy_any, hipMemcpyAsync);
 AGREES(context_get_current, hipCtxGetCurrent);
 AGREES(allocate_with_flags, hipExtMallocWithFlags);
+AGREES(can_access_peer, hipDeviceCanAccessPeer);
+AGREES(enable_peer, hipDeviceEnablePeerAccess);
 AGREES(wait, hipStreamWaitValue64);
 static_assert(!kAgree<int(void**, int), decltype(hipMalloc)> &&
               !kAgree<int(int*, int*), decltype(hipMemGetInfo)>);

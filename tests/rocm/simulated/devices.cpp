@@ -149,3 +149,8 @@ hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_t* properties, int device) 
                target + (target.starts_with("gfx9") ? ":sramecc+:xnack-" : ""));
   });
 }
+
+// Each simulated device has its own streams, and no way to another's memory.
+hipError_t hipDeviceCanAccessPeer(int* advertised, int, int) {
+  return call([&] { *advertised = 0; });
+}
