@@ -1,5 +1,5 @@
 fmoe_layer(core SOURCES
-  buffer.cpp channel.cpp environment.cpp files.cpp hash.cpp json.cpp model.cpp model_config.cpp
+  buffer.cpp channel.cpp environment.cpp error_map.cpp files.cpp hash.cpp json.cpp model.cpp model_config.cpp
   parallel.cpp process.cpp report.cpp text.cpp version.cpp)
 target_link_libraries(fmoe_core PUBLIC fmt::fmt-header-only nlohmann_json::nlohmann_json Threads::Threads
                                        ${CMAKE_DL_LIBS})

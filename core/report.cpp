@@ -11,12 +11,41 @@ int exit_code(Verdict verdict, bool strict) {
   return verdict == Verdict::unsafe || (strict && verdict == Verdict::degraded) ? 1 : 0;
 }
 
-FMOE_DEFINE_JSON(Finding, id, severity, message, fix, evidence, caused_by)
-FMOE_DEFINE_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
-                 eager_arguments, only_if_forced, needs_replay)
+// A field that is absent keeps its default, so that what an earlier release saved still opens.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type or a field.
+#define FMOE_READ_IF_PRESENT(field) \
+  if (const auto found = json.find(#field); found != json.end()) found->get_to(value.field);
+#define FMOE_READ_OPTIONAL(...) NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(FMOE_READ_IF_PRESENT, __VA_ARGS__))
+#define FMOE_DEFINE_GROWING_JSON(Type, required, ...)                                  \
+  void to_json(Json& nlohmann_json_j, const Type& nlohmann_json_t) {                   \
+    NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, required, __VA_ARGS__)) \
+  }                                                                                    \
+  void from_json(const Json& json, Type& value) {                                      \
+    value = {};                                                                        \
+    json.at(#required).get_to(value.required);                                         \
+    FMOE_READ_OPTIONAL(__VA_ARGS__)                                                    \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+FMOE_DEFINE_GROWING_JSON(Finding, severity, id, message, fix, evidence, caused_by)
+FMOE_DEFINE_GROWING_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
+                         eager_arguments, only_if_forced, needs_replay)
 FMOE_DEFINE_JSON(Outcome, implementation, passed, skipped, failures, replayed, why_skipped, notes)
-FMOE_DEFINE_JSON(Coverage, models, gaps, ranges)
-FMOE_DEFINE_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict, coverage)
+FMOE_DEFINE_GROWING_JSON(Coverage, models, gaps, ranges)
+FMOE_DEFINE_GROWING_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict,
+                         coverage)
+FMOE_DEFINE_JSON(ErrorMap, tensor, row_name, column_name, rows, columns, cells)
+FMOE_DEFINE_JSON(Change, kind, device, message, cases)
+FMOE_DEFINE_JSON(StackChange, name, before, after)
+
+void to_json(Json& json, const GateResult& value) {
+  json = {{"passed", value.passed()}, {"stack", value.stack}, {"changes", value.changes}};
+}
+
+void from_json(const Json& json, GateResult& value) {
+  json.at("stack").get_to(value.stack);
+  json.at("changes").get_to(value.changes);
+}
 
 void to_json(Json& json, const CaseResult& value) {
   json = {{"id", value.id},
@@ -33,6 +62,7 @@ void to_json(Json& json, const CaseResult& value) {
                  {"intermittent", value.intermittent},
                  {"in_graph", value.in_graph},
                  {"reproduce", value.reproduce}});
+    if (!value.wrong_at.cells.empty()) json["wrong_at"] = value.wrong_at;
   }
 }
 
@@ -43,33 +73,34 @@ void from_json(const Json& json, CaseResult& value) {
            .impl = json.at("impl"),
            .mode = json.at("mode"),
            .status = json.at("status"),
-           .detail = json.at("detail"),
-           .calls = json.value("calls", 0),
-           .seconds = json.value("seconds", 0.0),
-           .seed = json.value("seed", uint64_t{0}),
-           .intermittent = json.value("intermittent", false),
-           .in_graph = json.value("in_graph", false),
-           .reproduce = json.value("reproduce", "")};
+           .detail = json.at("detail")};
+  FMOE_READ_OPTIONAL(calls, seconds)
+  if (!value.failed()) return;
+  FMOE_READ_OPTIONAL(seed, intermittent, in_graph, reproduce, wrong_at)
 }
 
-void to_json(Json& json, const Choice& choice) {
-  json = {{"device", choice.device},
-          {"op", choice.op},
-          {"impl", choice.impl ? Json(*choice.impl) : Json()},
-          {"forced", choice.forced},
-          {"reason", choice.reason},
-          {"variables", choice.variables},
-          {"verdict", choice.verdict}};
-  if (!choice.engine.empty()) {
-    json.update({{"engine", choice.engine},
-                 {"arguments", choice.arguments},
-                 {"plain_start_safe", choice.plain_start_safe}});
+void to_json(Json& json, const Choice& value) {
+  json = {
+      {"device", value.device},  {"op", value.op},         {"impl", value.impl ? Json(*value.impl) : Json()},
+      {"forced", value.forced},  {"reason", value.reason}, {"variables", value.variables},
+      {"verdict", value.verdict}};
+  if (!value.engine.empty()) {
+    json.update({{"engine", value.engine},
+                 {"arguments", value.arguments},
+                 {"plain_start_safe", value.plain_start_safe}});
   }
+}
+
+void from_json(const Json& json, Choice& value) {
+  value = {.device = json.at("device"), .op = json.at("op")};
+  if (!json.at("impl").is_null()) value.impl = json["impl"];
+  value.verdict = value.impl ? Verdict::safe : Verdict::unverified;
+  FMOE_READ_OPTIONAL(engine, forced, reason, variables, arguments, plain_start_safe, verdict)
 }
 
 void to_json(Json& json, const Report& report) {
   json = {{"schema_version", kSchemaVersion},
-          {"tool_version", tool_version()},
+          {"tool_version", report.written_by},
           {"verdict", report.verdict},
           {"reason", report.reason},
           {"scope", report.scope()},
@@ -87,6 +118,7 @@ void to_json(Json& json, const Report& report) {
           {"devices", report.devices},
           {"cases", report.cases},
           {"selection", report.selection}};
+  if (report.gate) json["gate"] = *report.gate;
 }
 
 }  // namespace fmoe

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/environment.hpp"
+#include "core/error_map.hpp"
 #include "core/json.hpp"
 #include "core/names.hpp"
 
@@ -84,6 +85,7 @@ struct CaseResult {
   bool intermittent = false;  // The same inputs also gave a right answer.
   bool in_graph = false;      // It failed under capture or replay, and not in the eager call before.
   std::string reproduce;
+  ErrorMap wrong_at;  // Has no cells unless the judge could say where.
 
   bool failed() const { return status > Status::pass; }
 };
@@ -132,6 +134,34 @@ struct DeviceReport {
   Coverage coverage;
 };
 
+// Those before `fix` fail the gate.
+enum class ChangeKind { failure, fallback, missing, requirement, verdict, fix, known_failure, note };
+FMOE_NAMES(ChangeKind, "failure", "fallback", "missing", "requirement", "verdict", "fix", "known_failure",
+           "note")
+
+struct Change {
+  ChangeKind kind = ChangeKind::note;
+  std::string device;  // Empty for the whole host.
+  std::string message;
+  std::vector<std::string> cases;
+
+  bool fails_gate() const { return kind < ChangeKind::fix; }
+};
+
+struct StackChange {
+  std::string name;
+  std::string before;
+  std::string after;
+};
+
+// How a report stands against a baseline and --require.
+struct GateResult {
+  std::vector<StackChange> stack;
+  std::vector<Change> changes;
+
+  bool passed() const { return std::ranges::none_of(changes, &Change::fails_gate); }
+};
+
 struct Report {
   Verdict verdict = Verdict::unverified;
   std::string reason;
@@ -149,13 +179,14 @@ struct Report {
   std::vector<DeviceReport> devices;
   std::vector<CaseResult> cases;
   std::vector<Choice> selection;
+  std::optional<GateResult> gate;
+  std::string written_by = tool_version();
 
   bool is_simulated() const { return std::ranges::count(devices, "simulation", &DeviceReport::evidence) > 0; }
   std::string scope() const { return backend == "cpu" ? "cpu-only" : "gpu"; }
 };
 
 void to_json(Json& json, const Report& report);
-void to_json(Json& json, const Choice& choice);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
 #define FMOE_DECLARE_JSON(Type)                \
@@ -168,6 +199,8 @@ FMOE_DECLARE_JSON(CaseResult);
 FMOE_DECLARE_JSON(Outcome);
 FMOE_DECLARE_JSON(Coverage);
 FMOE_DECLARE_JSON(DeviceReport);
+FMOE_DECLARE_JSON(Choice);
+FMOE_DECLARE_JSON(GateResult);
 
 // nlohmann's field lists, but out of line: the conversions are slow to compile.
 #define FMOE_DEFINE_JSON(Type, ...)                                            \

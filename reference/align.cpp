@@ -23,37 +23,43 @@ Alignment align(const AlignShape& shape, std::span<const int32_t> ids) {
 
 std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignment& expected,
                                            std::span<const int32_t> sorted_ids,
-                                           std::span<const int32_t> expert_ids, int32_t num_post_pad) {
-  if (num_post_pad != std::ssize(expected.sorted_ids)) {
-    return fmt::format("num_post_pad is {}, expected {}", num_post_pad, expected.sorted_ids.size());
-  }
+                                           std::span<const int32_t> expert_ids, int32_t num_post_pad,
+                                           std::vector<bool>* wrong) {
+  const size_t slots = expected.sorted_ids.size();
+  if (wrong != nullptr) wrong->assign(slots, false);
+  std::optional<std::string> first;
+  const auto reject = [&](size_t begin, size_t end, const char* format, auto... values) {
+    if (!first) first = fmt::format(fmt::runtime(format), values...);
+    for (size_t slot = begin; wrong != nullptr && slot < end; ++slot) (*wrong)[slot] = true;
+  };
+  if (num_post_pad != std::ssize(expected.sorted_ids))
+    reject(std::max(num_post_pad, 0), slots, "num_post_pad is {}, expected {}", num_post_pad, slots);
   for (size_t block = 0; block < expected.expert_ids.size(); ++block) {
-    if (expert_ids[block] != expected.expert_ids[block]) {
-      return fmt::format("expert_ids[{}] is {}, expected {}", block, expert_ids[block],
-                         expected.expert_ids[block]);
-    }
+    if (expert_ids[block] == expected.expert_ids[block]) continue;
+    reject(block * shape.block, (block + 1) * shape.block, "expert_ids[{}] is {}, expected {}", block,
+           expert_ids[block], expected.expert_ids[block]);
   }
   const int32_t sentinel = shape.routes();
   std::vector<int32_t> unplaced_in_bin(shape.routes(), -1);
   const auto bin_at = [&](size_t slot) { return expected.expert_ids[slot / shape.block]; };
-  for (size_t slot = 0; slot < expected.sorted_ids.size(); ++slot) {
+  for (size_t slot = 0; slot < slots; ++slot) {
     if (expected.sorted_ids[slot] != sentinel) unplaced_in_bin[expected.sorted_ids[slot]] = bin_at(slot);
   }
   // Equal counts and no repeat make each bin the right set.
-  for (size_t slot = 0; slot < expected.sorted_ids.size(); ++slot) {
+  for (size_t slot = 0; slot < slots; ++slot) {
     const int32_t got = sorted_ids[slot];
     if (expected.sorted_ids[slot] == sentinel) {
       if (got == sentinel) continue;
-      return fmt::format("sorted_ids[{}] is {}, expected the sentinel {} that pads expert {}", slot, got,
-                         sentinel, bin_at(slot));
+      reject(slot, slot + 1, "sorted_ids[{}] is {}, expected the sentinel {} that pads expert {}", slot, got,
+             sentinel, bin_at(slot));
+    } else if (got < 0 || got >= sentinel || unplaced_in_bin[got] != bin_at(slot)) {
+      reject(slot, slot + 1, "sorted_ids[{}] is {}, which is not one of the remaining routes of expert {}",
+             slot, got, bin_at(slot));
+    } else {
+      unplaced_in_bin[got] = -1;
     }
-    if (got < 0 || got >= sentinel || unplaced_in_bin[got] != bin_at(slot)) {
-      return fmt::format("sorted_ids[{}] is {}, which is not one of the remaining routes of expert {}", slot,
-                         got, bin_at(slot));
-    }
-    unplaced_in_bin[got] = -1;
   }
-  return std::nullopt;
+  return first;
 }
 
 }  // namespace fmoe::reference

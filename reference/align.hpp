@@ -18,8 +18,10 @@ struct Alignment {
 Alignment align(const AlignShape& shape, std::span<const int32_t> ids);
 
 // Nothing when the output is right, in any order within each bin; else what differed, and where.
+// With `wrong`, it also leaves one flag for each expected slot there.
 std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignment& expected,
                                            std::span<const int32_t> sorted_ids,
-                                           std::span<const int32_t> expert_ids, int32_t num_post_pad);
+                                           std::span<const int32_t> expert_ids, int32_t num_post_pad,
+                                           std::vector<bool>* wrong = nullptr);
 
 }  // namespace fmoe::reference

@@ -255,19 +255,21 @@ std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsBuf
 }
 
 std::optional<std::string> judge_experts(const ExpertsShape& shape, std::span<const Allowed> allowed,
-                                         std::span<const uint16_t> y) {
-  size_t wrong = 0;
+                                         std::span<const uint16_t> y, std::vector<bool>* wrong) {
+  if (wrong != nullptr) wrong->assign(allowed.size(), false);
+  size_t count = 0;
   size_t first = 0;
   std::vector<size_t> tokens;
   for (size_t i = 0; i < allowed.size(); ++i) {
     if (Interval{allowed[i].low, allowed[i].high}.holds(decode_bf16(y[i]))) continue;
-    if (wrong++ == 0) first = i;
+    if (count++ == 0) first = i;
+    if (wrong != nullptr) (*wrong)[i] = true;
     if (tokens.empty() || tokens.back() != i / shape.hidden) tokens.push_back(i / shape.hidden);
   }
-  if (wrong == 0) return std::nullopt;
+  if (count == 0) return std::nullopt;
   return fmt::format("y[{}][{}] is {:.6g}, outside [{:.6g}, {:.6g}]; {} of {} wrong, in {} of {}",
                      first / shape.hidden, first % shape.hidden, decode_bf16(y[first]), allowed[first].low,
-                     allowed[first].high, wrong, count_of(allowed.size(), "value"), tokens.size(),
+                     allowed[first].high, count, count_of(allowed.size(), "value"), tokens.size(),
                      count_of(shape.tokens, "token"));
 }
 

@@ -22,7 +22,8 @@ std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsBuf
                                      const Rounding& rounding);
 
 // Nothing when y is right; else what differed, and where.
+// With `wrong`, it also leaves one flag for each element of y there.
 std::optional<std::string> judge_experts(const ExpertsShape& shape, std::span<const Allowed> allowed,
-                                         std::span<const uint16_t> y);
+                                         std::span<const uint16_t> y, std::vector<bool>* wrong = nullptr);
 
 }  // namespace fmoe::reference

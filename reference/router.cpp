@@ -165,8 +165,11 @@ class TokenJudge {
 }  // namespace
 
 std::optional<std::string> judge_routing(const RouterShape& shape, const RouterInputs& inputs,
-                                         std::span<const float> weights, std::span<const int32_t> ids) {
+                                         std::span<const float> weights, std::span<const int32_t> ids,
+                                         std::vector<bool>* wrong) {
   const size_t top_k = shape.top_k;
+  if (wrong != nullptr) wrong->assign(shape.tokens * top_k, false);
+  Problem first;
   for (int token = 0; token < shape.tokens; ++token) {
     const auto chosen = ids.subspan(token * top_k, top_k);
     Problem problem;
@@ -177,9 +180,13 @@ std::optional<std::string> judge_routing(const RouterShape& shape, const RouterI
       problem = judge.judge_selection();
       if (!problem) problem = judge.judge_weights(weights.subspan(token * top_k, top_k));
     }
-    if (problem) return fmt::format("token {} went to {}: {}", token, chosen, *problem);
+    if (!problem) continue;
+    if (!first) first = fmt::format("token {} went to {}: {}", token, chosen, *problem);
+    if (wrong == nullptr) break;
+    // A token's routes are right or wrong as a set.
+    std::fill_n(wrong->begin() + token * shape.top_k, top_k, true);
   }
-  return std::nullopt;
+  return first;
 }
 
 }  // namespace fmoe::reference

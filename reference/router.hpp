@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/shapes.hpp"
 
@@ -20,7 +21,9 @@ struct RouterInputs {
 
 // Nothing when the routing is right; else what differed, and where. Ties may go either way and routes come in
 // any order, except where the router's contract fixes both.
+// With `wrong`, it also leaves one flag for each route there.
 std::optional<std::string> judge_routing(const RouterShape& shape, const RouterInputs& inputs,
-                                         std::span<const float> weights, std::span<const int32_t> ids);
+                                         std::span<const float> weights, std::span<const int32_t> ids,
+                                         std::vector<bool>* wrong = nullptr);
 
 }  // namespace fmoe::reference

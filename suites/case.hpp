@@ -47,6 +47,8 @@ class Trial {
   // Nothing when the outputs are right for that input set. Thread-safe.
   virtual std::optional<std::string> judge(size_t set, const Tensors& outputs,
                                            reference::Rounding rounding) = 0;
+  // Where outputs that `judge` refused are wrong.
+  virtual ErrorMap locate(size_t /*set*/, const Tensors& /*outputs*/, reference::Rounding) { return {}; }
 
   Tensors fixed;
   std::vector<Tensors> input_sets;

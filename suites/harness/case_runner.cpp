@@ -35,9 +35,11 @@ CaseRunner::Reply CaseRunner::request(const Message& message) {
 CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding rounding) {
   Reply reply = request({{{"do", "call"}}, trial.input_sets[set]});
   if (reply.status != Status::pass) return reply;
-  auto problem = size_mismatch(m_signature->outputs, reply.outputs);
-  if (!problem) problem = trial.judge(set, reply.outputs, rounding);
-  return problem ? Reply{Status::fail, *problem} : reply;
+  if (const auto problem = size_mismatch(m_signature->outputs, reply.outputs))
+    return {Status::fail, *problem};
+  const auto problem = trial.judge(set, reply.outputs, rounding);
+  if (!problem) return reply;
+  return {.status = Status::fail, .detail = *problem, .wrong_at = trial.locate(set, reply.outputs, rounding)};
 }
 
 CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, reference::Rounding rounding,
@@ -64,6 +66,7 @@ CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, referen
     // From here a lost worker must not hide the wrong answer.
     result.status = Status::fail;
     result.detail = reply.detail;
+    result.wrong_at = reply.wrong_at;
     for (int retry = 0; retry < kRetries && !result.intermittent; ++retry) {
       result.intermittent = call(trial, index % sets, rounding).status == Status::pass;
     }

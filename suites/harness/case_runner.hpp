@@ -12,7 +12,7 @@ class CaseRunner {
   CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds)
       : m_worker(worker), m_resident_key(resident_key), m_seconds_left(timeout_seconds) {}
 
-  // Fills in the status, detail, calls, intermittence and in_graph. Throws WorkerLost.
+  // Fills in the status, detail, calls, intermittence, in_graph and wrong_at. Throws WorkerLost.
   void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
 
  private:
@@ -21,6 +21,7 @@ class CaseRunner {
     std::string detail;
     Tensors outputs;
     std::optional<reference::Quantizer> quantizer;  // Where only the worker knows it.
+    ErrorMap wrong_at;
   };
 
   Reply request(const Message& message);

@@ -93,6 +93,13 @@ class AlignTrial final : public Trial {
                                       outputs[1].as<int32_t>(), outputs[2].as<int32_t>()[0]);
   }
 
+  ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding) override {
+    std::vector<bool> wrong;
+    reference::judge_alignment(m_shape, m_expected[set], outputs[0].as<int32_t>(), outputs[1].as<int32_t>(),
+                               outputs[2].as<int32_t>()[0], &wrong);
+    return draw_errors({"sorted_ids", "block", "slot", 0, static_cast<size_t>(m_shape.block)}, wrong);
+  }
+
  private:
   AlignShape m_shape;
   std::vector<reference::Alignment> m_expected;

@@ -58,6 +58,12 @@ class LayerTrial final : public Trial {
                    : std::nullopt;
   }
 
+  ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
+    std::vector<bool> wrong;
+    reference::judge_experts(m_shape, allowed(set, rounding), outputs[0].as<uint16_t>(), &wrong);
+    return draw_errors({"y", "token", "hidden unit", 0, static_cast<size_t>(m_shape.hidden)}, wrong);
+  }
+
  private:
   // In the order of the signature.
   Tensors draw(size_t input, ExpertsData data) {

@@ -80,6 +80,13 @@ class RouterTrial final : public Trial {
     return reference::judge_routing(m_shape, m_inputs[set], outputs[0].as<float>(), outputs[1].as<int32_t>());
   }
 
+  ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding) override {
+    std::vector<bool> wrong;
+    reference::judge_routing(m_shape, m_inputs[set], outputs[0].as<float>(), outputs[1].as<int32_t>(),
+                             &wrong);
+    return draw_errors({"routes", "token", "route", 0, static_cast<size_t>(m_shape.top_k)}, wrong);
+  }
+
  private:
   template <typename T>
   std::span<const T> keep(const std::vector<T>& values) {
