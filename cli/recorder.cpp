@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "runtime/code_cache.hpp"
 
 namespace fmoe {
 
@@ -22,6 +23,7 @@ Recorder::Recorder(const Options& options, const Setup& setup, Variables fingerp
   }
   update(findings, [&](Record& record) {
     View view{.error = setup.discovery.error, .left_out = setup.left_out, .mask = setup.mask};
+    if (!m_running.empty()) record.api_version = setup.discovery.api_version;
     for (const Target& target : setup.discovery.targets) view.uuids.push_back(target.report.uuid);
     record.views[view_key(device_masks())] = view;
     if (!setup.mask.empty()) {
@@ -56,8 +58,26 @@ void Recorder::finish(Report& report, const std::function<Outcomes(const Record&
         if (choice.device == device.id) saved.selection.push_back(choice);
       }
     }
+    keep_code_of(record, report.findings);
   });
   if (!outcomes) conclude({});
+}
+
+void Recorder::keep_code_of(const Record& record, std::vector<Finding>& findings) const {
+  if (m_running.empty()) return;
+  std::set<std::string> hashes;
+  for (const auto& [uuid, known] : record.devices) {
+    for (const Json& origin : known.device.code) hashes.insert(origin.value("hash", ""));
+  }
+  try {
+    keep_code(hashes, m_setup.targets.front().request.cache_directory,
+              m_store.code_directory(m_setup.backend, m_setup.host.python.executable));
+  } catch (const UsageError& error) {
+    // The results must be saved all the same: they may hold a failure.
+    findings.push_back({"state-unwritable", Severity::note,
+                        fmt::format("The code for libfmoe was not saved; {}", error.what()),
+                        "Set FMOE_STATE_DIR."});
+  }
 }
 
 void Recorder::update(std::vector<Finding>& findings, const std::function<void(Record&)>& change) {
@@ -67,6 +87,7 @@ void Recorder::update(std::vector<Finding>& findings, const std::function<void(R
       if (!describe_changes(record.fingerprint, m_fingerprint).empty())
         record = {.fingerprint = m_fingerprint};
       record.python = m_setup.host.python;
+      record.implementations = builtin_implementations();
       change(record);
     });
   } catch (const UsageError& error) {

@@ -21,6 +21,7 @@ class Recorder {
 
  private:
   void update(std::vector<Finding>& findings, const std::function<void(Record&)>& change);
+  void keep_code_of(const Record& record, std::vector<Finding>& findings) const;
   void give_up(std::vector<Finding>& findings, const std::string& problem);
 
   const Setup& m_setup;

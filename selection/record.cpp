@@ -8,8 +8,25 @@ namespace fmoe {
 
 FMOE_DEFINE_JSON(DeviceRecord, device, complete, checked, level, outcomes, selection)
 FMOE_DEFINE_JSON(View, uuids, error, left_out, mask)
-FMOE_DEFINE_JSON(Record, fingerprint, python, findings, views, devices)
 FMOE_DEFINE_JSON(LastRun, backend, python, devices)
+
+void to_json(Json& json, const Record& value) {
+  json = {{"fingerprint", value.fingerprint}, {"python", value.python},
+          {"findings", value.findings},       {"views", value.views},
+          {"devices", value.devices},         {"implementations", value.implementations},
+          {"api_version", value.api_version}};
+}
+
+// The first records of schema 1 lack the last two.
+void from_json(const Json& json, Record& value) {
+  json.at("fingerprint").get_to(value.fingerprint);
+  value.python = json.at("python");
+  json.at("findings").get_to(value.findings);
+  json.at("views").get_to(value.views);
+  json.at("devices").get_to(value.devices);
+  value.implementations = json.value("implementations", std::vector<Implementation>{});
+  value.api_version = json.value("api_version", "");
+}
 
 std::string view_key(const Variables& device_masks) { return dump_json(device_masks); }
 

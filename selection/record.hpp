@@ -30,6 +30,10 @@ struct Record {
   std::vector<Finding> findings;
   std::map<std::string, View> views;
   std::map<std::string, DeviceRecord> devices;  // By UUID.
+
+  // For libfmoe, which has no catalogue and loads the driver by itself.
+  std::vector<Implementation> implementations;
+  std::string api_version;
 };
 
 // The options of the last recorded run, which `status`, `env` and `run` reuse.

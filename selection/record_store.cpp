@@ -74,6 +74,10 @@ void RecordStore::update(const std::string& backend, const std::string& interpre
   write_checked(path, record);
 }
 
+fs::path RecordStore::code_directory(const std::string& backend, const std::string& interpreter) const {
+  return record_path(backend, interpreter).replace_extension(".code");
+}
+
 std::optional<LastRun> RecordStore::last_run() const {
   try {
     if (!m_directory.empty()) return read_checked<LastRun>(m_directory / kLastRun);

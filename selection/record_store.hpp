@@ -26,6 +26,9 @@ class RecordStore {
   void update(const std::string& backend, const std::string& interpreter,
               const std::function<void(Record&)>& change) const;
 
+  // Where the compiled code that a record vouches for is kept.
+  fs::path code_directory(const std::string& backend, const std::string& interpreter) const;
+
   std::optional<LastRun> last_run() const;
   void save_last_run(const LastRun& run) const;
 
