@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
-project(fmoe-doctor VERSION 0.1.0 LANGUAGES CXX)
+project(fmoe-doctor VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Installation doctor and conformance suite for Mixture-of-Experts stacks")
 
 option(FMOE_TESTS "Build the tests and benchmarks" OFF)
 option(FMOE_WERROR "Treat warnings as errors" OFF)
@@ -32,14 +33,16 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-set(layers core runtime reference kernels probes python suites selection reports cli)
+set(layers core runtime reference kernels probes python suites selection reports cli library)
 foreach(layer IN LISTS layers)
   add_subdirectory(${layer})
 endforeach()
 include(cmake/BuildId.cmake)
+include(cmake/Install.cmake)
 
 if(FMOE_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  target_link_libraries(fmoe-unit-tests PRIVATE fmoe_library)
   add_subdirectory(benchmarks)
 endif()

@@ -28,6 +28,9 @@ Launcher::Launcher(Device& device, Stream& stream, KernelFault fault)
   for (size_t i = 0; i < programs.size(); ++i) m_modules[programs[i].name] = std::move(modules[i]);
 }
 
+Launcher::Launcher(Device& device, Stream& stream, Modules modules)
+    : m_device(device), m_stream(stream), m_fault(KernelFault::none), m_modules(std::move(modules)) {}
+
 std::map<std::string, CodeOrigin> Launcher::origins() const {
   std::map<std::string, CodeOrigin> origins;
   for (const auto& [name, module] : m_modules) origins[name] = module->origin();

@@ -18,6 +18,9 @@ enum class Start { in_order, early };
 class Launcher {
  public:
   Launcher(Device& device, Stream& stream, KernelFault fault = KernelFault::none);
+  // With the code already loaded, by program name.
+  using Modules = std::map<std::string, std::unique_ptr<Module>>;
+  Launcher(Device& device, Stream& stream, Modules modules);
 
   template <typename Arguments>
   void launch(const std::string& program, const std::string& kernel, int blocks, int threads,
@@ -39,7 +42,7 @@ class Launcher {
   Device& m_device;
   Stream& m_stream;
   KernelFault m_fault;
-  std::map<std::string, std::unique_ptr<Module>> m_modules;
+  Modules m_modules;
   std::map<std::string, Kernel> m_kernels;
 };
 

@@ -23,6 +23,11 @@ std::unique_ptr<Device> open_device(const DeviceRequest& request) {
   throw DeviceError("there is no " + request.backend + " back end");
 }
 
+std::unique_ptr<Attachment> attach_device(const AttachRequest& request) {
+  if (request.backend == "cuda") return cuda::attach_device(request);
+  return request.backend == "hip" ? hip::attach_device(request) : cpu::attach_device();
+}
+
 std::optional<std::string> backend_of_target(const std::string& target) {
   if (std::regex_match(target, std::regex("sm_[0-9]{2,3}"))) return "cuda";
   if (target.size() < 40 &&

@@ -78,7 +78,36 @@ class CpuDevice final : public Device {
   std::atomic<size_t> m_used = 0;
 };
 
+class CpuAttachment final : public Attachment {
+ public:
+  Device& device() override { return m_device; }
+  Stream& stream() override { return *m_stream; }
+
+  void run(void*, const std::function<void()>& body) override {
+    try {
+      body();
+    } catch (...) {
+      // What was queued uses the caller's buffers.
+      m_stream->synchronize();
+      throw;
+    }
+    m_stream->synchronize();
+  }
+
+  std::unique_ptr<Module> load(const Program& program, const std::string& hash,
+                               const std::filesystem::path&) override {
+    std::unique_ptr<Module> module = m_device.load(program, 0);
+    return module->origin().hash == hash ? std::move(module) : nullptr;
+  }
+
+ private:
+  CpuDevice m_device{hip::architecture("")};
+  std::unique_ptr<Stream> m_stream = m_device.create_stream();
+};
+
 }  // namespace
+
+std::unique_ptr<Attachment> attach_device() { return std::make_unique<CpuAttachment>(); }
 
 std::unique_ptr<Device> open_device(const std::string& like) {
   return std::make_unique<CpuDevice>(hip::architecture(like));

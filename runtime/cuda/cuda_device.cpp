@@ -5,7 +5,7 @@
 #include "runtime/cuda/cuda_code.hpp"
 #include "runtime/cuda/driver.hpp"
 #include "runtime/cuda/nvml.hpp"
-#include "runtime/gpu/gpu_device.hpp"
+#include "runtime/gpu/gpu_attachment.hpp"
 #include "runtime/signals.hpp"
 
 namespace fmoe::cuda {
@@ -43,12 +43,19 @@ DeviceInfo describe(int device) {
 
 class CudaDevice final : public gpu::GpuDevice {
  public:
-  CudaDevice(int device, const DeviceRequest& request)
-      : GpuDevice(driver(), describe(device), request, gpu::kPortableAndMapped), m_device(device) {
-    driver().context_retain(&m_context, m_device);
-    driver().context_set_current(m_context);
+  // With no `borrowed` context, it takes the primary one.
+  CudaDevice(int device, const DeviceRequest& request, Handle borrowed)
+      : GpuDevice(driver(), describe(device), request, gpu::kPortableAndMapped),
+        m_device(device),
+        m_context(borrowed),
+        m_is_primary(borrowed == nullptr) {
+    if (m_is_primary) driver().context_retain(&m_context, m_device);
   }
-  ~CudaDevice() override { driver().context_release.unchecked(m_device); }
+  ~CudaDevice() override {
+    if (m_is_primary) driver().context_release.unchecked(m_device);
+  }
+
+  Handle context() const { return m_context; }
 
   std::vector<Signal> allocate_signals(size_t count) override { return pinned_signals(*this, count); }
 
@@ -87,8 +94,32 @@ class CudaDevice final : public gpu::GpuDevice {
   }
 
   int m_device;
-  Handle m_context = nullptr;
+  Handle m_context;
+  bool m_is_primary;
 };
+
+class ContextScope {
+ public:
+  using Target = Handle;
+
+  explicit ContextScope(Handle context)
+      : m_before(driver().current_context()), m_changed(context != m_before) {
+    if (m_changed) driver().context_set_current(context);
+  }
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope() {
+    if (m_changed) driver().context_set_current.unchecked(m_before);
+  }
+
+ private:
+  Handle m_before;
+  bool m_changed;
+};
+
+std::string api_version() {
+  return fmt::format("{}.{}", driver().version / 1000, driver().version % 1000 / 10);
+}
 
 }  // namespace
 
@@ -96,7 +127,7 @@ DeviceList list_devices() {
   driver().init(0);
   int count = 0;
   driver().device_count(&count);
-  DeviceList list{.api_version = fmt::format("{}.{}", driver().version / 1000, driver().version % 1000 / 10)};
+  DeviceList list{.api_version = api_version()};
   for (int index = 0; index < count; ++index) {
     DeviceInfo& info = list.devices.emplace_back(describe(device_at(index)));
     info.other_processes = count_compute_processes(info.uuid);
@@ -105,7 +136,24 @@ DeviceList list_devices() {
 }
 
 std::unique_ptr<Device> open_device(const DeviceRequest& request) {
-  return std::make_unique<CudaDevice>(device_at(request.index), request);
+  auto device = std::make_unique<CudaDevice>(device_at(request.index), request, nullptr);
+  driver().context_set_current(device->context());
+  return device;
+}
+
+std::unique_ptr<Attachment> attach_device(const AttachRequest& request) {
+  if (api_version() != request.api_version) {
+    throw OtherRuntime(fmt::format("this process has loaded a CUDA {} driver, and {} was checked",
+                                   api_version(), request.api_version));
+  }
+  const int wanted = device_at(request.index);
+  const Handle current = driver().current_context();
+  int current_device = -1;
+  if (current != nullptr) gpu::Call<int*>(driver().library, "cuCtxGetDevice")(&current_device);
+  auto device =
+      std::make_unique<CudaDevice>(wanted, DeviceRequest{}, current_device == wanted ? current : nullptr);
+  const Handle context = device->context();
+  return std::make_unique<gpu::GpuAttachment<ContextScope>>(driver(), std::move(device), context);
 }
 
 }  // namespace fmoe::cuda

@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include "core/hash.hpp"
+#include "runtime/code_cache.hpp"
 #include "runtime/gpu/gpu_stream.hpp"
 
 namespace fmoe::gpu {
@@ -99,6 +101,20 @@ std::unique_ptr<Module> GpuDevice::load(const Program& program, int planted_faul
   auto module = std::make_unique<GpuModule>(m_api, handle, std::move(origin), std::move(loaded));
   if (plantable) module->plant(planted_fault);
   return module;
+}
+
+std::unique_ptr<Module> GpuDevice::load_by_hash(const Program& program, const std::string& hash,
+                                                const std::filesystem::path& code_directory) {
+  std::optional<std::string> image = kept_code(code_directory, hash);
+  try {
+    if (!image) image = embedded(program, false).image;
+  } catch (const DeviceError&) {
+    return nullptr;
+  }
+  if (digest(*image) != hash) return nullptr;
+  Handle handle = nullptr;
+  m_api.module_load(&handle, image->c_str());
+  return std::make_unique<GpuModule>(m_api, handle, CodeOrigin{.hash = hash}, std::move(*image));
 }
 
 }  // namespace fmoe::gpu

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <filesystem>
+
 #include "runtime/backend.hpp"
 #include "runtime/gpu/compiler.hpp"
 
@@ -16,6 +18,10 @@ class GpuDevice : public Device {
   std::unique_ptr<Stream> create_stream() final;
   std::unique_ptr<Module> load(const Program& program, int planted_fault) final;
   void finish_foreign_work() final { m_api.device_synchronize(); }
+
+  // See Attachment::load.
+  std::unique_ptr<Module> load_by_hash(const Program& program, const std::string& hash,
+                                       const std::filesystem::path& code_directory);
 
  protected:
   GpuDevice(const Api& api, DeviceInfo info, DeviceRequest request, unsigned pinned_flags)

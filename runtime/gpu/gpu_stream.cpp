@@ -32,8 +32,13 @@ class GpuGraph final : public Graph {
 
 class GpuStream final : public Stream {
  public:
-  explicit GpuStream(const Api& api) : m_api(api) { m_api.stream_create(&m_stream, kNonBlockingStream); }
-  ~GpuStream() override { m_api.stream_destroy.unchecked(m_stream); }
+  explicit GpuStream(const Api& api) : m_api(api), m_stream(m_own) {
+    m_api.stream_create(&m_own, kNonBlockingStream);
+  }
+  GpuStream(const Api& api, const Handle& borrowed) : m_api(api), m_stream(borrowed) {}
+  ~GpuStream() override {
+    if (&m_stream == &m_own) m_api.stream_destroy.unchecked(m_own);
+  }
 
   void launch(const Launch& launch) override {
     if (launch.may_start_early && m_api.launch_early(launch, m_stream)) return;
@@ -111,7 +116,8 @@ class GpuStream final : public Stream {
  private:
   const Api& m_api;
   Handle m_context = m_api.current_context();
-  Handle m_stream = nullptr;
+  Handle m_own = nullptr;
+  const Handle& m_stream;
   bool m_capturing = false;
   Resources m_resources;
 };
@@ -119,5 +125,9 @@ class GpuStream final : public Stream {
 }  // namespace
 
 std::unique_ptr<Stream> create_stream(const Api& api) { return std::make_unique<GpuStream>(api); }
+
+std::unique_ptr<Stream> borrow_stream(const Api& api, const Handle& handle) {
+  return std::make_unique<GpuStream>(api, handle);
+}
 
 }  // namespace fmoe::gpu

@@ -12,4 +12,7 @@ struct LoadedKernel {
 
 std::unique_ptr<Stream> create_stream(const Api& api);
 
+// Queues work on whichever stream `handle` holds at the time.
+std::unique_ptr<Stream> borrow_stream(const Api& api, const Handle& handle);
+
 }  // namespace fmoe::gpu

@@ -1,8 +1,11 @@
 #include "runtime/hip/hip_device.hpp"
 
+#include <link.h>
+
 #include <fmt/format.h>
 
-#include "runtime/gpu/gpu_device.hpp"
+#include "core/files.hpp"
+#include "runtime/gpu/gpu_attachment.hpp"
 #include "runtime/hip/architecture.hpp"
 #include "runtime/hip/hip_api.hpp"
 #include "runtime/hip/hip_code.hpp"
@@ -54,7 +57,6 @@ class HipDevice final : public gpu::GpuDevice {
           "the device has waves of {}, which code for {} does not; is HSA_OVERRIDE_GFX_VERSION set?",
           info().wave, info().arch));
     }
-    hip.set_device(m_index);
   }
 
   std::vector<Signal> allocate_signals(size_t count) override {
@@ -103,6 +105,40 @@ class HipDevice final : public gpu::GpuDevice {
   int m_index;
 };
 
+class DeviceScope {
+ public:
+  struct Target {
+    const HipApi& hip;
+    gpu::Call<int*> get_device;
+    int index;
+  };
+
+  explicit DeviceScope(const Target& target) : m_target(target) {
+    target.get_device(&m_before);
+    if (m_before != target.index) target.hip.set_device(target.index);
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() {
+    if (m_before != m_target.index) m_target.hip.set_device.unchecked(m_before);
+  }
+
+ private:
+  const Target& m_target;
+  int m_before = 0;
+};
+
+std::vector<std::string> runtimes_in_process() {
+  std::vector<std::string> paths;
+  const auto note = [](dl_phdr_info* object, size_t, void* list) {
+    if (fs::path(object->dlpi_name).filename().string().starts_with("libamdhip64"))
+      static_cast<std::vector<std::string>*>(list)->emplace_back(object->dlpi_name);
+    return 0;
+  };
+  dl_iterate_phdr(note, &paths);
+  return paths;
+}
+
 }  // namespace
 
 DeviceList list_devices(const std::string& library) {
@@ -135,7 +171,24 @@ DeviceList list_devices(const std::string& library) {
 }
 
 std::unique_ptr<Device> open_device(const DeviceRequest& request) {
-  return std::make_unique<HipDevice>(api(request.library), request);
+  const HipApi& hip = api(request.library);
+  auto device = std::make_unique<HipDevice>(hip, request);
+  hip.set_device(request.index);
+  return device;
+}
+
+std::unique_ptr<Attachment> attach_device(const AttachRequest& request) {
+  // A stream of one runtime means nothing to another.
+  for (const std::string& path : runtimes_in_process()) {
+    std::error_code error;
+    if (fs::equivalent(path, request.hip_library, error)) continue;
+    throw OtherRuntime(fmt::format("this process has loaded {0}, and {1} was checked; set FMOE_HIP={0}", path,
+                                   request.hip_library));
+  }
+  const HipApi& hip = api(request.hip_library);
+  return std::make_unique<gpu::GpuAttachment<DeviceScope>>(
+      hip, std::make_unique<HipDevice>(hip, DeviceRequest{.index = request.index}),
+      DeviceScope::Target{hip, {hip.library, "hipGetDevice"}, request.index});
 }
 
 }  // namespace fmoe::hip

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/attachment.hpp"
 #include "runtime/backend.hpp"
 
 namespace fmoe::hip {
@@ -8,5 +9,7 @@ namespace fmoe::hip {
 DeviceList list_devices(const std::string& library);
 
 std::unique_ptr<Device> open_device(const DeviceRequest& request);
+
+std::unique_ptr<Attachment> attach_device(const AttachRequest& request);
 
 }  // namespace fmoe::hip
