@@ -1,0 +1,41 @@
+import os
+import shutil
+
+from installed import assert_works, run
+
+BUILD = os.environ["FMOE_BUILD"]
+
+
+def pack(doctor, generator, pattern):
+    run("cpack", "--config", f"{BUILD}/CPackConfig.cmake", "-G", generator, "-B", doctor.home / "packed")
+    (package,) = (doctor.home / "packed").glob(pattern)
+    return package
+
+
+def test_an_installed_prefix_can_be_moved_and_its_executable_stands_alone(doctor):
+    run("cmake", "--install", BUILD, "--prefix", doctor.home / "first")
+    prefix = (doctor.home / "first").rename(doctor.home / "moved here")
+    assert_works(doctor, prefix)
+    doctor.program = shutil.copy(doctor.program, doctor.home)
+    shutil.rmtree(prefix)
+    doctor("status")
+    doctor("--level", "quick", "--only", "router/*")
+
+
+def test_the_archive(doctor):
+    run("tar", "-xzf", pack(doctor, "TGZ", "*.tar.gz"), "-C", doctor.home)
+    (prefix,) = doctor.home.glob("fmoe-doctor-*-linux-*")
+    assert_works(doctor, prefix)
+
+
+def test_the_debian_package(doctor):
+    package = pack(doctor, "DEB", "fmoe-doctor_*.deb")
+    assert [name.split()[0] for name in run("dpkg-deb", "-f", package, "Depends").split(",")] == ["libc6"]
+    run("dpkg-deb", "-x", package, doctor.home / "root")
+    assert_works(doctor, doctor.home / "root/usr")
+
+
+def test_missing_libraries_are_named_together(doctor):
+    without = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CLI11", "Boost")]
+    message = run("cmake", "-S", doctor.root, "-B", doctor.home / "build", *without, expect=1)
+    assert "apt-get install libcli11-dev libboost-context-dev" in message
