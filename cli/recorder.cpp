@@ -64,7 +64,7 @@ void Recorder::finish(Report& report, const std::function<Outcomes(const Record&
 }
 
 void Recorder::keep_code_of(const Record& record, std::vector<Finding>& findings) const {
-  if (m_running.empty()) return;
+  if (m_running.empty() || m_setup.backend == "cpu") return;
   std::set<std::string> hashes;
   for (const auto& [uuid, known] : record.devices) {
     for (const Json& origin : known.device.code) hashes.insert(origin.value("hash", ""));

@@ -55,7 +55,7 @@ void fmoe_unload(fmoe_record* record);
 const char* fmoe_verdict(const fmoe_record* record);
 /* Our implementation of `op` that is safe on every visible device, or NULL. */
 const char* fmoe_selected(const fmoe_record* record, const char* op);
-/* The JSON of `fmoe-doctor status`, or NULL. */
+/* The JSON of `fmoe-doctor status`, or NULL. Its `common_selection` suits every device, engines included. */
 const char* fmoe_report(const fmoe_record* record);
 
 /* ---- One device's selected kernels. Any thread may use them. ---- */
