@@ -20,20 +20,33 @@ std::u16string utf16_units(std::string_view bytes, bool big_endian) {
   return units;
 }
 
+// Depth is counted beforehand: the parser's own callback takes time that grows with the square of an array.
+template <typename Text>
+Json parse_shallow(const Text& text, std::string_view source) {
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\\') {
+      ++i;
+    } else if (text[i] == '"') {
+      quoted = !quoted;
+    } else if (!quoted && (text[i] == ']' || text[i] == '}')) {
+      --depth;
+    } else if (!quoted && (text[i] == '[' || text[i] == '{') && ++depth > kDeepestNesting) {
+      throw UsageError(fmt::format("{} is nested more than {} deep", source, kDeepestNesting));
+    }
+  }
+  return Json::parse(text);
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
-  const Json::parser_callback_t limit_depth = [&](int depth, Json::parse_event_t, Json&) {
-    if (depth > kDeepestNesting) {
-      throw UsageError(fmt::format("{} is nested more than {} deep", source, kDeepestNesting));
-    }
-    return true;
-  };
   const bool big_endian = text.starts_with("\xFE\xFF") || text.starts_with('\0');
   const bool little_endian = text.starts_with("\xFF\xFE") || (text.size() > 1 && text[1] == '\0');
   try {
-    if (big_endian || little_endian) return Json::parse(utf16_units(text, big_endian), limit_depth);
-    return Json::parse(text, limit_depth);
+    if (big_endian || little_endian) return parse_shallow(utf16_units(text, big_endian), source);
+    return parse_shallow(text, source);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
     throw UsageError(

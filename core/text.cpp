@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <cctype>
+#include <optional>
 
 namespace fmoe {
 namespace {
@@ -12,6 +13,30 @@ std::string map_bytes(std::string_view text, Map map) {
   std::string result(text);
   for (char& c : result) c = static_cast<char>(map(static_cast<unsigned char>(c)));
   return result;
+}
+
+// Removes the first character of UTF-8 text. Where that is malformed, removes one byte and returns nothing.
+std::optional<char32_t> take_character(std::string_view& text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  text.remove_prefix(1);
+  if (lead < 0x80) return lead;
+  const size_t more = lead >= 0xF0 ? 3 : (lead >= 0xE0 ? 2 : 1);
+  if (lead < 0xC2 || lead > 0xF4 || text.size() < more) return std::nullopt;
+  char32_t code = lead & (0x3F >> more);
+  for (const char next : text.substr(0, more)) {
+    if ((next & 0xC0) != 0x80) return std::nullopt;
+    code = code << 6 | (next & 0x3F);
+  }
+  const bool overlong = code < (more == 3 ? 0x10000U : (more == 2 ? 0x800U : 0x80U));
+  if (overlong || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) return std::nullopt;
+  text.remove_prefix(more);
+  return code;
+}
+
+// C0 and C1, the separators and direction overrides, and the two that XML forbids.
+bool is_control(char32_t code) {
+  return code < 0x20 || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069) || code == 0xFFFE || code == 0xFFFF;
 }
 
 }  // namespace
@@ -71,8 +96,15 @@ std::string shell_quote(std::string_view word) {
   return quoted + "'";
 }
 
+// Malformed UTF-8 becomes U+FFFD, so that the result is also fit for XML and Prometheus.
 std::string one_line(std::string_view text) {
-  return trim(map_bytes(text, [](int c) { return std::iscntrl(c) != 0 ? ' ' : c; }));
+  std::string line;
+  while (!text.empty()) {
+    const std::string_view from = text;
+    const std::optional<char32_t> code = take_character(text);
+    line += !code ? "\uFFFD" : (is_control(*code) ? " " : from.substr(0, from.size() - text.size()));
+  }
+  return trim(line);
 }
 
 std::string count_of(size_t count, std::string_view noun) {
