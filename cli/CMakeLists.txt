@@ -1,6 +1,7 @@
 fmoe_layer(cli USES core probes behaviour suites selection reports SOURCES
-  catalog_commands.cpp check.cpp command_line.cpp compile.cpp diagnose.cpp output.cpp recorder.cpp saved.cpp
-  self_test.cpp setup.cpp soak.cpp)
+  capture.cpp catalog_commands.cpp check.cpp command_line.cpp compile.cpp completion.cpp diagnose.cpp
+  fleet.cpp gating.cpp option_groups.cpp output.cpp recorder.cpp report_commands.cpp saved.cpp self_test.cpp
+  setup.cpp slurm.cpp soak.cpp)
 target_link_libraries(fmoe_cli PRIVATE CLI11::CLI11)
 target_compile_options(fmoe_cli PRIVATE -O1)
 

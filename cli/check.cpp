@@ -2,14 +2,12 @@
 
 #include "cli/commands.hpp"
 #include "cli/diagnose.hpp"
-#include "cli/output.hpp"
+#include "cli/gating.hpp"
 #include "cli/recorder.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "probes/rules.hpp"
-#include "reports/json_report.hpp"
-#include "reports/terminal.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/select.hpp"
 #include "suites/catalog.hpp"
@@ -181,6 +179,10 @@ Report perform_check(const Options& options) {
                 .partial = options.is_partial(),
                 .facts = facts_of(setup.host),
                 .findings = setup.findings};
+  // A change in one of them can explain a diff.
+  for (const auto& [name, value] : fingerprint) {
+    if (name.starts_with('$')) report.facts["variables"][name.substr(1)] = value;
+  }
   if (options.inject) report.injected = {*options.inject};
   if (!setup.discovery.api_version.empty())
     report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
@@ -203,10 +205,7 @@ Report perform_check(const Options& options) {
 }
 
 int check_command(const Options& options) {
-  const Output output(options);
-  const Report report = perform_check(options);
-  output.both(render_terminal(report, output.colour()), render_json(report));
-  return exit_code(report.verdict, options.strict);
+  return deliver_report(options, [&] { return perform_check(options); });
 }
 
 }  // namespace fmoe

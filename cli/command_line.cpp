@@ -1,51 +1,26 @@
-#include <charconv>
-#include <cmath>
 #include <iostream>
 
-#include <CLI/CLI.hpp>
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "cli/completion.hpp"
+#include "cli/option_groups.hpp"
+#include "cli/output.hpp"
 #include "core/error.hpp"
-#include "core/model.hpp"
 #include "core/text.hpp"
-#include "runtime/backend.hpp"
-#include "suites/faults.hpp"
 
 namespace fmoe {
 namespace {
 
 constexpr const char* kFooter = R"(Examples:
   fmoe-doctor                              check every visible GPU and the installed engine
-  fmoe-doctor --level quick --json r.json  a short check, keeping the report
+  fmoe-doctor --level quick --html r.html  a short check, with a page to read
+  fmoe-doctor --baseline good.json         fail a pipeline on what got worse
   fmoe-doctor --plugin libmine.so          check your own kernel
   fmoe-doctor run -- python serve.py       start a server on the paths that passed
 
-Exit codes: 0 safe or degraded, 1 unsafe, 2 bad usage or input, 3 unverified.
+Exit codes: 0 safe or degraded, 1 unsafe or a failed gate, 2 bad usage or input, 3 unverified.
 FMOE_<OP>_IMPL=<impl> forces a path, such as FMOE_MOE_ALIGN_IMPL=portable.)";
-
-// CLI11 wraps negative numbers around and reads "010" as octal.
-template <typename Number>
-Number parse_number(const char* option, const std::string& text, Number least, Number most) {
-  Number value{};
-  const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, value);
-  if (parsed.ec == std::errc() && parsed.ptr == end && value >= least && value <= most) return value;
-  throw UsageError(fmt::format("{} takes a number from {} to {}, not '{}'", option, least, most, text));
-}
-
-double parse_duration(const std::string& text) {
-  static const std::map<char, double> units = {{'s', 1}, {'m', 60}, {'h', 3600}};
-  const auto unit = units.find(text.back());
-  try {
-    if (unit == units.end()) return parse_number("", text, 1.0, 1e6);
-    const double seconds = unit->second * parse_number("", text.substr(0, text.size() - 1), 0.0, 1e6);
-    return parse_number("", fmt::to_string(seconds), 1.0, 1e6);
-  } catch (const UsageError&) {
-    throw UsageError(
-        fmt::format("--duration takes a time from 1s to 277h, such as 90s, 30m or 2h, not '{}'", text));
-  }
-}
 
 class Parser {
  public:
@@ -53,76 +28,11 @@ class Parser {
     m_app.footer(kFooter);
     m_app.require_subcommand(0, 1);
     m_app.set_version_flag("--version", "fmoe-doctor " + tool_version());
-    add_check_options(m_app);
-    add_check_options(
-        command("check", "Probe, run the suites, select, save and report (the default)", check_command));
-
-    CLI::App& status =
-        command("status", "The saved verdict, if nothing has changed; touches no GPU", status_command);
-    add_record_options(status);
-    add_json_option(status);
-    add_record_options(command("env", "Print the variables that select the safe paths", env_command));
-    CLI::App& run = command("run", "Start a command with those variables: run -- CMD...", run_command);
-    add_record_options(run);
-    add_run_options(run);
-    run.add_flag("--check", m_options.check_first, "Check first");
-    add_host_options(command("forget", "Drop the saved results, standing failures included", forget_command));
-
-    CLI::App& list = command("list", "List cases, impls, rules, faults or models", list_command);
-    list.add_option("what", m_options.subject)
-        ->required()
-        ->check(CLI::IsMember({"cases", "impls", "rules", "faults", "models"}));
-    add_host_options(list);
-    add_model_option(list);
-    add_level_option(list);
-    add_rules_option(list);
-    add_filter_options(list);
-    command("explain", "Describe one finding, fault, implementation or case", explain_command)
-        .add_option("id", m_options.subject)
-        ->required();
-    command("schema", "Print the JSON Schema of the report", schema_command);
-
-    CLI::App& self_test =
-        command("self-test", "Plant faults, and show that each is caught and avoided", self_test_command);
-    add_host_options(self_test);
-    add_run_options(self_test);
-    add_filter_options(self_test);
-    add_json_option(self_test);
-
-    CLI::App& soak = command(
-        "soak", "Build, replay and destroy executors for a long time, and watch for growth", soak_command);
-    value(soak, "--duration", "TIME", "For each device, such as 90s, 30m or 2h. Default: 5m",
-          [this](const std::string& text) { m_options.soak_seconds = parse_duration(text); });
-    add_host_options(soak);
-    add_case_options(soak);
-    add_inject_option(soak);
-    add_json_option(soak);
-
-    CLI::App& compile = command(
-        "compile", "Build every kernel with the installed NVRTC or hipRTC; needs no GPU", compile_command);
-    add_target_option(compile, "T,...", "Default: every supported one");
-    add_python_option(compile);
-    add_timeout_option(compile, "For each program. Default: 120");
-    add_json_option(compile);
-
-    CLI::App& probe =
-        command("probe", "Facts and findings about the installation; launches no kernel", probe_command);
-    add_subject_options(probe);
-    add_target_option(probe, "TARGET", "What Triton is asked to compile for. Default: the host's AMD GPU");
-    add_python_option(probe);
-    add_diagnosis_options(probe);
-    probe.add_flag("--behaviour,--behavior", m_options.behaviour,
-                   "Also try the driver, pinned memory, peers and compilers, as check does");
-    probe.add_flag("--allow-busy", m_options.allow_busy, "With --behaviour, try a GPU that is in use");
-    add_timeout_option(probe, "For each worker. Default: 120");
-    add_json_option(probe);
-
-    CLI::App& snapshot =
-        command("snapshot", "Save what probe reads, for someone else to look at", snapshot_command);
-    snapshot.add_option("dir", m_options.subject, "A new or empty folder")->required();
-    add_subject_options(snapshot);
-    add_python_option(snapshot);
-    add_redact_option(snapshot);
+    OptionGroups(m_app, m_options).check();
+    add_host_commands();
+    add_record_commands();
+    add_report_commands();
+    add_reference_commands();
   }
 
   int run(std::vector<std::string> arguments) {
@@ -139,175 +49,149 @@ class Parser {
       throw UsageError(fmt::format("{} (see --help)", error.what()));
     }
     const std::vector<CLI::App*> chosen = m_app.get_subcommands();
-    if (chosen.empty()) return execute(check_command);
+    if (chosen.empty()) return execute(check_command, false);
     for (const CLI::Option* option : m_app.get_options()) {
       if (option->count() > 0 && chosen[0]->get_option_no_throw(option->get_name()) == nullptr) {
         throw UsageError(fmt::format("{} does not take {}", chosen[0]->get_name(), option->get_name()));
       }
     }
-    return execute(m_handlers.at(chosen[0]));
+    m_options.fleet.check_arguments = arguments_for_nodes(*chosen[0]);
+    return execute(m_handlers.at(chosen[0]), chosen[0]->get_name() == "run");
   }
 
  private:
-  using Handler = int (*)(const Options&);
+  using Handler = std::function<int(const Options&)>;
 
-  int execute(Handler handler) const {
-    if ((handler == run_command) == m_options.command.empty()) {
-      throw UsageError(handler == run_command ? "run needs a command: run -- CMD..."
-                                              : "only run takes a command after --");
+  int execute(const Handler& handler, bool takes_command) const {
+    if (takes_command == m_options.command.empty()) {
+      throw UsageError(takes_command ? "run needs a command: run -- CMD..."
+                                     : "only run takes a command after --");
     }
     return handler(m_options);
   }
 
-  CLI::App& command(const char* name, const char* description, Handler handler) {
+  OptionGroups command(const char* name, const char* description, const Handler& handler,
+                       std::initializer_list<const char*> examples) {
     CLI::App* app = m_app.add_subcommand(name, description);
-    app->footer("");
+    std::string footer = "Examples:";
+    for (const char* example : examples)
+      footer += "\n  " + trim(fmt::format("fmoe-doctor {} {}", name, example));
+    app->footer(footer);
     m_handlers[app] = handler;
-    return *app;
+    return {*app, m_options};
   }
 
-  // An empty value is nearly always an unset shell variable.
-  template <typename Store>
-  static CLI::Option* value(CLI::App& app, const char* name, const char* type, const char* help,
-                            Store store) {
-    const auto checked = [=](const std::string& text) {
-      if (text.empty()) throw UsageError(fmt::format("{} needs a value", name));
-      store(text);
+  void add_host_commands() {
+    using enum OutputKind;
+    command("check", "Probe, run the suites, select, save and report (the default)", check_command,
+            {"--level quick --json good.json", "--baseline good.json --junit results.xml",
+             "--require moe_align=tuned --strict"})
+        .check();
+    command("probe", "Facts and findings about the installation; launches no kernel", probe_command,
+            {"--redact --json bug.json", "--root snapshot"})
+        .installation()
+        .targets("TARGET", "What Triton is asked to compile for. Default: the host's AMD GPU")
+        .diagnosis()
+        .redact()
+        .flag("--behaviour,--behavior", &Options::behaviour,
+              "Also try the driver, pinned memory, peers and compilers, as check does")
+        .flag("--allow-busy", &Options::allow_busy, "With --behaviour, try a GPU that is in use")
+        .timeout("For each worker. Default: 120")
+        .outputs({json});
+    command("snapshot", "Save what probe reads, for someone else to look at", snapshot_command,
+            {"--redact snapshot"})
+        .subject("dir", "DIR", "A new or empty folder")
+        .installation()
+        .redact();
+    command("self-test", "Plant faults, and show that each is caught and avoided", self_test_command,
+            {"--only histogram-fold"})
+        .host()
+        .level()
+        .cases()
+        .filters()
+        .outputs({json});
+    command("soak", "Build, replay and destroy executors for a long time, and watch for growth", soak_command,
+            {"--duration 30m"})
+        .duration()
+        .host()
+        .cases()
+        .inject()
+        .outputs({json});
+    command("compile", "Build every kernel with the installed NVRTC or hipRTC; needs no GPU", compile_command,
+            {"--target sm_90,gfx942"})
+        .targets("T,...", "Default: every supported one")
+        .python()
+        .timeout("For each program. Default: 120")
+        .outputs({json});
+    command("fleet", "Check many nodes through Slurm, and merge their reports", fleet_command,
+            {"--partition gpu --level quick --html fleet.html",
+             "--nodes 'gpu[01-16]' --baseline good.json --reports nodes"})
+        .fleet();
+  }
+
+  void add_record_commands() {
+    command("status", "The saved verdict, if nothing has changed; touches no GPU", status_command,
+            {"--model mixtral-8x7b", "--prometheus fmoe.prom"})
+        .host()
+        .model()
+        .require()
+        .strict()
+        .redact()
+        .every_output();
+    command("env", "Print the variables that select the safe paths", env_command, {"> safe.sh"})
+        .host()
+        .model()
+        .strict();
+    command("run", "Start a command with those variables: run -- CMD...", run_command,
+            {"--check -- python serve.py"})
+        .host()
+        .model()
+        .strict()
+        .level()
+        .cases()
+        .flag("--check", &Options::check_first, "Check first");
+    command("forget", "Drop the saved results, standing failures included", forget_command, {"--device 0"})
+        .host();
+  }
+
+  void add_report_commands() {
+    using enum OutputKind;
+    command("diff", "Compare a report with a baseline; exit 1 on what got worse", diff_command,
+            {"good.json new.json --markdown -"})
+        .reports("The baseline, then the new report")
+        .require()
+        .strict()
+        .outputs({json, markdown, html});
+    command("matrix", "Many reports as one compatibility table", matrix_command, {"nodes --html matrix.html"})
+        .reports("Reports, or folders of them")
+        .outputs({json, markdown, html});
+    command("render", "Write a saved report in other formats", render_command,
+            {"report.json --html report.html"})
+        .reports("What --json wrote")
+        .redact()
+        .every_output();
+  }
+
+  void add_reference_commands() {
+    command("list", "List cases, impls, rules, faults or models", list_command, {"cases --only 'router/*'"})
+        .subject("what", "WHAT", "", {"cases", "impls", "rules", "faults", "models"})
+        .host()
+        .model()
+        .level()
+        .rules()
+        .filters();
+    command("explain", "Describe one finding, fault, implementation or case", explain_command,
+            {"triton-histogram-fold"})
+        .subject("id", "ID", "As a report or `list` prints it");
+    command("schema", "Print the JSON Schema of the report", schema_command, {"> report.schema.json"});
+    const auto complete = [this](const Options& options) {
+      print(completion_script(m_app, options.subject));
+      return 0;
     };
-    return app.add_option_function<std::string>(name, checked, help)->type_name(type);
-  }
-
-  static void values(CLI::App& app, const char* name, const char* type, const char* help,
-                     std::vector<std::string>& all) {
-    const auto append = [&all](const std::vector<std::string>& texts) {
-      all.insert(all.end(), texts.begin(), texts.end());
-    };
-    app.add_option_function<std::vector<std::string>>(name, append, help)
-        ->type_name(type)
-        ->allow_extra_args(false);
-  }
-
-  void add_host_options(CLI::App& app) {
-    value(app, "--backend", "NAME", "Default: auto", [this](const std::string& text) {
-      m_options.backend = text;
-    })->check(CLI::IsMember({"auto", "cuda", "hip", "cpu"}));
-    value(app, "--device", "N,...", "Default: every visible device", [this](const std::string& text) {
-      for (const std::string& part : split(text, ','))
-        add_once(m_options.devices, parse_number("--device", part, 0, 1023));
-      if (m_options.devices.empty()) throw UsageError("--device names no device");
-    });
-    add_python_option(app);
-  }
-
-  void add_target_option(CLI::App& app, const char* type, const char* help) {
-    const auto add_targets = [this](const std::vector<std::string>& lists) {
-      const std::vector<std::string> targets = split(lower(join(lists, ",")), ',');
-      if (targets.empty()) throw UsageError("--target names no target");
-      for (const std::string& target : targets) {
-        if (!backend_of_target(target))
-          throw UsageError(fmt::format("--target takes names such as sm_90 and gfx942, not '{}'", target));
-        add_once(m_options.targets, target);
-      }
-    };
-    app.add_option_function<std::vector<std::string>>("--target", add_targets, help)
-        ->type_name(type)
-        ->allow_extra_args(false);
-  }
-
-  void add_rules_option(CLI::App& app) {
-    values(app, "--rules", "FILE", "More rules, as JSON. Repeatable", m_options.rules);
-  }
-
-  void add_subject_options(CLI::App& app) {
-    value(app, "--root", "DIR", "Read the host's files from a copy, such as a snapshot",
-          [this](const std::string& text) { m_options.root = text; });
-    values(app, "--site-packages", "DIR", "Read packages from here, and run no interpreter. Repeatable",
-           m_options.site_packages);
-  }
-
-  void add_redact_option(CLI::App& app) {
-    app.add_flag("--redact", m_options.redact, "Leave out host and user names and GPU serials");
-  }
-
-  void add_diagnosis_options(CLI::App& app) {
-    add_rules_option(app);
-    add_redact_option(app);
-    value(app, "--workload", "NAME", "With lora, a broken training contract is an error. Default: serve",
-          [this](const std::string& text) { m_options.workload = text; })
-        ->check(CLI::IsMember({"serve", "lora"}));
-  }
-
-  void add_python_option(CLI::App& app) {
-    value(app, "--python", "EXE|none", "The engine's interpreter. Default: the active environment",
-          [this](const std::string& text) { m_options.python = text; });
-  }
-
-  void add_model_option(CLI::App& app) {
-    value(app, "--model", "NAME|DIR|FILE",
-          "A preset (see: list models), Hugging Face folder or config.json that the verdict must cover",
-          [this](const std::string& text) {
-            m_options.model = find_model(text);
-            m_options.model_as_given = text;
-          });
-  }
-
-  void add_record_options(CLI::App& app) {
-    add_host_options(app);
-    add_model_option(app);
-    app.add_flag("--strict", m_options.strict, "Exit 1 when degraded");
-  }
-
-  void add_level_option(CLI::App& app) {
-    value(app, "--level", "LEVEL", "Default: standard", [this](const std::string& text) {
-      m_options.level = from_name<Level>(text);
-    })->check(CLI::IsMember({"quick", "standard", "deep"}));
-  }
-
-  void add_run_options(CLI::App& app) {
-    add_level_option(app);
-    add_case_options(app);
-  }
-
-  void add_case_options(CLI::App& app) {
-    value(app, "--seed", "N", "Default: 0", [this](const std::string& text) {
-      // Larger integers do not survive every JSON reader.
-      m_options.seed = parse_number<uint64_t>("--seed", text, 0, (uint64_t{1} << 53) - 1);
-    });
-    add_timeout_option(app, "For each case. Default: 120");
-    app.add_flag("--allow-busy", m_options.allow_busy, "Check a GPU that another process is using");
-  }
-
-  void add_timeout_option(CLI::App& app, const char* help) {
-    value(app, "--timeout", "SECONDS", help, [this](const std::string& text) {
-      m_options.timeout = parse_number("--timeout", text, 0.001, 1e6);
-    });
-  }
-
-  void add_filter_options(CLI::App& app) {
-    values(app, "--only", "GLOB", "Only the ids that match; * also matches /. Repeatable", m_options.only);
-    values(app, "--skip", "GLOB", "Leave out the ids that match. Repeatable", m_options.skip);
-  }
-
-  void add_json_option(CLI::App& app) {
-    value(app, "--json", "FILE|-", "Write JSON", [this](const std::string& text) { m_options.json = text; });
-  }
-
-  void add_inject_option(CLI::App& app) {
-    value(app, "--inject", "FAULT", "Plant a fault (see: list faults)",
-          [this](const std::string& text) { m_options.inject = find_fault(text).id; });
-  }
-
-  void add_check_options(CLI::App& app) {
-    add_record_options(app);
-    add_run_options(app);
-    add_filter_options(app);
-    values(app, "--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
-    add_inject_option(app);
-    add_diagnosis_options(app);
-    app.add_flag("--fail-fast", m_options.fail_fast, "Skip the rest of an implementation once it has failed");
-    app.add_flag("--no-guard-bands", m_options.no_guard_bands,
-                 "Allocate exactly, for a memory checker; not recorded");
-    add_json_option(app);
+    command("completion", "Print a shell's completion script", complete,
+            {"bash > ~/.local/share/bash-completion/completions/fmoe-doctor",
+             "zsh > \"${fpath[1]}/_fmoe-doctor\"", "fish > ~/.config/fish/completions/fmoe-doctor.fish"})
+        .subject("shell", "SHELL", "", {"bash", "zsh", "fish"});
   }
 
   Options m_options;

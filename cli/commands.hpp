@@ -22,6 +22,11 @@ int env_command(const Options& options);
 int run_command(const Options& options);
 int forget_command(const Options& options);
 
+int diff_command(const Options& options);
+int matrix_command(const Options& options);
+int render_command(const Options& options);
+int fleet_command(const Options& options);
+
 int list_command(const Options& options);
 int explain_command(const Options& options);
 int schema_command(const Options& options);

@@ -10,9 +10,24 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "reports/json_report.hpp"
+#include "reports/junit.hpp"
+#include "reports/monitoring.hpp"
+#include "reports/pages.hpp"
 #include "reports/terminal.hpp"
 
 namespace fmoe {
+namespace {
+
+// Whether writing one would replace the other, which may not exist yet.
+bool same_file(const std::string& a, const std::string& b) {
+  std::error_code error;
+  if (fs::exists(a, error)) return fs::is_regular_file(a, error) && fs::equivalent(a, b, error);
+  const fs::path first = fs::weakly_canonical(fs::absolute(a, error), error);
+  return !error && first == fs::weakly_canonical(fs::absolute(b, error), error);
+}
+
+}  // namespace
 
 void print(std::string_view text) {
   if (!std::cout.write(text.data(), std::ssize(text)).flush()) {
@@ -21,32 +36,90 @@ void print(std::string_view text) {
 }
 
 Output::Output(const Options& options)
-    : m_json(options.json), m_json_owns_stdout(m_json == "-" || m_json == "/dev/stdout") {
-  if (m_json && !m_json_owns_stdout) require_writable(*m_json);
+    : m_paths(options.outputs), m_reads_saved_reports(!options.reports.empty()) {
+  std::vector<std::string> inputs = options.reports;
+  if (!options.baseline.empty()) inputs.push_back(options.baseline);
+  for (const auto& [kind, path] : m_paths) {
+    if (path == "-" || path == "/dev/stdout") {
+      if (m_owner_of_stdout) {
+        throw UsageError(fmt::format("--{} and --{} both name standard output; only one may",
+                                     name_of(*m_owner_of_stdout), name_of(kind)));
+      }
+      m_owner_of_stdout = kind;
+      continue;
+    }
+    require_writable(path);
+    for (const auto& [other, other_path] : m_paths) {
+      if (other < kind && same_file(path, other_path))
+        throw UsageError(fmt::format("--{} and --{} both name {}", name_of(other), name_of(kind), path));
+    }
+    for (const std::string& input : inputs) {
+      if (same_file(path, input))
+        throw UsageError(
+            fmt::format("--{} {} would replace a report that this command reads", name_of(kind), path));
+    }
+  }
 }
 
-bool Output::colour() const { return wants_colour(m_json_owns_stdout ? STDERR_FILENO : STDOUT_FILENO); }
+bool Output::colour() const { return wants_colour(m_owner_of_stdout ? STDERR_FILENO : STDOUT_FILENO); }
 
 void Output::text(std::string_view text) const {
-  if (m_json_owns_stdout) {
+  if (m_owner_of_stdout) {
     std::cerr << text;
   } else {
     print(text);
   }
 }
 
-void Output::both(std::string_view for_people, std::string_view json) const {
-  try {
-    if (m_json_owns_stdout) {
-      print(json);
-    } else if (m_json) {
-      write_file(*m_json, json);
+void Output::write_all(std::string_view for_people,
+                       const std::function<std::string(OutputKind)>& render) const {
+  std::exception_ptr problem;
+  const auto attempt = [&](const std::function<void()>& write) {
+    try {
+      write();
+    } catch (const UsageError&) {
+      if (!problem) problem = std::current_exception();
     }
-  } catch (const UsageError&) {
-    text(for_people);
-    throw;
+  };
+  // Files first: a closed pipe on standard output ends the process.
+  for (const auto& output : m_paths) {
+    if (output.first != m_owner_of_stdout) attempt([&] { write_file(output.second, render(output.first)); });
   }
+  if (const std::optional<OutputKind> kind = m_owner_of_stdout)
+    attempt([&, owner = *kind] { print(render(owner)); });
   text(for_people);
+  if (problem) std::rethrow_exception(problem);
+}
+
+void Output::both(std::string_view for_people, std::string_view json) const {
+  write_all(for_people, [&](OutputKind) { return std::string(json); });
+}
+
+void Output::report(std::string_view for_people, const Report& report) const {
+  write_all(for_people, [&](OutputKind kind) {
+    switch (kind) {
+      case OutputKind::junit:
+        return render_junit(report);
+      case OutputKind::markdown:
+        return render_markdown(report);
+      case OutputKind::html:
+        return render_html(report);
+      case OutputKind::prometheus:
+        return render_prometheus(report);
+      case OutputKind::labels:
+        // `status` has just seen that its record holds. Nobody has looked at a saved report's host.
+        return render_labels(report, m_reads_saved_reports ? report.created : utc_now());
+      default:
+        return render_json(report);
+    }
+  });
+}
+
+void Output::document(const Document& document, const Json& json) const {
+  write_all(to_terminal(document, colour()), [&](OutputKind kind) {
+    if (kind == OutputKind::json) return dump_json(json, 2) + "\n";
+    return kind == OutputKind::html ? to_html(document) : to_markdown(document);
+  });
 }
 
 Progress::Progress() : m_terminal(isatty(STDERR_FILENO) != 0) {}

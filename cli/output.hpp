@@ -1,28 +1,36 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 
 #include "cli/options.hpp"
+#include "reports/document.hpp"
 
 namespace fmoe {
 
 // Throws UsageError when standard output cannot be written.
 void print(std::string_view text);
 
-// Text for people, and JSON where --json says. When the JSON owns standard output, the text goes to standard
-// error. Constructing it checks the path, so a bad one shows before the work and not after.
+// Text for people, and each other format where its option says. When one of those owns standard output, the
+// text goes to standard error. Constructing it checks the paths, so a bad one shows before the work.
 class Output {
  public:
   explicit Output(const Options& options);
 
   bool colour() const;
   void text(std::string_view text) const;
-  // One that cannot be written does not cost the other.
+
+  // In these, an output that cannot be written does not cost the others.
   void both(std::string_view for_people, std::string_view json) const;
+  void report(std::string_view for_people, const Report& report) const;
+  void document(const Document& document, const Json& json) const;
 
  private:
-  std::optional<std::string> m_json;
-  bool m_json_owns_stdout;
+  void write_all(std::string_view for_people, const std::function<std::string(OutputKind)>& render) const;
+
+  std::map<OutputKind, std::string> m_paths;
+  std::optional<OutputKind> m_owner_of_stdout;
+  bool m_reads_saved_reports;
 };
 
 // On standard error: one line that is redrawn on a terminal, and an occasional line in a log.

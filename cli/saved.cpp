@@ -10,12 +10,11 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
-#include "cli/output.hpp"
+#include "cli/gating.hpp"
 #include "cli/setup.hpp"
 #include "core/error.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
-#include "reports/json_report.hpp"
 #include "reports/terminal.hpp"
 
 namespace fmoe {
@@ -68,10 +67,7 @@ bool has_engine_arguments(const Saved& saved, const std::vector<std::string>& co
 }  // namespace
 
 int status_command(const Options& options) {
-  const Output output(options);
-  const Report report = saved_for(options, false).report;
-  output.both(render_terminal(report, output.colour()), render_json(report));
-  return exit_code(report.verdict, options.strict);
+  return deliver_report(options, [&] { return saved_for(options, false).report; });
 }
 
 int env_command(const Options& options) {

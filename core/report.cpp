@@ -104,7 +104,6 @@ void to_json(Json& json, const Report& report) {
           {"verdict", report.verdict},
           {"reason", report.reason},
           {"scope", report.scope()},
-          {"backend", report.backend},
           {"fingerprint", report.fingerprint},
           {"created", report.created},
           {"level", report.level},
@@ -118,6 +117,7 @@ void to_json(Json& json, const Report& report) {
           {"devices", report.devices},
           {"cases", report.cases},
           {"selection", report.selection}};
+  if (!report.backend.empty()) json["backend"] = report.backend;
   if (report.gate) json["gate"] = *report.gate;
 }
 

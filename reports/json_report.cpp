@@ -1,11 +1,9 @@
 #include "reports/json_report.hpp"
 
-#include "core/embedded.hpp"
 #include "core/text.hpp"
+#include "reports/resources.hpp"
 
 namespace fmoe {
-
-std::span<const EmbeddedFile> schema_files();
 
 std::string render_json(const Report& report) {
   Json json = report;
@@ -17,6 +15,6 @@ std::string render_json(const Report& report) {
   return text + ",\n  \"cases\": [" + join(lines, ",") + "\n  ]\n}\n";
 }
 
-std::string_view report_schema() { return schema_files().front().text; }
+std::string_view report_schema() { return report_resource("report.schema.json"); }
 
 }  // namespace fmoe

@@ -1,17 +1,15 @@
 #pragma once
 
-#include "core/report.hpp"
+#include "reports/document.hpp"
 
 namespace fmoe {
 
 // Colour only on a terminal, and never under NO_COLOR or TERM=dumb.
 bool wants_colour(int descriptor);
 
-std::string paint(const std::string& text, Verdict tone, bool colour);
-
 std::string render_findings(const std::vector<Finding>& findings, bool colour);
 std::string render_probe(const Report& report, bool colour);
-// One screen: the verdict, the host, a line for each operation, then findings and failures.
+// One screen: the verdict, the host, a line for each operation, then findings, failures and the gate.
 std::string render_terminal(const Report& report, bool colour);
 
 }  // namespace fmoe

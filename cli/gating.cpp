@@ -1,0 +1,62 @@
+#include "cli/gating.hpp"
+
+#include <fmt/format.h>
+
+#include "cli/diagnose.hpp"
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "reports/saved_report.hpp"
+#include "reports/terminal.hpp"
+
+namespace fmoe {
+namespace {
+
+Requirement parse_requirement(const std::string& text, const std::vector<Implementation>& known) {
+  const std::vector<std::string> parts = split(text, '=');
+  if (parts.size() != 2)
+    throw UsageError(fmt::format("--require takes OP=IMPL, such as moe_align=tuned, not '{}'", text));
+  std::vector<std::string> ops;
+  std::vector<std::string> names;
+  for (const Implementation& implementation : known) {
+    add_once(ops, implementation.op);
+    if (implementation.op == parts[0]) names.push_back(implementation.name);
+  }
+  if (names.empty())
+    throw UsageError(fmt::format("--require {}: the operations are {}", text, join(ops, ", ")));
+  if (!contains(names, parts[1]) && !parts[1].starts_with("plugin."))
+    throw UsageError(fmt::format("--require {}: {} has {}", text, parts[0], join(names, ", ")));
+  return {parts[0], parts[1]};
+}
+
+}  // namespace
+
+Report read_whole_report(const std::string& path) {
+  Report report = read_report(path);
+  if (report.from_record)
+    throw UsageError(path + " was written by status and lists no passes; compare reports that check wrote");
+  return report;
+}
+
+GateRules gate_rules(const Options& options) {
+  GateRules rules;
+  if (!options.baseline.empty()) rules.baseline = read_whole_report(options.baseline);
+  const std::vector<Implementation> known = builtin_implementations();
+  for (const std::string& text : options.requirements)
+    rules.requirements.push_back(parse_requirement(text, known));
+  for (const Implementation& implementation : known) rules.best_first.push_back(implementation.key());
+  return rules;
+}
+
+int deliver_report(const Options& options, const std::function<Report()>& make) {
+  const Output output(options);
+  GateRules rules = gate_rules(options);
+  Report report = make();
+  if (options.redact) redact(report);
+  // The gate quotes both.
+  if (options.redact && rules.baseline) redact(*rules.baseline);
+  report.gate = apply_gate(rules, report);
+  output.report(render_terminal(report, output.colour()), report);
+  return report.gate && !report.gate->passed() ? 1 : exit_code(report.verdict, options.strict);
+}
+
+}  // namespace fmoe

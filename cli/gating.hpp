@@ -1,0 +1,18 @@
+#pragma once
+
+#include "cli/output.hpp"
+#include "reports/gate.hpp"
+
+namespace fmoe {
+
+// Reads --baseline and checks --require. Throws UsageError.
+GateRules gate_rules(const Options& options);
+
+// Refuses a report that `status` wrote: with no passes in it, a gate would miss what was lost.
+Report read_whole_report(const std::string& path);
+
+// Gates and writes the report that `make` returns, and gives the exit code. Bad options show before it is
+// called.
+int deliver_report(const Options& options, const std::function<Report()>& make);
+
+}  // namespace fmoe

@@ -1,0 +1,79 @@
+// The commands that work on saved reports, and look at no host.
+
+#include "cli/commands.hpp"
+#include "cli/diagnose.hpp"
+#include "cli/gating.hpp"
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "reports/matrix.hpp"
+#include "reports/pages.hpp"
+#include "reports/saved_report.hpp"
+#include "reports/summary.hpp"
+#include "reports/terminal.hpp"
+
+namespace fmoe {
+namespace {
+
+// Each holds one whole report in memory.
+constexpr int kMostReaders = 4;
+
+std::vector<std::string> report_files_in(const std::vector<std::string>& paths) {
+  std::vector<std::string> files;
+  for (const std::string& path : paths) {
+    std::error_code error;
+    const std::vector<fs::path> found =
+        fs::is_directory(path, error) ? list_directory(path, "*.json") : std::vector<fs::path>{path};
+    if (found.empty()) throw UsageError(path + " holds no .json file");
+    files.insert(files.end(), found.begin(), found.end());
+  }
+  return files;
+}
+
+}  // namespace
+
+int diff_command(const Options& options) {
+  if (options.reports.size() != 2) throw UsageError("diff takes two reports: the baseline, then the new one");
+  const Output output(options);
+  GateRules rules = gate_rules(options);
+  rules.baseline = read_whole_report(options.reports.at(0));
+  const Report report = read_whole_report(options.reports.at(1));
+  GateResult gate = apply_gate(rules, report).value_or(GateResult{});
+  if (options.strict && report.verdict != Verdict::safe && gate.passed()) {
+    gate.changes.insert(
+        gate.changes.begin(),
+        {ChangeKind::verdict, "", "--strict accepts only safe, and this is " + name_of(report.verdict)});
+  }
+  Document document = gate_document(gate);
+  document.reason = "verdict: " + name_of(rules.baseline->verdict) + " -> " + name_of(report.verdict);
+  Json json = gate;
+  json.update({{"schema_version", kSchemaVersion},
+               {"baseline_verdict", rules.baseline->verdict},
+               {"verdict", report.verdict}});
+  output.document(document, json);
+  return gate.passed() ? 0 : 1;
+}
+
+int matrix_command(const Options& options) {
+  Options expanded = options;
+  const std::vector<std::string>& files = expanded.reports = report_files_in(options.reports);
+  const Output output(expanded);
+  std::vector<HostSummary> hosts(files.size());
+  parallel_for(files.size(), std::min(usable_cores(), kMostReaders),
+               [&](size_t i) { hosts[i] = summarise_host(read_report(files[i]), files[i]); });
+  const HostMatrix matrix(std::move(hosts));
+  output.document(matrix.document(), matrix.json());
+  return 0;
+}
+
+int render_command(const Options& options) {
+  if (options.reports.size() != 1) throw UsageError("render takes one report; matrix takes many");
+  const Output output(options);
+  Report report = read_report(options.reports.at(0));
+  if (options.redact) redact(report);
+  output.report(
+      is_probe(report) ? render_probe(report, output.colour()) : render_terminal(report, output.colour()),
+      report);
+  return 0;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,241 @@
+#include "reports/gate.hpp"
+
+#include <set>
+
+#include <fmt/format.h>
+
+#include "core/text.hpp"
+#include "reports/stack.hpp"
+#include "reports/summary.hpp"
+
+namespace fmoe {
+namespace {
+
+// Another vendor's GPU can stand in for the baseline's. An emulated one cannot.
+bool comparable(const DeviceReport& a, const DeviceReport& b) {
+  return a.id.starts_with("cpu") == b.id.starts_with("cpu") &&
+         (a.evidence == b.evidence || a.evidence.empty() || b.evidence.empty());
+}
+
+// One device against its counterpart in the baseline. An empty id stands for a device that is not there.
+class DeviceComparison {
+ public:
+  DeviceComparison(const Report& baseline, const std::string& was, const Report& report,
+                   const std::string& is, const std::vector<std::string>& best_first)
+      : m_device(is.empty() ? was : is), m_best_first(best_first) {
+    for (const CaseResult& result : baseline.cases) {
+      if (result.device == was) keep_worst(m_cases[result.id].first, result);
+    }
+    for (const CaseResult& result : report.cases) {
+      if (result.device == is) keep_worst(m_cases[result.id].second, result);
+    }
+    compare_cases();
+    for (const Choice& before : baseline.selection) {
+      if (before.device != was) continue;
+      const auto after = std::ranges::find_if(report.selection, [&](const Choice& choice) {
+        return choice.device == is && choice.op == before.op && choice.engine == before.engine;
+      });
+      compare_choice(before, after == report.selection.end() ? nullptr : &*after);
+    }
+  }
+
+  std::vector<Change> changes;
+
+ private:
+  using Transition = std::pair<ChangeKind, std::string_view>;
+
+  static void keep_worst(const CaseResult*& kept, const CaseResult& result) {
+    if (kept == nullptr || result.status > kept->status) kept = &result;
+  }
+
+  static std::optional<Transition> transition(const CaseResult* before, const CaseResult* after) {
+    using enum ChangeKind;
+    const bool failed = before != nullptr && before->failed();
+    const bool passed = before != nullptr && before->status == Status::pass;
+    if (after != nullptr && after->failed())
+      return failed ? Transition(known_failure, "still fails") : Transition(failure, "now fails");
+    if (after != nullptr && after->status == Status::pass)
+      return failed ? std::optional(Transition(fix, "is fixed")) : std::nullopt;
+    if (failed) return Transition(note, "failed, and now did not run");
+    if (!passed) return std::nullopt;
+    return Transition(missing,
+                      after != nullptr ? "passed, and is now skipped" : "passed, and is now missing");
+  }
+
+  // One change for each implementation and transition, with the first case as its example.
+  void compare_cases() {
+    std::map<std::string, size_t> places;
+    std::vector<std::string> examples;
+    for (const auto& [id, pair] : m_cases) {
+      const auto [before, after] = pair;
+      const std::optional<Transition> change = transition(before, after);
+      if (!change) continue;
+      const CaseResult& result = after != nullptr ? *after : *before;
+      const std::string message = fmt::format("{}/{} {}", result.op, result.impl, change->second);
+      const bool blocks = change->first < ChangeKind::fix;
+      const auto [place, is_new] = places.try_emplace(message, changes.size());
+      if (is_new) {
+        changes.push_back({change->first, m_device, message});
+        examples.push_back(blocks && after != nullptr && !after->detail.empty() ? "; " + after->detail : "");
+      }
+      changes[place->second].cases.emplace_back(id);
+      if (change->first == ChangeKind::missing) m_ops_with_missing_cases.insert(result.op);
+      if (before != nullptr && before->failed()) m_failed_before.insert(result.op + "/" + result.impl);
+    }
+    for (size_t i = 0; i < changes.size(); ++i)
+      changes[i].message += fmt::format(" ({}{})", count_of(changes[i].cases.size(), "case"), examples[i]);
+  }
+
+  bool is_better(const std::string& candidate, const std::string& incumbent) const {
+    const auto rank = std::ranges::find(m_best_first, candidate);
+    const auto other = std::ranges::find(m_best_first, incumbent);
+    if (rank != m_best_first.end() && other != m_best_first.end()) return rank < other;
+    // From a release with other implementations: the baseline may have passed this one over for failing.
+    return m_failed_before.contains(candidate);
+  }
+
+  void compare_choice(const Choice& before, const Choice* after) {
+    const auto add = [&](ChangeKind kind, const std::string& what) {
+      changes.push_back({kind, m_device, subject_of(before) + " " + what});
+    };
+    if (after == nullptr) {
+      if (before.impl && !m_ops_with_missing_cases.contains(before.op))
+        add(ChangeKind::missing, "had a selection, and is now missing");
+    } else if (before.impl != after->impl) {
+      const std::string was = before.impl.value_or("none");
+      const std::string is = after->impl.value_or("none");
+      const bool better =
+          after->impl && (!before.impl || is_better(before.op + "/" + is, before.op + "/" + was));
+      add(better ? ChangeKind::fix : ChangeKind::fallback,
+          fmt::format("{} from {} to {}{}", better ? "moved up" : "fell back", was, is,
+                      after->forced ? ", which is forced" : ""));
+    } else if (after->impl && describe_needs(before) != describe_needs(*after)) {
+      const bool needs_less = std::ranges::includes(before.variables, after->variables) &&
+                              (after->arguments.empty() || after->arguments == before.arguments);
+      const std::string needs = describe_needs(*after);
+      add(needs_less ? ChangeKind::fix : ChangeKind::fallback,
+          needs.empty() ? "no longer needs " + describe_needs(before) : "now needs " + needs);
+    }
+  }
+
+  std::string m_device;
+  const std::vector<std::string>& m_best_first;
+  std::map<std::string_view, std::pair<const CaseResult*, const CaseResult*>> m_cases;
+  std::set<std::string> m_ops_with_missing_cases;
+  std::set<std::string> m_failed_before;
+};
+
+// Pairs of a baseline's device id and a report's: by id, then in order. Spare devices are held to the
+// baseline's first, so that a baseline from one GPU gates a host with eight.
+std::vector<std::pair<std::string, std::string>> pair_devices(const Report& baseline, const Report& report) {
+  std::vector<const DeviceReport*> unpaired;
+  for (const DeviceReport& device : baseline.devices) unpaired.push_back(&device);
+  std::vector<std::pair<std::string, std::string>> pairs(report.devices.size());
+  for (const bool by_id : {true, false}) {
+    for (size_t i = 0; i < report.devices.size(); ++i) {
+      const DeviceReport& device = report.devices[i];
+      const auto twin = std::ranges::find_if(unpaired, [&](const DeviceReport* other) {
+        return comparable(*other, device) && (!by_id || other->id == device.id);
+      });
+      pairs[i].second = device.id;
+      if (!pairs[i].first.empty() || twin == unpaired.end()) continue;
+      pairs[i].first = (*twin)->id;
+      unpaired.erase(twin);
+    }
+  }
+  for (size_t i = 0; i < report.devices.size(); ++i) {
+    for (const DeviceReport& other : baseline.devices) {
+      if (pairs[i].first.empty() && comparable(other, report.devices[i])) pairs[i].first = other.id;
+    }
+  }
+  for (const DeviceReport* device : unpaired) pairs.emplace_back(device->id, "");
+  return pairs;
+}
+
+void compare_findings(const Report& baseline, const Report& report, std::vector<Change>& changes) {
+  const auto has = [](const Report& other, const Finding& finding) {
+    return std::ranges::any_of(other.findings, [&](const Finding& known) {
+      return known.id == finding.id && known.severity >= finding.severity;
+    });
+  };
+  for (const Finding& finding : report.findings) {
+    if (finding.severity == Severity::note || has(baseline, finding)) continue;
+    changes.push_back({finding.severity == Severity::error ? ChangeKind::failure : ChangeKind::note, "",
+                       fmt::format("new {} {}: {}", name_of(finding.severity), finding.id, finding.message)});
+  }
+  for (const Finding& finding : baseline.findings) {
+    if (finding.severity != Severity::note && !has(report, finding))
+      changes.push_back(
+          {ChangeKind::fix, "", fmt::format("the {} {} is gone", name_of(finding.severity), finding.id)});
+  }
+}
+
+GateResult compare_reports(const Report& baseline, const Report& report,
+                           const std::vector<std::string>& best_first) {
+  GateResult gate{changes_between(stack_of(baseline), stack_of(report))};
+  for (const auto& [was, is] : pair_devices(baseline, report)) {
+    std::vector<Change> changes = DeviceComparison(baseline, was, report, is, best_first).changes;
+    if (is.empty()) {
+      Change gone{ChangeKind::missing, was, "the device is missing"};
+      for (const Change& change : changes)
+        gone.cases.insert(gone.cases.end(), change.cases.begin(), change.cases.end());
+      if (std::ranges::any_of(changes, &Change::fails_gate)) gate.changes.push_back(gone);
+    } else {
+      gate.changes.insert(gate.changes.end(), changes.begin(), changes.end());
+    }
+  }
+  compare_findings(baseline, report, gate.changes);
+  // Such as a wedged worker, a model that is not covered, or a new GPU that could not be exercised.
+  if (gate.passed() && report.verdict > std::max(baseline.verdict, Verdict::degraded)) {
+    gate.changes.push_back({ChangeKind::verdict, "",
+                            fmt::format("the verdict went from {} to {}: {}", name_of(baseline.verdict),
+                                        name_of(report.verdict), report.reason)});
+  }
+  const std::string cause = describe_stack_changes(gate.stack, 3);
+  for (Change& change : gate.changes) {
+    if (!cause.empty() && change.kind != ChangeKind::known_failure) change.message.insert(0, cause + ": ");
+  }
+  return gate;
+}
+
+// Ours must be the one selected. An engine's or a plug-in's may never be, so passing is enough.
+std::optional<std::string> why_unmet(const Requirement& required, const Report& report,
+                                     const std::string& device) {
+  const bool is_ours = !contains(required.impl, '.');
+  std::string why = report.from_record ? "it is not selected" : "it did not run";
+  for (const Choice& choice : report.selection) {
+    if (choice.device != device || choice.op != required.op) continue;
+    if (choice.impl == required.impl && choice.arguments.empty()) return std::nullopt;
+    if (is_ours && choice.engine.empty())
+      why = fmt::format("{} is selected ({})", choice.impl.value_or("nothing"), choice.reason);
+  }
+  if (is_ours) return why;
+  for (const CaseGroup& group : group_cases(report)) {
+    if (group.device != device || group.op != required.op || group.impl != required.impl) continue;
+    if (group.tone() == Verdict::safe) return std::nullopt;
+    if (!group.failures.empty()) why = "it failed " + count_of(group.failures.size(), "case");
+  }
+  return why;
+}
+
+}  // namespace
+
+std::optional<GateResult> apply_gate(const GateRules& rules, const Report& report) {
+  if (!rules.baseline && rules.requirements.empty()) return std::nullopt;
+  GateResult gate =
+      rules.baseline ? compare_reports(*rules.baseline, report, rules.best_first) : GateResult{};
+  for (const Requirement& required : rules.requirements) {
+    const auto unmet = [&](const std::string& device, const std::string& why) {
+      gate.changes.push_back({ChangeKind::requirement, device,
+                              fmt::format("{}={} is required, but {}", required.op, required.impl, why)});
+    };
+    if (report.devices.empty()) unmet("", "no device was checked");
+    for (const DeviceReport& device : report.devices) {
+      if (const auto why = why_unmet(required, report, device.id)) unmet(device.id, *why);
+    }
+  }
+  std::ranges::stable_sort(gate.changes, {}, &Change::kind);
+  return gate;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/report.hpp"
+
+namespace fmoe {
+
+// A test for each case, and one more for each cause of a bad exit that no case shows.
+std::string render_junit(const Report& report);
+
+}  // namespace fmoe
