@@ -8,18 +8,16 @@
 #include "cli/output.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "probes/facts/facts.hpp"
+#include "probes/behaviour/examine.hpp"
 #include "probes/redact.hpp"
 #include "probes/rules.hpp"
+#include "probes/site_packages.hpp"
+#include "probes/snapshot.hpp"
 #include "reports/json_report.hpp"
 #include "reports/terminal.hpp"
-#include "suites/triton_probe.hpp"
 
 namespace fmoe {
 namespace {
-
-// In a snapshot, the folders of the Python path.
-constexpr const char* kPythonPathFile = "/python-path.txt";
 
 fs::path folder_of(const char* option, const std::string& path) {
   std::error_code error;
@@ -27,31 +25,63 @@ fs::path folder_of(const char* option, const std::string& path) {
   return fs::canonical(path);
 }
 
-// With no interpreter, the fold can only be suspected.
-void add_triton_facts(const Options& options, const std::string& interpreter,
-                      std::optional<std::string> target, Report& report) {
-  Json& triton = report.facts["triton"];
-  for (const Json& gpu : report.facts["amd"]["gpus"]) {
-    if (!target && gpu["visible"] == true) target = gpu["target"];
+Json driver_answer(const Setup& setup) {
+  if (setup.backend == "cpu") return nullptr;
+  Json devices = Json::array();
+  for (const Target& target : setup.targets)
+    devices.push_back({{"index", target.request.index},
+                       {"target", target.report.arch},
+                       {"usable", target.usable() && !target.report.wedged}});
+  std::vector<Finding> findings = setup.findings;
+  std::erase_if(findings, [](const Finding& finding) { return finding.severity == Severity::note; });
+  return {{"backend", setup.backend},
+          {"error", setup.discovery.error},
+          {"devices", devices},
+          {"findings", findings}};
+}
+
+// For each implementation of an engine that ran: whether it failed, and whether only inside graphs.
+void add_suite_facts(Report& report) {
+  Json& suites = report.facts["suites"] = Json::object();
+  for (const CaseResult& result : report.cases) {
+    if (result.status == Status::skip || !contains(result.impl, '.')) continue;
+    Json& seen = suites[result.op][result.impl];
+    seen["failed"] = seen["failed"] == true || result.failed();
+    if (result.mode == Mode::replay)
+      seen["failed_in_graph"] = seen["failed_in_graph"] == true || result.in_graph;
+    if (glob_match("*died of signal 4 *", result.detail))
+      report.facts["behaviour"]["illegal_instruction"] = result.op + "/" + result.impl;
   }
-  if (triton.is_null() || !target) return;
-  triton["target"] = *target;
-  if (interpreter.empty()) return;
-  const TritonProbe probe = probe_histogram_fold(interpreter, *target, run_options(options).timeout_seconds);
-  set_if_known(triton, "histogram_folds", probe.folds);
-  if (probe.folds) return;
-  report.findings.push_back({"triton-probe-failed",
-                             Severity::warning,
-                             fmt::format("Triton could not compile for {}: {}", *target, probe.error),
-                             "Reinstall Triton, or one that knows this target.",
-                             {{"target", *target}}});
+  for (const Finding& finding : report.findings) {
+    if (glob_match("*died of signal 4 *", finding.message))
+      report.facts["behaviour"]["illegal_instruction"] = split(finding.message, ' ').front();
+  }
 }
 
 void add_findings(const std::vector<Json>& rules, Report& report) {
   const Diagnosis diagnosis = apply_rules(rules, report.facts);
-  report.facts["rules"] = diagnosis.states;
+  report.facts.update({{"rules", diagnosis.states}, {"rules_short_of", diagnosis.missing}});
   report.findings.insert(report.findings.end(), diagnosis.findings.begin(), diagnosis.findings.end());
   fold_consequences(rules, report.findings);
+}
+
+// One that is not in the folders being read: nothing there is run.
+std::string parser_apart(const Options& options) {
+  if (!options.python.empty()) return find_interpreter(options.python);
+  std::vector<std::string> subjects = options.site_packages;
+  if (!options.root.empty() && fs::canonical(options.root) != "/") subjects.push_back(options.root);
+  std::vector<std::string> folders = split(variable("PATH").value_or(""), ':');
+  folders.emplace_back("/usr/bin");
+  for (const std::string& folder : folders) {
+    const std::optional<fs::path> program = find_program(folder + "/python3");
+    const auto holds_it = [&](const std::string& subject) {
+      return fs::weakly_canonical(folder).string().starts_with((fs::canonical(subject) / "").string());
+    };
+    // A version manager's shim is a script, which may start anything.
+    if (program && std::ranges::none_of(subjects, holds_it) && program->parent_path().filename() != "shims")
+      return *program;
+  }
+  return "";
 }
 
 // What `probe` and `snapshot` read: this host, or what --root and --site-packages put in its place.
@@ -59,55 +89,104 @@ class Subject {
  public:
   explicit Subject(const Options& options)
       : m_tree(options.root.empty() ? "/" : folder_of("--root", options.root)) {
-    for (const std::string& folder : options.site_packages)
-      m_python_path.push_back(folder_of("--site-packages", folder));
-    const bool packages_apart = !m_python_path.empty() && !m_tree.is_this_host();
-    if (!options.root.empty() && m_python_path.empty())
-      m_python_path = split(m_tree.read(kPythonPathFile).value_or(""), '\n');
-    // Nothing that was found in a folder is run.
-    if (options.root.empty() && options.site_packages.empty()) {
-      const Host host = probe_for(options, report.findings);
-      report.facts = facts_of(host);
-      interpreter = host.python.executable;
-      m_python_path = host.python.path;
+    const bool is_live = options.root.empty();
+    const bool has_interpreter = is_live && options.site_packages.empty();
+    if (options.behaviour && !is_live)
+      throw UsageError("--behaviour tries this host, so it cannot go with --root");
+    Examination examination{.targets = options.targets,
+                            .timeout_seconds = run_options(options).timeout_seconds,
+                            .compiles = has_interpreter,
+                            .opens_devices = options.behaviour};
+    if (is_live)
+      examination.driver = std::async(std::launch::async, [&options] { return ask_driver(options); });
+
+    const Variables variables =
+        m_tree.remember("the variables", [] { return reportable_variables(process_variables()); });
+    Installation installation{m_tree, is_live ? process_variables() : variables,
+                              options.site_packages.empty() || is_live ? m_tree : m_here};
+    PythonEnvironment python = m_tree.remember("the interpreter", [&] {
+      return has_interpreter ? python_for(options, report.findings) : PythonEnvironment{};
+    });
+    installation.python_path = python_path(options, installation, python);
+    examination.parser = has_interpreter ? python.executable : parser_apart(options);
+    report.facts = examine(installation, read_host(installation, python), examination);
+    if (const Json driver = m_tree.remember("the driver", [] { return nullptr; }); !driver.is_null()) {
+      for (const Json& finding : driver.at("findings")) report.findings.push_back(finding);
     }
-    const Tree here("/");
-    report.facts.update(
-        installation_facts({m_tree, process_variables(), packages_apart ? here : m_tree, m_python_path}));
+    report.facts["request"] = {{"command", "probe"}, {"workload", options.workload}};
   }
 
-  void save(const fs::path& folder) const {
-    m_tree.copy_what_was_seen(folder);
-    write_file(folder / fs::path(kPythonPathFile).filename(), join(m_python_path, "\n") + "\n");
-    std::string script;
-    for (const auto& [name, value] : reportable_variables(process_variables()))
-      script += fmt::format("export {}={}\n", name, shell_quote(value));
-    write_file(folder / "environment.sh", script);
+  void save(const fs::path& folder, bool redacted) const {
+    Redactor redactor;
+    redactor.add_host(report.facts["host"].value("name", ""));
+    Snapshot snapshot(fs::canonical(folder), redacted ? &redactor : nullptr);
+    snapshot.add(m_tree);
+    snapshot.add(m_here);
+    snapshot.finish();
   }
 
   Report report;
-  std::string interpreter;
 
  private:
+  static Json ask_driver(const Options& options) {
+    // HIP's runtime may be the Python environment's own. CUDA's never is, so it need not wait for the
+    // interpreter.
+    Setup setup{.host = probe_host({})};
+    const std::string backend = likely_backend(setup.host.gpus);
+    if (backend == "cpu" && setup.host.cuda_driver_library.empty()) return nullptr;
+    if (backend == "hip" && !options.site_packages.empty()) return nullptr;
+    std::vector<Finding> reported_elsewhere;
+    if (backend == "hip") setup.host = probe_for(options, reported_elsewhere);
+    return driver_answer(find_devices(options, std::move(setup), ""));
+  }
+
+  std::vector<std::string> python_path(const Options& options, const Installation& installation,
+                                       const PythonEnvironment& python) const {
+    std::vector<std::string> sites;
+    for (const std::string& folder : options.site_packages)
+      sites.push_back(folder_of("--site-packages", folder));
+    const auto find = [&] {
+      if (!sites.empty()) return with_path_files(installation.package_tree, sites);
+      return options.root.empty() ? python.path : likely_python_path(installation);
+    };
+    const std::vector<std::string> saved = m_tree.remember("the Python path", find);
+    return sites.empty() ? saved : find();
+  }
+
   Tree m_tree;
-  std::vector<std::string> m_python_path;
+  Tree m_here{"/"};
 };
+
+// A snapshot's remembered values are not checked one by one.
+Subject read_subject(const Options& options) {
+  try {
+    return Subject(options);
+  } catch (const Json::exception& error) {
+    if (options.root.empty()) throw;
+    throw UsageError(
+        fmt::format("{}/{} is not as `snapshot` writes it: {}", options.root, kSnapshotFile, error.what()));
+  }
+}
 
 }  // namespace
 
-void diagnose_host(const Options& options, const Setup& setup, const std::vector<Json>& rules,
-                   Report& report) {
+void diagnose_host(const Options& options, const Setup& setup, std::vector<Json> rules, Report& report) {
+  const bool has_gpu = setup.backend != "cpu";
+  std::promise<Json> driver;
+  driver.set_value(driver_answer(setup));
   const Tree here("/");
-  report.facts.update(installation_facts({here, process_variables(), here, setup.host.python.path}));
-  // The built-in rules are about GPUs, which are then out of scope.
-  if (setup.backend == "cpu")
-    return add_findings({rules.begin() + std::ssize(load_rules({})), rules.end()}, report);
-  report.facts["behaviour"] = {{setup.backend + "_works", !setup.discovery.targets.empty()},
-                               {"driver_error", setup.discovery.error}};
-  // On NVIDIA the suites themselves run the engine's histogram, and no fold is known.
-  const bool on_amd = setup.backend == "hip" && !setup.targets.empty();
-  if (on_amd)
-    add_triton_facts(options, setup.host.python.executable, setup.targets.front().report.arch, report);
+  Json facts = examine({here, process_variables(), here, setup.host.python.path}, setup.host,
+                       {.driver = driver.get_future(),
+                        .parser = setup.host.python.executable,
+                        .timeout_seconds = std::max(run_options(options).timeout_seconds, 60.0),
+                        .compiles = has_gpu,
+                        .opens_devices = has_gpu && !options.is_partial()});
+  // The check has added to these.
+  facts.update(report.facts, true);
+  report.facts = facts;
+  report.facts["request"] = {{"command", "check"}, {"workload", options.workload}};
+  add_suite_facts(report);
+  std::erase_if(rules, [&](const Json& rule) { return !has_gpu && rule.value("needs_gpu", false); });
   add_findings(rules, report);
 }
 
@@ -140,10 +219,7 @@ int probe_command(const Options& options) {
   const Output output(options);
   const std::vector<Json> rules = load_rules(options.rules);
   if (options.targets.size() > 1) throw UsageError("probe takes one --target");
-  Subject subject(options);
-  Report& report = subject.report;
-  add_triton_facts(options, subject.interpreter,
-                   options.targets.empty() ? std::nullopt : std::optional(options.targets.front()), report);
+  Report report = read_subject(options).report;
   add_findings(rules, report);
 
   const bool has_error = !report.findings.empty() && report.findings.front().severity == Severity::error;
@@ -154,6 +230,7 @@ int probe_command(const Options& options) {
                        : (report.facts["amd"]["gpu_count"] > 0 ? "hip" : "cpu");
   report.created = utc_now();
   report.partial = true;
+  if (options.redact) redact(report);
   output.both(render_probe(report, output.colour()), render_json(report));
   return has_error ? 1 : 0;
 }
@@ -164,13 +241,12 @@ int snapshot_command(const Options& options) {
     throw UsageError(fmt::format("cannot write {}: {}", folder.string(), *problem));
   if (!list_directory(folder).empty()) throw UsageError(folder.string() + " is not empty");
   try {
-    Subject(options).save(folder);
+    read_subject(options).save(folder, options.redact);
   } catch (const fs::filesystem_error& error) {
     throw UsageError(fmt::format("cannot write {}: {}", folder.string(), error.code().message()));
   }
-  print(fmt::format("Saved. Read it anywhere with:\n  (. {0}/environment.sh && {1} probe --root {0})\n",
-                    shell_quote(fs::absolute(folder).string()),
-                    shell_quote(fs::read_symlink("/proc/self/exe").string())));
+  print(fmt::format("Saved. Read it anywhere with:\n  fmoe-doctor probe --root {}\n",
+                    shell_quote(folder.string())));
   return 0;
 }
 

@@ -6,8 +6,7 @@ namespace fmoe {
 
 // Adds this host's facts and the rules' findings to a check's report. What the check saw of the driver
 // outranks them.
-void diagnose_host(const Options& options, const Setup& setup, const std::vector<Json>& rules,
-                   Report& report);
+void diagnose_host(const Options& options, const Setup& setup, std::vector<Json> rules, Report& report);
 
 // Removes host and user names and GPU serials.
 void redact(Report& report);

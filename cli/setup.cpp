@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "probes/behaviour/driver_errors.hpp"
 #include "suites/catalog.hpp"
 #include "suites/harness/plan.hpp"
 
@@ -57,16 +58,27 @@ void leave_out_integrated_gpus(Setup& setup) {
        "export HIP_VISIBLE_DEVICES=" + join(kept, ",")});
 }
 
-std::string fix_for_unusable(const Setup& setup) {
-  if (setup.backend != "hip") return "Repair the driver";
-  if (setup.discovery.api_version.empty()) return "Install ROCm, or name a working libamdhip64 in FMOE_HIP";
-  return "Check that amdgpu is loaded and that you can open /dev/kfd and /dev/dri (a container needs both "
-         "passed in)";
+Finding unusable_finding(const Setup& setup) {
+  Finding finding{
+      "gpu-unusable", Severity::warning,
+      fmt::format("The {} back end has no usable device: {}", setup.backend, setup.discovery.error),
+      "Repair the driver"};
+  if (setup.backend == "hip" && setup.discovery.api_version.empty())
+    finding.fix = "Install ROCm, or name a working libamdhip64 in FMOE_HIP";
+  if (const auto known = explain_driver_error(setup.backend, setup.discovery.error)) {
+    finding.message += fmt::format(". {}.", known->cause);
+    finding.fix = known->fix;
+    finding.evidence = {{"code", known->code}};
+    // Those two say only that there is no GPU.
+    if (known->code != 100 && known->code != 101) finding.severity = Severity::error;
+  }
+  finding.fix += ". --backend cpu checks the CPU paths alone.";
+  return finding;
 }
 
 }  // namespace
 
-Host probe_for(const Options& options, std::vector<Finding>& findings) {
+PythonEnvironment python_for(const Options& options, std::vector<Finding>& findings) {
   std::vector<std::string> names;
   for (const Engine& engine : engines()) names.push_back(engine.name);
   PythonEnvironment python = probe_python(find_interpreter(options.python), names);
@@ -77,7 +89,11 @@ Host probe_for(const Options& options, std::vector<Finding>& findings) {
     findings.push_back(
         {"python-unusable", Severity::warning, message, "Pass --python EXE, or --python none."});
   }
-  return probe_host(std::move(python));
+  return python;
+}
+
+Host probe_for(const Options& options, std::vector<Finding>& findings) {
+  return probe_host(python_for(options, findings));
 }
 
 std::string likely_backend(const GpuFacts& gpus) {
@@ -90,6 +106,10 @@ Setup set_up(const Options& options) {
   Setup setup;
   setup.host = probe_for(options, setup.findings);
   const std::string cache = usable_cache(setup.findings);
+  return find_devices(options, std::move(setup), cache);
+}
+
+Setup find_devices(const Options& options, Setup setup, const std::string& cache) {
   const auto discover = [&](const std::string& backend) {
     setup.backend = backend;
     DeviceRequest request{.backend = backend, .cache_directory = cache};
@@ -104,7 +124,10 @@ Setup set_up(const Options& options) {
   const std::string backend = automatic ? likely_backend(setup.host.gpus) : options.backend;
   // Under WSL, and in some sandboxes, only the driver library shows that there is a GPU.
   if (automatic && backend == "cpu" && !setup.host.cuda_driver_library.empty()) discover("cuda");
-  if (setup.discovery.targets.empty()) discover(backend);
+  // Those errors come only from a driver that has a GPU.
+  const auto refusal = explain_driver_error("cuda", setup.discovery.error);
+  if (setup.discovery.targets.empty() && (!refusal || refusal->code < 800 || refusal->code == 999))
+    discover(backend);
 
   const std::vector<Target>& visible = setup.discovery.targets;
   if (setup.discovery.too_old) {
@@ -121,10 +144,7 @@ Setup set_up(const Options& options) {
                               setup.host.hip.runtime + " is a simulated HIP runtime: no GPU ran anything."});
   }
   if (visible.empty()) {
-    setup.findings.push_back(
-        {"gpu-unusable", Severity::warning,
-         fmt::format("The {} back end has no usable device: {}", backend, setup.discovery.error),
-         fix_for_unusable(setup) + ", or pass --backend cpu to check the CPU paths alone."});
+    setup.findings.push_back(unusable_finding(setup));
     return setup;
   }
   leave_out_integrated_gpus(setup);

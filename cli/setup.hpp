@@ -19,9 +19,13 @@ struct Setup {
 };
 
 // Throws UsageError when --python does not work.
+PythonEnvironment python_for(const Options& options, std::vector<Finding>& findings);
 Host probe_for(const Options& options, std::vector<Finding>& findings);
 
 Setup set_up(const Options& options);
+
+// The second half of set_up: asks the driver, given the host. `cache` may be empty.
+Setup find_devices(const Options& options, Setup setup, const std::string& cache);
 
 // Prepares each target in turn, and runs `body` on it. One that cannot be exercised leaves `whole`
 // unverified.

@@ -28,6 +28,14 @@ find_package(Boost QUIET CONFIG COMPONENTS context)
 fmoe_need(Boost_FOUND libboost-context-dev)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 fmoe_need(XXHASH_INCLUDE_DIR libxxhash-dev)
+# Static, since the executable needs only glibc. libelf comes first: it calls the others.
+set(FMOE_BINARY_LIBRARIES "")
+foreach(library "elf;libelf-dev" "z;zlib1g-dev" "zstd;libzstd-dev" "lz4;liblz4-dev")
+  list(POP_FRONT library name package)
+  find_library(FMOE_STATIC_${name} lib${name}.a)
+  fmoe_need(FMOE_STATIC_${name} ${package})
+  list(APPEND FMOE_BINARY_LIBRARIES ${FMOE_STATIC_${name}})
+endforeach()
 
 if(missing_packages)
   message(FATAL_ERROR "Some libraries are missing. On Debian or Ubuntu, install them with:\n"

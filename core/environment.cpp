@@ -9,7 +9,9 @@
 #include <cstdlib>
 #include <ctime>
 
+#include "core/cgroup.hpp"
 #include "core/files.hpp"
+#include "core/integers.hpp"
 #include "core/text.hpp"
 
 namespace fmoe {
@@ -20,13 +22,6 @@ fs::path xdg_directory(const char* own, const char* xdg, const char* under_home)
   if (const auto path = variable(xdg); path && path->starts_with('/')) return fs::path(*path) / "fmoe-doctor";
   if (const auto home = variable("HOME")) return fs::path(*home) / under_home / "fmoe-doctor";
   return {};
-}
-
-std::optional<size_t> leading_number(const std::optional<std::string>& text) {
-  if (!text) return std::nullopt;
-  char* end = nullptr;
-  const size_t value = std::strtoull(text->c_str(), &end, 10);
-  return end == text->c_str() ? std::nullopt : std::optional(value);
 }
 
 }  // namespace
@@ -57,27 +52,18 @@ std::string host_name() {
 
 std::optional<int> cgroup_cores(const fs::path& root) {
   std::optional<int> cores;
-  const auto limit_by = [&](const std::optional<std::string>& quota,
-                            const std::optional<std::string>& period) {
+  for (const auto& [path, unified] :
+       cgroup_folders(try_read_file(root / "proc/self/cgroup").value_or(""), "cpu")) {
+    const auto text = [folder = root / path.relative_path()](const char* name) {
+      return try_read_file(folder / name).value_or("");
+    };
+    const std::vector<std::string> words =
+        split(unified ? text("cpu.max") : text("cpu.cfs_quota_us") + " " + text("cpu.cfs_period_us"), ' ');
     // No limit is "max" or -1.
-    const size_t time = leading_number(quota).value_or(SIZE_MAX);
-    const size_t span = leading_number(period).value_or(0);
-    if (span > 0 && time / span < INT_MAX)
-      cores = std::min(cores.value_or(INT_MAX), std::max(1, static_cast<int>(time / span)));
-  };
-  for (const std::string& line : split(try_read_file(root / "proc/self/cgroup").value_or(""), '\n')) {
-    // Every ancestor's limit binds too. A container may see its own group at the top.
-    for (fs::path group = fs::path(line.substr(line.rfind(':') + 1)).relative_path();;
-         group = group.parent_path()) {
-      if (line.starts_with("0::")) {
-        const auto words = split(try_read_file(root / "sys/fs/cgroup" / group / "cpu.max").value_or(""), ' ');
-        if (words.size() == 2) limit_by(words[0], words[1]);
-      } else if (glob_match("*:cpu:*", line) || glob_match("*cpu,*:*", line) || glob_match("*,cpu:*", line)) {
-        const fs::path folder = root / "sys/fs/cgroup/cpu" / group;
-        limit_by(try_read_file(folder / "cpu.cfs_quota_us"), try_read_file(folder / "cpu.cfs_period_us"));
-      }
-      if (group.empty()) break;
-    }
+    const int64_t time = words.size() == 2 ? leading_integer(words[0]).value_or(-1) : -1;
+    const int64_t span = words.size() == 2 ? leading_integer(words[1]).value_or(0) : 0;
+    if (time > 0 && span > 0)
+      cores = static_cast<int>(std::clamp<int64_t>(time / span, 1, cores.value_or(INT_MAX)));
   }
   return cores;
 }
@@ -89,11 +75,14 @@ int usable_cores() {
 }
 
 std::optional<size_t> available_host_memory() {
-  std::optional<size_t> available = leading_number(read_field("/proc/meminfo", "MemAvailable", ':'));
+  std::optional<int64_t> available = leading_integer(read_field("/proc/meminfo", "MemAvailable", ':'));
   if (!available) return std::nullopt;
   *available *= 1024;
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    if (const auto limit = leading_number(try_read_file(path))) available = std::min(*available, *limit);
+  for (const auto& [path, unified] :
+       cgroup_folders(try_read_file("/proc/self/cgroup").value_or("0::/"), "memory")) {
+    if (const auto limit =
+            leading_integer(try_read_file(path / (unified ? "memory.max" : "memory.limit_in_bytes"))))
+      available = std::min(*available, *limit);
   }
   return available;
 }

@@ -1,58 +1,77 @@
 #include "probes/gpus.hpp"
 
+#include <fmt/format.h>
+
 #include "core/text.hpp"
 
 namespace fmoe {
 namespace {
 
-std::string text_of(const fs::path& path) { return trim(try_read_file(path).value_or("")); }
-
-bool is_there(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(path, error);
-}
-
-bool is_ours(const fs::path& pci_device, const char* vendor, const char* kind) {
-  // A GPU bound to vfio belongs to a virtual machine.
-  std::error_code error;
-  return text_of(pci_device / "vendor") == vendor && text_of(pci_device / "class").starts_with(kind) &&
-         fs::read_symlink(pci_device / "driver", error).filename() != "vfio-pci";
-}
-
-bool is_nvidia_gpu(const fs::path& pci_device) { return is_ours(pci_device, "0x10de", "0x03"); }
-
-// Instinct cards. Any AMD desktop has a display controller, which need not mean ROCm.
-bool is_amd_accelerator(const fs::path& pci_device) {
-  return is_ours(pci_device, "0x1002", "0x12") || is_ours(pci_device, "0x1002", "0x0380");
+std::string nvidia_module_version(const Tree& tree) {
+  for (const char* file : {"/sys/module/nvidia/version", "/proc/driver/nvidia/version"}) {
+    // The open and closed modules word the first line differently. The version is its first word of digits
+    // and dots.
+    const std::vector<std::string> lines = tree.lines(file, "?*");
+    for (const std::string& word : split(lines.empty() ? "" : lines.front(), ' ')) {
+      if (glob_match("[0-9]*.[0-9]*", word) && word.size() < 20 &&
+          word.find_first_not_of("0123456789.") == std::string::npos)
+        return word;
+    }
+    if (const auto found = tree.resolve(file)) tree.mark_unknown(*found, "it holds no version");
+  }
+  return "";
 }
 
 }  // namespace
 
 FMOE_DEFINE_JSON(GpuFacts, nvidia_driver, nvidia_gpus, nvidia_present, amd_present, amd_driver, amd_gpus)
 
-GpuFacts probe_gpus(const fs::path& root) {
-  GpuFacts facts{.nvidia_driver = text_of(root / "sys/module/nvidia/version")};
-  if (facts.nvidia_driver.empty()) {
-    facts.nvidia_driver = read_field(root / "proc/driver/nvidia/version", "NVRM version", ':').value_or("");
+std::vector<PciDevice> pci_devices(const Tree& tree) {
+  std::vector<PciDevice> devices;
+  for (const fs::path& device : tree.list("/sys/bus/pci/devices")) {
+    const std::string vendor = tree.read(device / "vendor").value_or("");
+    if ((vendor == "0x10de" || vendor == "0x1002") &&
+        tree.resolve(device / "driver").value_or("").filename() != "vfio-pci")
+      devices.push_back(
+          {device, vendor == "0x10de" ? "nvidia" : "amd", tree.read(device / "class").value_or("")});
   }
-  for (const fs::path& gpu : list_directory(root / "proc/driver/nvidia/gpus")) {
-    // The folder's `information` file wakes the GPU, which takes seconds without persistence mode.
+  return devices;
+}
+
+std::optional<int64_t> kfd_property(const Tree& tree, const fs::path& node, const char* key) {
+  return leading_integer(tree.field(node / "properties", key, ' '));
+}
+
+std::vector<fs::path> kfd_gpu_nodes(const Tree& tree) {
+  std::vector<fs::path> nodes = tree.list("/sys/class/kfd/kfd/topology/nodes");
+  std::erase_if(nodes, [&](const fs::path& node) {
+    const std::optional<int64_t> version = kfd_property(tree, node, "gfx_target_version");
+    if (!version) tree.mark_unknown(node / "properties", "it has no gfx_target_version");
+    return version.value_or(0) <= 0;
+  });
+  return nodes;
+}
+
+GpuFacts probe_gpus(const Tree& tree) {
+  GpuFacts facts{.nvidia_driver = nvidia_module_version(tree),
+                 .amd_driver = tree.read("/sys/module/amdgpu/version").value_or("")};
+  for (const fs::path& gpu : tree.list("/proc/driver/nvidia/gpus"))
     facts.nvidia_gpus.push_back(gpu.filename());
+  for (const fs::path& node : kfd_gpu_nodes(tree)) {
+    facts.amd_gpus.push_back(fmt::format("{} at {}",
+                                         kfd_property(tree, node, "gfx_target_version").value_or(0),
+                                         kfd_property(tree, node, "location_id").value_or(0)));
   }
-  facts.nvidia_present = !list_directory(root / "dev", "nvidia[0-9]*").empty() ||
-                         !facts.nvidia_gpus.empty() ||
-                         std::ranges::any_of(list_directory(root / "sys/bus/pci/devices"), is_nvidia_gpu);
-  facts.amd_driver = text_of(root / "sys/module/amdgpu/version");
-  for (const fs::path& node : list_directory(root / "sys/class/kfd/kfd/topology/nodes")) {
-    const auto property = [&](const char* key) {
-      return read_field(node / "properties", key, ' ').value_or("0");
-    };
-    // Processors are nodes too.
-    if (property("gfx_target_version") != "0")
-      facts.amd_gpus.push_back(property("gfx_target_version") + " at " + property("location_id"));
+  facts.nvidia_present = !tree.list("/dev", "nvidia[0-9]*").empty() || !facts.nvidia_gpus.empty();
+  facts.amd_present = tree.exists("/dev/kfd") || !facts.amd_gpus.empty();
+  // A server's bus has hundreds of devices, so it is read only for a GPU with no driver.
+  if (facts.nvidia_present) return facts;
+  for (const PciDevice& device : pci_devices(tree)) {
+    facts.nvidia_present = facts.nvidia_present || (device.vendor == "nvidia" && device.is_gpu());
+    // Instinct cards. Any AMD desktop has a display controller, which need not mean ROCm.
+    facts.amd_present =
+        facts.amd_present || (device.vendor == "amd" && matches_any({"0x12*", "0x0380*"}, device.kind));
   }
-  facts.amd_present = is_there(root / "dev/kfd") || !facts.amd_gpus.empty() ||
-                      std::ranges::any_of(list_directory(root / "sys/bus/pci/devices"), is_amd_accelerator);
   return facts;
 }
 
@@ -62,8 +81,8 @@ bool is_small_integrated_gpu(const std::string& target) {
       target);
 }
 
-Variables device_masks() {
-  Variables masks = process_variables();
+Variables device_masks(const Variables& all) {
+  Variables masks = all;
   std::erase_if(masks, [](const auto& item) {
     constexpr std::array kNames = {"CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "HIP_VISIBLE_DEVICES",
                                    "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"};

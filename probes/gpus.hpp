@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/files.hpp"
 #include "core/report.hpp"
+#include "probes/installation.hpp"
 
 namespace fmoe {
 
@@ -15,13 +15,29 @@ struct GpuFacts {
   std::vector<std::string> amd_gpus;  // Each one's target version and location.
 };
 
-GpuFacts probe_gpus(const fs::path& root);
+GpuFacts probe_gpus(const Tree& tree);
+inline GpuFacts probe_gpus(const char* root) { return probe_gpus(Tree(root)); }
+
+struct PciDevice {
+  fs::path path;
+  std::string vendor;  // "nvidia" or "amd".
+  std::string kind;    // Its class, such as 0x030200.
+
+  bool is_gpu() const { return kind.starts_with("0x03") || kind.starts_with("0x12"); }
+};
+
+// Those of either vendor that no virtual machine has taken.
+std::vector<PciDevice> pci_devices(const Tree& tree);
+
+// The GPUs' folders in the kernel's topology, in order. Processors are nodes too, and are left out.
+std::vector<fs::path> kfd_gpu_nodes(const Tree& tree);
+std::optional<int64_t> kfd_property(const Tree& tree, const fs::path& node, const char* key);
 
 // The GPU of a desktop or older laptop processor. No property says so, only its target.
 bool is_small_integrated_gpu(const std::string& target);
 
 // The variables that choose and order the visible devices.
-Variables device_masks();
+Variables device_masks(const Variables& all = process_variables());
 
 bool hides_all_devices(const Variables& masks, const std::string& backend);
 

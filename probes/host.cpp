@@ -4,75 +4,66 @@
 
 #include <fmt/format.h>
 
+#include "core/build_id.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "probes/libraries.hpp"
+#include "probes/loader.hpp"
+#include "probes/site_packages.hpp"
 
 namespace fmoe {
 namespace {
 
-// An allow-list, since values end up in the record.
-bool changes_behaviour(const std::string& variable) {
-  return matches_any({"FREETOKEN_*",
-                      "TRITON_*",
-                      "PYTHONPATH",
-                      "PYTHONHOME",
-                      "LD_PRELOAD",
-                      "CUDA_FORCE_PTX_JIT",
-                      "CUDA_LAUNCH_BLOCKING",
-                      "HSA_*",
-                      "HIP_LAUNCH_BLOCKING",
-                      "HIP_FORCE_DEV_KERNARG",
-                      "GPU_STREAMOPS_CP_WAIT",
-                      "GPU_MAX_HW_QUEUES",
-                      "DEBUG_CLR_*",
-                      "DEBUG_HIP_*",
-                      "AMD_SERIALIZE_*",
-                      "AMD_DIRECT_DISPATCH",
-                      "AMD_COMGR_*",
-                      "HIPRTC_*",
-                      "ROC_*",
-                      "PYTORCH_*ALLOC_CONF",
-                      "FMOE_SIMULATED_HIP"},
-                     variable) &&
-         !matches_any({"*CACHE*", "TRITON_HOME", "*_KEY*", "*SECRET*", "*PASSWORD*", "*_TOKEN"}, variable);
-}
-
-std::string kernel_release() {
-  utsname names{};
-  return uname(&names) == 0 ? fmt::format("{} {} {}", names.sysname, names.release, names.machine)
-                            : "unknown";
-}
-
-std::string os_name() {
-  std::string name = read_field("/etc/os-release", "PRETTY_NAME", '=').value_or("unknown");
-  std::erase(name, '"');
-  return name;
-}
-
-std::string cpu_name() { return read_field("/proc/cpuinfo", "model name", ':').value_or("unknown"); }
-
-// Those that choose a CPU kernel, ours or an engine's.
-std::vector<std::string> cpu_features() {
-  std::vector<std::string> features = split(read_field("/proc/cpuinfo", "flags", ':').value_or(""), ' ');
+Json describe_host(const Tree& tree) {
+  std::string os = tree.field("/etc/os-release", "PRETTY_NAME", '=').value_or("unknown");
+  std::erase(os, '"');
+  // Those that choose a CPU kernel, ours or an engine's.
+  std::vector<std::string> features = split(tree.field("/proc/cpuinfo", "flags", ':').value_or(""), ' ');
   std::erase_if(features, [](const std::string& name) {
     return !matches_any({"avx*", "amx*", "fma", "f16c"}, name);
   });
-  return features;
+  Json description = tree.remember("the host", [&]() -> Json {
+    utsname names{};
+    if (tree.is_this_host() && uname(&names) == 0) {
+      return {{"name", host_name()},
+              {"kernel", fmt::format("{} {} {}", names.sysname, names.release, names.machine)},
+              {"cores", usable_cores()}};
+    }
+    return {{"name", tree.read("/proc/sys/kernel/hostname").value_or("unknown")},
+            {"kernel", tree.read("/proc/sys/kernel/osrelease").value_or("unknown")}};
+  });
+  description.update({{"os", os},
+                      {"cpu", tree.field("/proc/cpuinfo", "model name", ':').value_or("unknown")},
+                      {"cpu_features", features}});
+  return description;
 }
 
 std::string stamped(const std::string& path) {
   return path.empty() ? "none" : fmt::format("{} ({})", path, file_stamp(path));
 }
 
-// An engine patched in place keeps its version, so its files count too.
-std::string engine_files_digest(const fs::path& folder) {
+// An engine patched in place keeps its version, so its files count too. Of the large ones, only the native
+// code and the MoE layers do: `status` has no time for tens of thousands of files.
+std::string engine_files_digest(const std::string& name, const fs::path& folder) {
+  static const std::map<std::string, std::vector<const char*>> parts = {
+      {"torch", {"lib"}},
+      {"vllm", {"model_executor/layers/fused_moe"}},
+      {"sglang", {"srt/layers/moe"}},
+      {"transformer_engine", {"pytorch/module", "wheel_lib"}}};
   std::vector<std::string> stamps;
-  std::error_code error;
-  for (fs::recursive_directory_iterator it(folder, error), end; !error && it != end; it.increment(error)) {
-    if (it->path().filename() == "__pycache__") it.disable_recursion_pending();
-    if (matches_any({".py", ".so", ".json", ".cu", ".cuh"}, it->path().extension().string()))
-      stamps.push_back(stamped(it->path()));
+  const auto add = [&](const fs::path& file) {
+    if (contains(std::array{".py", ".so", ".json", ".cu", ".cuh"}, file.extension()))
+      stamps.push_back(stamped(file));
+  };
+  const auto large = parts.find(name);
+  if (large != parts.end()) std::ranges::for_each(list_directory(folder, "*.so"), add);
+  for (const char* part : large == parts.end() ? std::vector{""} : large->second) {
+    std::error_code error;
+    for (fs::recursive_directory_iterator it(folder / part, error), end; !error && it != end;
+         it.increment(error)) {
+      if (it->path().filename() == "__pycache__") it.disable_recursion_pending();
+      add(it->path());
+    }
   }
   std::ranges::sort(stamps);
   return digest(join(stamps, "\n")).substr(0, 12);
@@ -80,29 +71,31 @@ std::string engine_files_digest(const fs::path& folder) {
 
 }  // namespace
 
-Host probe_host(PythonEnvironment python) {
-  Host host{.gpus = probe_gpus("/"), .python = std::move(python)};
-  host.packages = installed_packages(Tree("/"), host.python.path);
-  std::erase_if(host.packages, [](const auto& package) { return !bears_on_moe(package.first); });
-  const std::vector<std::string> drivers = find_libraries(loader_directories("/"), "libcuda.so.1");
-  if (!drivers.empty()) host.cuda_driver_library = drivers.front();
-  host.nvrtc = find_nvrtc("/", host.python.path);
-  host.hip = find_hip("/", host.python.path);
+Host read_host(const Installation& installation, PythonEnvironment python) {
+  Host host{.description = describe_host(installation.tree),
+            .masks = device_masks(installation.variables),
+            .gpus = probe_gpus(installation.tree),
+            .python = std::move(python),
+            .nvrtc = find_nvrtc(installation),
+            .hip = find_hip(installation)};
+  for (const auto& [name, package] : installed_packages(installation)) host.packages[name] = package.version;
+  if (const auto driver = resolve_library(installation, "libcuda.so.1"))
+    host.cuda_driver_library = driver->file;
   return host;
+}
+
+Host probe_host(PythonEnvironment python) {
+  const Tree here("/");
+  const Installation installation{here, process_variables(), here, python.path};
+  return read_host(installation, std::move(python));
 }
 
 Json facts_of(const Host& host) {
   Json packages = Json::object();
   for (const auto& [name, version] : host.packages) packages[name] = {{"version", version}};
-  return {{"host",
-           {{"name", host_name()},
-            {"os", os_name()},
-            {"kernel", kernel_release()},
-            {"cpu", cpu_name()},
-            {"cpu_features", cpu_features()},
-            {"cores", usable_cores()}}},
+  return {{"host", host.description},
           {"gpus", host.gpus},
-          {"device_masks", device_masks()},
+          {"device_masks", host.masks},
           {"cuda", {{"driver_library", host.cuda_driver_library}, {"nvrtc", host.nvrtc}}},
           {"hip",
            {{"runtime_library", host.hip.runtime},
@@ -115,12 +108,11 @@ Json facts_of(const Host& host) {
 }
 
 Variables fingerprint_parts(const Host& host, const std::vector<std::string>& own_switches) {
-  const std::string build = digest(try_read_file("/proc/self/exe").value_or(file_stamp("/proc/self/exe")));
   Variables parts = {
-      {"fmoe-doctor", fmt::format("{} (build {:.8})", tool_version(), build)},
-      {"kernel", kernel_release()},
-      {"CPU", cpu_name()},
-      {"CPU features", join(cpu_features(), " ")},
+      {"fmoe-doctor", fmt::format("{} (build {:.12})", tool_version(), build_id())},
+      {"kernel", host.description.value("kernel", "")},
+      {"CPU", host.description.value("cpu", "")},
+      {"CPU features", join(host.description.value("cpu_features", std::vector<std::string>{}), " ")},
       {"NVIDIA driver", host.gpus.nvidia_driver},
       {"NVIDIA GPUs", join(host.gpus.nvidia_gpus, ", ")},
       {"amdgpu driver", host.gpus.amd_driver},
@@ -132,8 +124,9 @@ Variables fingerprint_parts(const Host& host, const std::vector<std::string>& ow
   for (size_t i = 0; i < host.nvrtc.size(); ++i)
     parts[fmt::format("NVRTC #{}", i + 1)] = stamped(host.nvrtc[i]);
   for (const auto& [name, version] : host.packages) parts["package " + name] = version;
-  for (const auto& [name, folder] : host.python.engines) parts[name + " files"] = engine_files_digest(folder);
-  for (const auto& [name, value] : process_variables()) {
+  for (const auto& [name, folder] : host.python.engines)
+    parts[name + " files"] = engine_files_digest(name, folder);
+  for (const auto& [name, value] : reportable_variables(process_variables())) {
     if (changes_behaviour(name) && !contains(own_switches, name)) parts["$" + name] = value;
   }
   return parts;

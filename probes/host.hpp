@@ -6,8 +6,11 @@
 
 namespace fmoe {
 
-// Everything known about the host from files and variables.
+// What a check needs to know of the host, from files and variables. libfmoe reads it too, in its caller's
+// process.
 struct Host {
+  Json description = Json::object();  // Its name, system and processor.
+  Variables masks;
   GpuFacts gpus;
   PythonEnvironment python;
   std::map<std::string, std::string> packages;  // Only those that bear on MoE work.
@@ -16,6 +19,8 @@ struct Host {
   HipInstallation hip;
 };
 
+Host read_host(const Installation& installation, PythonEnvironment python);
+// This host, under this process's variables.
 Host probe_host(PythonEnvironment python);
 
 Json facts_of(const Host& host);

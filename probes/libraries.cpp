@@ -1,94 +1,127 @@
 #include "probes/libraries.hpp"
 
-#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "core/version.hpp"
+#include "probes/loader.hpp"
 
 namespace fmoe {
 namespace {
 
-void read_loader_config(const fs::path& root, const fs::path& file, std::vector<fs::path>& seen,
-                        std::vector<fs::path>& directories) {
-  std::error_code error;
-  const fs::path real = fs::canonical(file, error);
-  if (error || contains(seen, real)) return;
-  seen.push_back(real);
-  for (const std::string& raw : split(try_read_file(file).value_or(""), '\n')) {
-    const std::string line = trim(raw.substr(0, raw.find('#')));
-    if (line.starts_with('/')) directories.push_back(root / fs::path(line).relative_path());
-    if (!line.starts_with("include")) continue;
-    const fs::path pattern = trim(line.substr(std::string_view("include").size()));
-    const fs::path full =
-        pattern.is_absolute() ? root / pattern.relative_path() : file.parent_path() / pattern;
-    for (const fs::path& next : list_directory(full.parent_path(), full.filename().string())) {
-      read_loader_config(root, next, seen, directories);
-    }
-  }
+std::optional<Version> version_in_name(const fs::path& path) {
+  const std::string name = path.filename();
+  const size_t suffix = name.find(".so.");
+  const size_t digit = name.find_first_of("0123456789", suffix == std::string::npos ? 0 : suffix);
+  return name.ends_with(".so") || digit == std::string::npos ? std::nullopt
+                                                             : Version::parse(name.substr(digit));
 }
+
+class FolderList {
+ public:
+  explicit FolderList(const Installation& installation) : m_installation(installation) {}
+
+  void add_toolkit(const Tree& tree, const fs::path& toolkit) {
+    folders.insert(folders.end(), {{&tree, toolkit / "lib"}, {&tree, toolkit / "lib64"}});
+    for (const fs::path& core : installations(tree, toolkit, "core*"))
+      folders.push_back({&tree, core / "lib"});
+  }
+
+  // In a conda environment, site-packages is two levels below the libraries.
+  void add_conda(const fs::path& site) {
+    if (site.filename() == "site-packages")
+      folders.push_back({&m_installation.package_tree, site.parent_path().parent_path()});
+  }
+
+  void add_system(std::initializer_list<const char*> variables, const fs::path& parent,
+                  std::string_view pattern) {
+    const Tree& tree = m_installation.tree;
+    for (const char* name : variables) {
+      if (const std::string value = m_installation.variable(name).value_or(""); !value.empty())
+        add_toolkit(tree, value);
+    }
+    for (const LoaderFolder& folder : loader_folders(m_installation)) folders.push_back({&tree, folder.path});
+    for (const fs::path& toolkit : installations(tree, parent, pattern)) add_toolkit(tree, toolkit);
+  }
+
+  std::vector<Place> folders;
+
+ private:
+  // The unversioned one is the administrator's choice. Then the newest.
+  static std::vector<fs::path> installations(const Tree& tree, const fs::path& parent,
+                                             std::string_view pattern) {
+    std::vector<fs::path> found = tree.list(parent, pattern);
+    std::ranges::stable_sort(found, std::greater(), [](const fs::path& path) {
+      const std::optional<Version> version = version_in_name(path);
+      return std::pair(!version, version);
+    });
+    return found;
+  }
+
+  const Installation& m_installation;
+};
 
 }  // namespace
 
-std::vector<fs::path> loader_directories(const fs::path& root) {
-  std::vector<fs::path> directories;
-  for (const std::string& entry : split(variable("LD_LIBRARY_PATH").value_or(""), ':'))
-    directories.emplace_back(entry);
-  std::vector<fs::path> seen;
-  read_loader_config(root, root / "etc/ld.so.conf", seen, directories);
-  for (const char* entry :
-       {"usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib", "lib64", "lib"}) {
-    directories.push_back(root / entry);
+std::vector<Place> cuda_folders(const Installation& installation) {
+  FolderList list(installation);
+  const Tree& packages = installation.package_tree;
+  for (const fs::path site : installation.python_path) {
+    std::vector<fs::path> wheels = packages.list(site / "nvidia", "cu*");
+    std::ranges::sort(wheels);
+    for (const fs::path& wheel : wheels) list.folders.push_back({&packages, wheel / "lib"});
+    list.add_conda(site);
   }
-  return directories;
+  list.add_system({"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}, "/usr/local", "cuda*");
+  list.add_toolkit(installation.tree, "/opt/cuda");
+  return list.folders;
 }
 
-std::vector<std::string> find_libraries(const std::vector<fs::path>& directories, std::string_view pattern) {
-  std::vector<fs::path> searched;
+std::vector<Place> rocm_folders(const Installation& installation) {
+  FolderList list(installation);
+  const Tree& packages = installation.package_tree;
+  for (const fs::path site : installation.python_path) {
+    list.folders.push_back({&packages, site / "torch/lib"});
+    list.add_toolkit(packages, site / "_rocm_sdk_core");
+    for (const fs::path& wheel : packages.list(site, "_rocm_sdk_libraries*"))
+      list.add_toolkit(packages, wheel);
+    list.add_conda(site);
+  }
+  list.add_system({"ROCM_PATH", "ROCM_HOME", "HIP_PATH", "CONDA_PREFIX"}, "/opt", "rocm*");
+  return list.folders;
+}
+
+std::vector<std::string> find_libraries(const std::vector<Place>& folders, std::string_view pattern) {
   std::vector<std::string> found;
-  for (const fs::path& directory : directories) {
-    std::error_code error;
-    const fs::path real_directory = fs::canonical(directory, error);
-    if (error || contains(searched, real_directory)) continue;
-    searched.push_back(real_directory);
-    for (const fs::path& file : list_directory(directory, pattern)) {
-      const fs::path real = fs::canonical(file, error);
-      if (!error) add_once(found, real.string());
+  for (const auto& [tree, folder] : folders) {
+    for (const fs::path& file : tree->list(folder, pattern)) {
+      if (const auto real = tree->resolve(file)) add_once(found, real->string());
     }
   }
   return found;
 }
 
-std::optional<std::vector<std::string>> chosen_library(const std::string& name) {
-  const auto chosen = variable(name);
-  if (!chosen) return std::nullopt;
-  if (*chosen == "none") return std::vector<std::string>{};
-  std::error_code error;
-  if (!fs::is_regular_file(*chosen, error))
-    throw UsageError(name + "=" + *chosen + " is neither a file nor 'none'");
-  return std::vector<std::string>{fs::canonical(*chosen)};
+std::optional<Place> best_library(const std::vector<Place>& folders, std::string_view pattern) {
+  for (const Place& folder : folders) {
+    const std::vector<std::string> found = find_libraries({folder}, pattern);
+    if (!found.empty()) return Place{folder.tree, std::ranges::max(found, {}, version_in_name)};
+  }
+  return std::nullopt;
 }
 
-std::vector<std::string> find_nvrtc(const fs::path& root, const std::vector<std::string>& python_path) {
-  if (const auto chosen = chosen_library("FMOE_NVRTC")) return *chosen;
-  std::vector<fs::path> directories;
-  for (const fs::path site : python_path) {
-    for (const fs::path& wheel : list_directory(site / "nvidia", "cu*")) directories.push_back(wheel / "lib");
-    // In a conda environment, site-packages is two levels below the libraries.
-    if (site.filename() == "site-packages") directories.push_back(site.parent_path().parent_path());
-  }
-  std::vector<fs::path> toolkits;
-  for (const char* name : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
-    if (const auto value = variable(name)) toolkits.emplace_back(*value);
-  }
-  const auto add_toolkits = [&] {
-    for (const fs::path& toolkit : toolkits)
-      directories.insert(directories.end(), {toolkit / "lib64", toolkit / "lib"});
-  };
-  add_toolkits();
-  std::ranges::copy(loader_directories(root), std::back_inserter(directories));
-  toolkits = list_directory(root / "usr/local", "cuda*");
-  toolkits.push_back(root / "opt/cuda");
-  add_toolkits();
-  return find_libraries(directories, "libnvrtc.so.[0-9]*");
+std::optional<std::vector<std::string>> chosen_library(const Installation& installation,
+                                                       const std::string& name) {
+  const std::string chosen = installation.variable(name).value_or("");
+  if (chosen.empty() || !installation.tree.is_this_host()) return std::nullopt;
+  if (chosen == "none") return std::vector<std::string>{};
+  std::error_code error;
+  if (!fs::is_regular_file(chosen, error))
+    throw UsageError(name + "=" + chosen + " is neither a file nor 'none'");
+  return std::vector<std::string>{fs::canonical(chosen)};
+}
+
+std::vector<std::string> find_nvrtc(const Installation& installation) {
+  if (const auto chosen = chosen_library(installation, "FMOE_NVRTC")) return *chosen;
+  return find_libraries(cuda_folders(installation), "libnvrtc.so.[0-9]*");
 }
 
 }  // namespace fmoe

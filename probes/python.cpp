@@ -27,13 +27,6 @@ reply = json.dumps({
 stream.write(len(reply).to_bytes(4, "little") + reply)
 )";
 
-std::string normalised_name(const std::string& name) {
-  std::string text = lower(name);
-  std::ranges::replace_if(
-      text, [](char c) { return c == '_' || c == '.'; }, '-');
-  return join(split(text, '-'), "-");
-}
-
 }  // namespace
 
 FMOE_DEFINE_JSON(PythonEnvironment, executable, version, path, engines, error)
@@ -70,28 +63,6 @@ PythonEnvironment probe_python(const std::string& executable, const std::vector<
     python.error = "its answer makes no sense";
   }
   return python;
-}
-
-bool bears_on_moe(const std::string& package) {
-  return matches_any({"torch", "*triton*", "freetoken", "vllm", "sgl*", "flashinfer*", "flashlib", "nvidia-*",
-                      "rocm*", "amd-torch-*", "transformer-engine*", "apache-tvm-ffi"},
-                     package);
-}
-
-std::map<std::string, std::string> installed_packages(const Tree& tree,
-                                                      const std::vector<std::string>& path) {
-  std::map<std::string, std::string> packages;
-  for (const std::string& folder : path) {
-    for (const fs::path& entry : tree.list(folder, "*.*-info")) {
-      // Installers name these "name-version", with any dash of the name escaped.
-      const std::vector<std::string> parts = split(entry.stem().string(), '-');
-      if (parts.empty()) continue;
-      const std::string version =
-          parts.size() > 1 ? parts[1] : tree.field(entry / "PKG-INFO", "Version", ':').value_or("unknown");
-      packages.emplace(normalised_name(parts[0]), version);
-    }
-  }
-  return packages;
 }
 
 }  // namespace fmoe

@@ -3,7 +3,6 @@
 #include <map>
 
 #include "core/report.hpp"
-#include "probes/tree.hpp"
 
 namespace fmoe {
 
@@ -22,10 +21,6 @@ std::string find_interpreter(const std::string& option);
 // Asks the interpreter, because shims, .pth files and editable installs defeat a reading of the files.
 // It imports no engine.
 PythonEnvironment probe_python(const std::string& executable, const std::vector<std::string>& engines);
-
-// The version of each distribution on the path, by PEP 503 name. The first on the path wins.
-std::map<std::string, std::string> installed_packages(const Tree& tree, const std::vector<std::string>& path);
-bool bears_on_moe(const std::string& package);
 
 FMOE_DECLARE_JSON(PythonEnvironment);
 

@@ -2,87 +2,52 @@
 
 #include <fmt/format.h>
 
-#include "core/environment.hpp"
 #include "core/text.hpp"
+#include "core/version.hpp"
 #include "probes/libraries.hpp"
 
 namespace fmoe {
 namespace {
 
-std::vector<int> numbers_in(const std::string& text) {
-  std::vector<int> numbers;
-  for (const char* at = text.c_str(); *at != '\0'; ++at) {
-    if (std::isdigit(static_cast<unsigned char>(*at)) == 0) continue;
-    char* end = nullptr;
-    numbers.push_back(static_cast<int>(std::strtol(at, &end, 10)));
-    at = end - 1;
+std::string stated_rocm_version(const Tree& tree, const fs::path& libraries) {
+  const fs::path root = libraries.parent_path();
+  for (const fs::path& file : {root / ".info/version", root / "core/.info/version"}) {
+    const std::optional<std::string> text = tree.read(file);
+    if (text && Version::parse(*text)) return one_line(text->substr(0, 40));
+    if (text) tree.mark_unknown(file, "not a version");
   }
-  return numbers;
-}
-
-// The unversioned one is the administrator's choice. Then the newest.
-std::vector<fs::path> installations(const fs::path& parent, std::string_view pattern) {
-  std::vector<fs::path> found = list_directory(parent, pattern);
-  std::ranges::stable_sort(found, std::greater(), [](const fs::path& path) {
-    const std::vector<int> numbers = numbers_in(path.filename());
-    return std::pair(numbers.empty(), numbers);
-  });
-  return found;
-}
-
-std::vector<fs::path> search_path(const fs::path& root, const std::vector<std::string>& python_path) {
-  std::vector<fs::path> directories;
-  const auto add_toolkit = [&](const fs::path& toolkit) {
-    directories.insert(directories.end(), {toolkit / "lib", toolkit / "lib64"});
-    for (const fs::path& core : installations(toolkit, "core*")) directories.push_back(core / "lib");
-  };
-  for (const fs::path site : python_path) {
-    directories.push_back(site / "torch/lib");
-    add_toolkit(site / "_rocm_sdk_core");
-    // In a conda environment, site-packages is two levels below the libraries.
-    if (site.filename() == "site-packages") directories.push_back(site.parent_path().parent_path());
+  // Fedora has no such file. librocm-core.so.1.0.70101 is 7.1.1.
+  for (const fs::path& core : tree.list(libraries, "librocm-core.so.1.0.*")) {
+    if (const auto number = leading_integer(core.extension().string().substr(1)))
+      return fmt::format("{}.{}.{}", *number / 10000, *number / 100 % 100, *number % 100);
   }
-  for (const char* name : {"ROCM_PATH", "ROCM_HOME", "HIP_PATH", "CONDA_PREFIX"}) {
-    if (const auto value = variable(name)) add_toolkit(*value);
-  }
-  std::ranges::copy(loader_directories(root), std::back_inserter(directories));
-  for (const fs::path& toolkit : installations(root / "opt", "rocm*")) add_toolkit(toolkit);
-  return directories;
-}
-
-// The newest in the first folder that has any.
-std::vector<std::string> best_library(const std::vector<fs::path>& directories, std::string_view pattern) {
-  for (const fs::path& directory : directories) {
-    const std::vector<std::string> found = find_libraries({directory}, pattern);
-    if (!found.empty())
-      return {std::ranges::max(found, {}, [](const fs::path& path) { return numbers_in(path.filename()); })};
-  }
-  return {};
+  return "";
 }
 
 }  // namespace
 
-HipInstallation find_hip(const fs::path& root, const std::vector<std::string>& python_path) {
-  const std::vector<fs::path> directories = search_path(root, python_path);
-  const std::vector<std::string> runtimes =
-      chosen_library("FMOE_HIP").value_or(best_library(directories, "libamdhip64.so*"));
-  HipInstallation hip{runtimes.empty() ? "" : runtimes.front()};
-  const fs::path folder = fs::path(hip.runtime).parent_path();
-  // Another release's hipRTC would bind to this runtime's comgr, so only its neighbour will do.
-  const std::vector<std::string> found =
-      best_library(hip.runtime.empty() ? directories : std::vector{folder}, "libhiprtc.so*");
-  hip.compilers = chosen_library("FMOE_HIPRTC").value_or(found);
-  if (hip.runtime.empty()) return hip;
-  hip.rocm_version =
-      one_line(trim(try_read_file(folder.parent_path() / ".info/version").value_or("")).substr(0, 40));
+HipInstallation find_hip(const Installation& installation) {
+  std::vector<Place> folders = rocm_folders(installation);
+  std::optional<Place> runtime = best_library(folders, "libamdhip64.so*");
+  if (const auto chosen = chosen_library(installation, "FMOE_HIP"))
+    runtime = chosen->empty() ? std::nullopt : std::optional(Place{&installation.tree, chosen->front()});
+  HipInstallation hip;
+  if (runtime) {
+    hip = {runtime->path, {}, stated_rocm_version(*runtime->tree, runtime->path.parent_path())};
+    // Another release's hipRTC would bind to this runtime's comgr, so only its neighbour will do.
+    folders = {{runtime->tree, runtime->path.parent_path()}};
+  }
+  if (const auto compiler = best_library(folders, "libhiprtc.so*")) hip.compilers = {compiler->path};
+  hip.compilers = chosen_library(installation, "FMOE_HIPRTC").value_or(hip.compilers);
+  if (!runtime) hip.rocm_version = stated_rocm_version(installation.tree, "/opt/rocm/lib");
   return hip;
 }
 
 std::string rocm_version_of_hip(const std::string& hip_version) {
-  const std::vector<int> numbers = numbers_in(hip_version);
-  if (numbers.size() < 2) return "";
-  return numbers[0] == 7 && numbers[1] >= 15 ? fmt::format("10.{}", numbers[1] - 15)
-                                             : fmt::format("{}.{}", numbers[0], numbers[1]);
+  const std::optional<Version> hip = Version::parse(hip_version);
+  if (!hip) return "";
+  return hip->part(0) == 7 && hip->part(1) >= 15 ? fmt::format("10.{}", hip->part(1) - 15)
+                                                 : fmt::format("{}.{}", hip->part(0), hip->part(1));
 }
 
 }  // namespace fmoe

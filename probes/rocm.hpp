@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/files.hpp"
+#include "probes/installation.hpp"
 
 namespace fmoe {
 
@@ -10,9 +10,8 @@ struct HipInstallation {
   std::string rocm_version;            // Where the installation states it.
 };
 
-// As the user's process would find them: the Python environment's own copy, ROCM_PATH, the loader's path,
-// then /opt/rocm*. $FMOE_HIP and $FMOE_HIPRTC each name one library, or `none`.
-HipInstallation find_hip(const fs::path& root, const std::vector<std::string>& python_path);
+// As the user's process would find them. $FMOE_HIP and $FMOE_HIPRTC each name one library, or `none`.
+HipInstallation find_hip(const Installation& installation);
 
 // The two share their first two numbers, until HIP 7.15 is ROCm 10.0.
 std::string rocm_version_of_hip(const std::string& hip_version);

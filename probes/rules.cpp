@@ -1,5 +1,7 @@
 #include "probes/rules.hpp"
 
+#include <set>
+
 #include <fmt/format.h>
 
 #include "core/embedded.hpp"
@@ -16,7 +18,8 @@ namespace {
 // Ordered so that the least decides a list of conditions.
 enum class Truth { no, unknown, yes };
 
-constexpr std::array kTests = {"exists", "is", "is_not", "matches", "below", "at_least"};
+constexpr std::array kTests = {"exists",  "is",    "is_not",   "one_of",
+                               "matches", "below", "at_least", "version_is_not"};
 
 // The facts, and the element of `for_each` that is being looked at.
 struct Scope {
@@ -59,6 +62,12 @@ Truth passes(const std::string& test, const Json& fact, Json wanted, const Scope
     wanted = scope[text.substr(1, text.size() - 2)];
   if (fact.is_null() || wanted.is_null()) return Truth::unknown;
   if (test == "is" || test == "is_not") return truth((fact == wanted) == (test == "is"));
+  if (test == "version_is_not") {
+    const auto theirs = Version::parse(as_text(wanted));
+    return theirs && Version::parse(as_text(fact)) ? truth(Version::parse(as_text(fact)) != theirs)
+                                                   : Truth::unknown;
+  }
+  if (test == "one_of") return truth(contains(wanted, fact));
   if (test == "matches") return truth(glob_match(as_text(wanted), as_text(fact)));
   const auto ours = Version::parse(as_text(fact));
   const auto bound = Version::parse(as_text(wanted));
@@ -77,20 +86,24 @@ Truth holds(const Json& conditions, const Scope& scope, Json& evidence) {
 }
 
 // What was measured outranks what the versions suggest, in both directions.
-std::optional<Finding> judge(const Json& rule, const Scope& scope, Truth& state) {
+std::optional<Finding> judge(const Json& rule, const Scope& scope, Truth& state,
+                             std::set<std::string>& missing) {
   Finding finding{rule.at("id"), rule.at("severity")};
   const Truth suspected = holds(rule.at("when"), scope, finding.evidence);
   const Json seen = rule.contains("probe") ? scope[rule["probe"]] : Json();
   const bool refuted = seen == false || (rule.contains("refuted_by") && scope[rule["refuted_by"]] == true);
   state = std::max(state, suspected);
+  for (const auto& [path, value] : finding.evidence.items()) {
+    if (suspected == Truth::unknown && value.is_null()) missing.insert(path);
+  }
   if (suspected != Truth::yes && seen != true) return std::nullopt;
   Json texts = rule;
-  if (seen == true && rule.contains("worse") &&
+  if ((seen == true || !rule.contains("probe")) && rule.contains("worse") &&
       holds(rule["worse"].at("when"), scope, finding.evidence) == Truth::yes) {
     texts.update(rule["worse"]);
     finding.severity = Severity::error;
   }
-  if (refuted)
+  if (refuted && seen != true)
     return Finding{finding.id, Severity::note,
                    fmt::format("Known for this set-up, but fixed here: {}.", as_text(rule.at("symptom"))), "",
                    finding.evidence};
@@ -112,6 +125,7 @@ void validate_conditions(const Json& conditions) {
     for (const auto& [key, value] : condition.items()) {
       if (key != "fact" && !contains(kTests, key))
         throw std::invalid_argument(fmt::format("unknown test '{}'", key));
+      if (key == "one_of" && !value.is_array()) throw std::invalid_argument("`one_of` takes a list");
       if (key == "exists" && !value.is_boolean()) throw std::invalid_argument("`exists` takes true or false");
     }
   }
@@ -132,9 +146,10 @@ void validate(const Json& rule) {
   validate_keys(
       rule,
       {"id", "severity", "symptom", "message", "workaround", "upstream", "for_each", "probe", "refuted_by"},
-      {"when", "worse", "causes"});
+      {"when", "worse", "causes", "needs_gpu"});
   from_name<Severity>(rule["severity"].get<std::string>());
   rule.value("causes", std::vector<std::string>{});
+  rule.value("needs_gpu", false);
   validate_conditions(rule["when"]);
   if (!rule.contains("worse")) return;
   validate_conditions(rule["worse"].at("when"));
@@ -162,6 +177,7 @@ std::vector<Json> load_rules(const std::vector<std::string>& extra_files) {
   std::vector<Json> rules;
   for (const EmbeddedFile& file : builtin_rules())
     add_rules(parse_json(file.text, file.name), std::string(file.name), rules);
+  for (Json& rule : rules) rule.emplace("needs_gpu", true);
   for (const std::string& path : extra_files) add_rules(read_json(path), path, rules);
   return rules;
 }
@@ -172,11 +188,14 @@ Diagnosis apply_rules(const std::vector<Json>& rules, const Json& facts) {
     const Json items =
         rule.contains("for_each") ? Scope{facts, facts}[rule["for_each"]] : Json::array({nullptr});
     Truth state = items.is_array() ? Truth::no : Truth::unknown;
+    std::set<std::string> missing;
+    if (!items.is_array()) missing.insert(as_text(rule["for_each"]));
     for (const Json& item : items.is_array() ? items : Json::array()) {
-      const std::optional<Finding> finding = judge(rule, {facts, item}, state);
+      const std::optional<Finding> finding = judge(rule, {facts, item}, state, missing);
       if (finding && std::ranges::count(diagnosis.findings, finding->message, &Finding::message) == 0)
         diagnosis.findings.push_back(*finding);
     }
+    if (state == Truth::unknown) diagnosis.missing[rule["id"].get<std::string>()] = missing;
     diagnosis.states[rule["id"].get<std::string>()] =
         std::array{"unmatched", "short-of-facts", "matched"}.at(static_cast<size_t>(state));
   }
@@ -198,12 +217,20 @@ void fold_consequences(const std::vector<Json>& rules, std::vector<Finding>& fin
     });
     // Rules from a file may explain each other in a circle.
     if (root == findings.end()) root = findings.begin();
-    const Finding cause = ordered.emplace_back(*root);
+    const std::string root_id = root->id;
+    size_t next = ordered.size();
+    ordered.push_back(*root);
     findings.erase(root);
-    for (const Finding& other : findings) {
-      if (explains(cause, other)) ordered.emplace_back(other).caused_by = cause.id;
+    // What a consequence explains has the same root.
+    for (; next < ordered.size(); ++next) {
+      const auto follows = [&, cause = ordered[next]](const Finding& other) {
+        return explains(cause, other);
+      };
+      for (const Finding& other : findings) {
+        if (follows(other)) ordered.emplace_back(other).caused_by = root_id;
+      }
+      std::erase_if(findings, follows);
     }
-    std::erase_if(findings, [&](const Finding& other) { return explains(cause, other); });
   }
   findings = ordered;
 }

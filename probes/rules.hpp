@@ -12,7 +12,8 @@ std::vector<Json> load_rules(const std::vector<std::string>& extra_files);
 
 struct Diagnosis {
   std::vector<Finding> findings;
-  Json states = Json::object();  // For each rule: matched, unmatched or short-of-facts.
+  Json states = Json::object();   // For each rule: matched, unmatched or short-of-facts.
+  Json missing = Json::object();  // For each of the last: the facts that it lacks.
 };
 
 Diagnosis apply_rules(const std::vector<Json>& rules, const Json& facts);

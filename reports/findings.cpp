@@ -32,8 +32,6 @@ std::span<const FindingText> finding_texts() {
        "It was too new for the driver, did not know the GPU, or failed. The next one, or the embedded code, "
        "ran\n"
        "instead; devices[].code in the report says which."},
-      {"triton-probe-failed", "the installed Triton could not compile a small kernel",
-       "So it is not known whether it folds comparisons on a histogram. The message holds its error."},
       {"python-unusable", "the active Python interpreter does not answer",
        "No installed engine could be looked for. --python names another interpreter, or none."},
       {"engine-unusable", "an installed engine could not be imported, or could not reach the GPU",

@@ -9,7 +9,7 @@
 #include "core/text.hpp"
 #include "core/version.hpp"
 #include "probes/facts/facts.hpp"
-#include "probes/gpus.hpp"
+#include "probes/facts/masks.hpp"
 
 namespace fmoe {
 namespace {
@@ -24,13 +24,21 @@ bool is_integrated(const std::string& target) {
 
 Json access_facts(const Tree& tree, const fs::path& node) {
   Json facts = {{"path", node}, {"exists", tree.exists(node)}};
-  const fs::path real = tree.outside(tree.resolve(node).value_or(node));
-  struct stat status {};
-  if (stat(real.c_str(), &status) != 0) return facts;
-  // Group names prove nothing, and an ACL may grant access without the group.
-  const bool allowed = faccessat(AT_FDCWD, real.c_str(), R_OK | W_OK, AT_EACCESS) == 0;
-  facts.update(
-      {{"error", allowed ? "" : std::strerror(errno)}, {"openable", allowed}, {"gid", status.st_gid}});
+  const Json access = tree.summarise("access to", node, [](const fs::path& real) -> Json {
+    struct stat status {};
+    if (stat(real.c_str(), &status) != 0) throw std::runtime_error(std::strerror(errno));
+    std::vector<gid_t> groups(std::max(0, getgroups(0, nullptr)));
+    groups.resize(std::max(0, getgroups(static_cast<int>(groups.size()), groups.data())));
+    add_once(groups, getegid());
+    // Only opening tells: an ACL may grant access without the group, and a container's device list deny it
+    // with one.
+    const Descriptor opened(open(real.c_str(), O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
+    return {{"error", opened.is_open() ? "" : std::strerror(errno)},
+            {"openable", opened.is_open() || errno == EROFS},
+            {"gid", status.st_gid},
+            {"process_groups", groups}};
+  });
+  if (access.is_object()) facts.update(access);
   return facts;
 }
 
@@ -39,17 +47,14 @@ Json gpus_of(const Installation& installation) {
   const std::optional<Version> forced =
       Version::parse(installation.variable("HSA_OVERRIDE_GFX_VERSION").value_or(""));
   Json gpus = Json::array();
-  for (const fs::path& node : tree.list("/sys/class/kfd/kfd/topology/nodes")) {
-    const auto property = [&](const char* key) {
-      return leading_integer(tree.field(node / "properties", key, ' '));
-    };
+  for (const fs::path& node : kfd_gpu_nodes(tree)) {
+    const auto property = [&](const char* key) { return kfd_property(tree, node, key); };
     const int64_t version = property("gfx_target_version").value_or(0);
-    // Processors are nodes too.
-    if (version <= 0) continue;
     const std::string target = target_name(version / 10000, version / 100 % 100, version % 100);
     Json gpu = {{"node", node.filename()},
                 {"target", target},
                 {"integrated", is_integrated(target)},
+                {"fp8", target.starts_with("gfx94") ? "e4m3fnuz" : "e4m3fn"},
                 {"visible", false}};
     set_if_known(gpu, "wave", property("wave_front_size"));
     if (const auto minor = property("drm_render_minor"))
@@ -63,21 +68,15 @@ Json gpus_of(const Installation& installation) {
   return gpus;
 }
 
-// Keeps what the mask names, in its order, as far as the first index that names nothing. False for one of
-// UUIDs.
-bool apply_mask(const std::string& name, const std::string& mask, std::vector<size_t>& devices, Json& facts) {
-  std::vector<size_t> kept;
-  for (const std::string& entry : split(mask, ',')) {
-    if (trim(entry).starts_with("GPU-")) return false;
-    const int64_t index = leading_integer(trim(entry)).value_or(-1);
-    if (index >= std::ssize(devices))
-      facts["dangling_mask"] = {
-          {"variable", name}, {"value", mask}, {"index", index}, {"devices", devices.size()}};
-    if (index < 0 || index >= std::ssize(devices)) break;
-    kept.push_back(devices[index]);
-  }
-  devices = kept;
-  return true;
+// A snapshot keeps the answer, and not the serial.
+std::optional<bool> is_amd_serial(const Tree& tree, const std::string& node, const std::string& entry) {
+  const Json answer = tree.remember(fmt::format("node {} is {}", node, entry), [&]() -> Json {
+    const auto file = tree.resolve("/sys/class/kfd/kfd/topology/nodes/" + node + "/properties");
+    const auto serial = file ? read_field(tree.outside(*file), "unique_id", ' ') : std::nullopt;
+    if (!serial) return nullptr;
+    return fmt::format("gpu-{:016x}", std::strtoull(serial->c_str(), nullptr, 10)).starts_with(lower(entry));
+  });
+  return answer.is_boolean() ? std::optional(answer.get<bool>()) : std::nullopt;
 }
 
 // ROCr filters and renumbers first. HIP's mask, or CUDA's in its place, then indexes what is left.
@@ -90,21 +89,23 @@ void add_visibility(const Installation& installation, Json& facts) {
   for (size_t i = 0; i < gpus.size(); ++i) {
     if (!has_nodes || gpus[i].value(Json::json_pointer("/render_node/exists"), true)) devices.push_back(i);
   }
+  const auto has_serial = [&](size_t device, const std::string& entry) {
+    return is_amd_serial(installation.tree, gpus[device]["node"], entry);
+  };
   const auto apply = [&](const char* name) {
     const auto mask = installation.variable(name);
-    return !mask || gpus.empty() || apply_mask(name, *mask, devices, facts);
+    if (mask && !devices.empty()) apply_mask(name, *mask, devices, has_serial, facts);
   };
-  if (!apply("ROCR_VISIBLE_DEVICES")) return;
+  apply("ROCR_VISIBLE_DEVICES");
   const std::vector<size_t> numbered = devices;
-  if (!apply(installation.variable("HIP_VISIBLE_DEVICES") ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES"))
-    return;
+  apply(installation.variable("HIP_VISIBLE_DEVICES") ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES");
+  int ordinal = 0;
   std::vector<std::string> discrete;
   for (const size_t device : devices) {
-    gpus[device]["visible"] = true;
+    gpus[device].update({{"visible", true}, {"ordinal", ordinal++}});
     if (!gpus[device]["integrated"])
       discrete.push_back(std::to_string(std::ranges::find(numbered, device) - numbered.begin()));
   }
-  facts["visible_count"] = devices.size();
   if (!discrete.empty()) facts["mask_for_discrete"] = join(discrete, ",");
 }
 
@@ -116,6 +117,10 @@ Json amd_facts(const Installation& installation) {
   // Strix Halo is a host for this work by itself.
   facts["discrete_count"] = std::ranges::count_if(
       facts["gpus"], [](const Json& gpu) { return !gpu["integrated"] || gpu["target"] == "gfx1151"; });
+  // A container that was given only some of the GPUs cannot open the others, and need not.
+  facts["openable_count"] = std::ranges::count_if(facts["gpus"], [](const Json& gpu) {
+    return gpu["integrated"] == false && gpu.value(Json::json_pointer("/render_node/openable"), false);
+  });
   add_visibility(installation, facts);
   return facts;
 }

@@ -4,34 +4,57 @@
 #include "probes/facts/pci.hpp"
 
 namespace fmoe {
+namespace {
 
-std::optional<std::string> Installation::variable(const std::string& name) const {
-  const auto found = variables.find(name);
-  return found == variables.end() ? std::nullopt : std::optional(found->second);
+// What programs would be asked to run on. An integrated GPU beside a card is a finding of its own.
+std::vector<std::string> visible_targets(const Json& facts) {
+  std::vector<std::string> targets;
+  for (const Json& gpu : facts["nvidia"]["gpus"]) {
+    if (gpu["visible"] == true && gpu.contains("target")) add_once(targets, gpu["target"].get<std::string>());
+  }
+  const bool has_card = !targets.empty() || facts["amd"].contains("mask_for_discrete");
+  for (const Json& gpu : facts["amd"]["gpus"]) {
+    if (gpu["visible"] == true && !(has_card && gpu["integrated"] == true))
+      add_once(targets, gpu.value("runs_as", gpu["target"].get<std::string>()));
+  }
+  return targets;
 }
 
-Json installation_facts(const Installation& installation) {
+}  // namespace
+
+Json installation_facts(const Installation& installation, const Host& host,
+                        const std::vector<std::string>& targets) {
   const Json pci = pci_facts(installation.tree);
-  Json facts = package_facts(installation);
-  facts.update({{"system", system_facts(installation)},
+  Json facts = facts_of(host);
+  facts.update(package_facts(installation));
+  facts.update({{"system", system_facts(installation, host)},
+                {"variables", reportable_variables(installation.variables)},
                 {"pci", pci},
-                {"nvidia", nvidia_facts(installation, pci)},
+                {"nvidia", nvidia_facts(installation, host, pci)},
                 {"amd", amd_facts(installation)}});
   facts["system"]["gpu_count"] =
       facts["nvidia"]["gpu_count"].get<int>() + facts["amd"]["discrete_count"].get<int>();
+  facts["targets"] = Json::array();
+  for (const std::string& target : targets.empty() ? visible_targets(facts) : targets) {
+    const std::string name = target.substr(0, target.find(':'));
+    facts["targets"].push_back(
+        {{"name", name},
+         {"has_torch_device_package", facts["packages"].contains("amd-torch-device-" + name)}});
+  }
+  // An empty list would say that no rule about a GPU can match.
+  if (facts["targets"].empty() && facts["nvidia"]["gpu_count"] > 0 && !hides_all_devices(host.masks, "cuda"))
+    facts["targets"] = nullptr;
+  facts["toolchain"] = toolchain_facts(installation, facts);
+  facts["extensions"] = extension_facts(installation, facts);
   return facts;
 }
 
-Variables reportable_variables(const Variables& all) {
-  Variables kept = all;
-  std::erase_if(kept, [](const auto& item) {
-    return !matches_any({"FREETOKEN_*", "*_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION", "LD_LIBRARY_PATH",
-                         "PATH", "CC"},
-                        item.first) ||
-           matches_any({"*_KEY*", "*SECRET*", "*PASSWORD*", "*_TOKEN", "*CREDENTIAL*"}, item.first) ||
-           item.first.find_first_not_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_") != std::string::npos;
-  });
-  return kept;
+Json unknown_facts(const Installation& installation) {
+  std::map<std::string, std::string> all = installation.tree.unknown();
+  all.insert(installation.package_tree.unknown().begin(), installation.package_tree.unknown().end());
+  Json list = Json::array();
+  for (const auto& [path, reason] : all) list.push_back({{"path", path}, {"reason", reason}});
+  return list;
 }
 
 }  // namespace fmoe

@@ -1,38 +1,37 @@
 #pragma once
 
 // The facts that rules are matched against. They come from files and variables, with nothing loaded or run.
-// A fact that could not be read is left out. `probe --json -` shows them.
+// A fact that could not be read is left out, and `unknown` says why. docs/facts.md lists them.
 
-#include "core/environment.hpp"
-#include "core/json.hpp"
-#include "probes/tree.hpp"
+#include "probes/host.hpp"
 
 namespace fmoe {
 
-struct Installation {
-  const Tree& tree;
-  Variables variables;
-  // The two trees differ when packages are given apart from a copied host.
-  const Tree& package_tree;
-  std::vector<std::string> python_path;
+// `targets` replace those that files suggest for the host's GPUs.
+Json installation_facts(const Installation& installation, const Host& host,
+                        const std::vector<std::string>& targets);
 
-  std::optional<std::string> variable(const std::string& name) const;
-};
+// Each path that told us nothing, with the reason.
+Json unknown_facts(const Installation& installation);
 
-Json installation_facts(const Installation& installation);
-
-Json system_facts(const Installation& installation);
-Json nvidia_facts(const Installation& installation, const Json& pci);
+Json system_facts(const Installation& installation, const Host& host);
+Json nvidia_facts(const Installation& installation, const Host& host, const Json& pci);
 Json amd_facts(const Installation& installation);
-// The keys packages, torch, triton and freetoken.
+// The keys packages, environment, torch, triton and freetoken.
 Json package_facts(const Installation& installation);
-
-// The variables that bear on a finding. No other is ever written to a snapshot.
-Variables reportable_variables(const Variables& all);
+// These two read the facts gathered before them.
+Json toolchain_facts(const Installation& installation, const Json& facts);
+Json extension_facts(const Installation& installation, const Json& facts);
 
 template <typename T>
 void set_if_known(Json& facts, const char* name, const std::optional<T>& value) {
   if (value) facts[name] = *value;
+}
+
+// Empty when the fact is unknown.
+inline std::string text_at(const Json& facts, const char* path) {
+  const Json::json_pointer pointer(path);
+  return facts.contains(pointer) && facts[pointer].is_string() ? facts[pointer].get<std::string>() : "";
 }
 
 }  // namespace fmoe

@@ -1,103 +1,140 @@
 #include "core/text.hpp"
+#include "core/version.hpp"
 #include "probes/facts/facts.hpp"
-#include "probes/python.hpp"
+#include "probes/site_packages.hpp"
 
 namespace fmoe {
 namespace {
 
-// The first folder on the path that has the module.
-std::optional<fs::path> find_module(const Installation& installation, const std::string& name) {
+using Distributions = std::map<std::string, Distribution>;
+
+constexpr std::array kTritonNames = {"triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"};
+
+// The first site-packages on the path. Its prefix is three levels up.
+std::optional<fs::path> main_site(const Installation& installation) {
   for (const fs::path folder : installation.python_path) {
-    if (installation.package_tree.exists(folder / name / "__init__.py")) return folder / name;
+    if (glob_match("*/python3*/*-packages", folder.string())) return folder;
   }
   return std::nullopt;
 }
 
-// From a line such as `cuda: Optional[str] = '13.0'`. Nothing for None.
-std::optional<std::string> assigned_text(const std::string& source, const std::string& name) {
-  for (const std::string& line : split(source, '\n')) {
-    const size_t equals = line.find('=');
-    if (equals == std::string::npos || trim(line.substr(0, std::min(equals, line.find(':')))) != name)
-      continue;
-    const size_t open = line.find_first_of("'\"", equals);
-    if (open != std::string::npos)
-      return line.substr(open + 1, std::min<size_t>(line.find(line[open], open + 1) - open - 1, 80));
-  }
-  return std::nullopt;
+fs::path prefix_of(const fs::path& site) { return site.parent_path().parent_path().parent_path(); }
+
+Json environment_facts(const Installation& installation) {
+  Json facts = {{"path", installation.python_path}};
+  const std::optional<fs::path> site = main_site(installation);
+  if (!site) return facts;
+  const Tree& tree = installation.package_tree;
+  const fs::path prefix = prefix_of(*site);
+  const char* kind = tree.exists(prefix / "conda-meta") ? "conda" : "system";
+  if (tree.exists(prefix / "pyvenv.cfg")) kind = tree.field(prefix / "pyvenv.cfg", "uv", '=') ? "uv" : "venv";
+  facts.update({{"kind", kind}, {"prefix", prefix}});
+  return facts;
 }
 
-Json torch_facts(const Installation& installation) {
-  for (const fs::path folder : installation.python_path) {
-    const std::string source = installation.package_tree.read(folder / "torch/version.py").value_or("");
-    const auto version = assigned_text(source, "__version__");
-    if (!version) continue;
-    Json facts = {{"version", *version}};
-    for (const char* name : {"cuda", "hip", "rocm"}) set_if_known(facts, name, assigned_text(source, name));
-    // The version's own tag proves nothing: PyPI's CUDA build has none, and nor do some ROCm builds.
-    facts["vendor"] = facts.contains("hip") ? "amd" : (facts.contains("cuda") ? "nvidia" : "none");
-    return facts;
+bool mentions(const Tree& tree, const fs::path& file, const std::string& word) {
+  return tree.summarise(word.c_str(), file, [&](const fs::path& real) -> Json {
+    return read_file(real).find(word) != std::string::npos;
+  }) == true;
+}
+
+// From a line such as `Requires-Dist: triton (==3.6.0) ; platform_system == "Linux"`.
+void add_triton_pin(const Tree& tree, const fs::path& metadata, Json& facts) {
+  for (std::string line : tree.lines(metadata, "Requires-Dist:*triton*==*")) {
+    std::erase_if(line, [](char c) { return c == ' ' || c == '(' || c == ')'; });
+    const std::string requirement = line.substr(0, line.find(';')).substr(line.find(':') + 1);
+    const std::vector<std::string> parts = split(requirement, '=');
+    if (parts.size() == 2 && contains(kTritonNames, parts[0]) && Version::parse(parts[1]))
+      facts["triton_pin"] = {{"name", parts[0]}, {"version", parts[1]}};
   }
-  return nullptr;
+}
+
+Json torch_facts(const Installation& installation, const Distributions& packages) {
+  const Tree& tree = installation.package_tree;
+  const std::optional<fs::path> folder = find_module(installation, "torch", "version.py");
+  if (!folder) return nullptr;
+  const fs::path file = *folder / "version.py";
+  const auto version = assigned_text(tree, file, "__version__");
+  if (!version) {
+    tree.mark_unknown(file, "it has no __version__");
+    return Json::object();
+  }
+  Json facts = {{"version", *version}};
+  for (const char* name : {"cuda", "hip", "rocm"}) set_if_known(facts, name, assigned_text(tree, file, name));
+  // The version's own tag proves nothing: PyPI's CUDA build has none, and nor do some ROCm builds.
+  facts["vendor"] = facts.contains("hip") ? "amd" : (facts.contains("cuda") ? "nvidia" : "none");
+  if (const auto cuda = Version::parse(facts.value("cuda", ""))) facts["cuda_major"] = cuda->part(0);
+  if (!packages.contains("torch")) return facts;
+  add_triton_pin(tree, packages.at("torch").metadata, facts);
+  // ROCm's multi-architecture wheels have each GPU's code in a package of its own.
+  if (!tree.lines(packages.at("torch").metadata, "Provides-Extra:*device-gfx*").empty())
+    facts["device_packages"] = true;
+  return facts;
 }
 
 // Where a distribution's interpreter, a virtual environment's base or conda would keep it.
 std::optional<bool> has_python_header(const Installation& installation, const fs::path& site) {
   const std::string name = site.parent_path().filename();
   if (!glob_match("python3.*", name)) return std::nullopt;
-  const fs::path prefix = site.parent_path().parent_path().parent_path();
   const Tree& tree = installation.package_tree;
-  std::vector<fs::path> prefixes = {prefix, "/usr", "/usr/local"};
-  if (const auto home = tree.field(prefix / "pyvenv.cfg", "home", '='))
+  std::vector<fs::path> prefixes = {prefix_of(site), "/usr", "/usr/local"};
+  if (const auto home = tree.field(prefix_of(site) / "pyvenv.cfg", "home", '='))
     prefixes.push_back(fs::path(*home).parent_path());
   return std::ranges::any_of(prefixes, [&](const fs::path& base) {
-    return tree.exists(base / "include" / name / "Python.h") ||
-           installation.tree.exists(base / "include" / name / "Python.h");
+    const fs::path header = base / "include" / name / "Python.h";
+    // This machine's /usr says nothing about a copied host's.
+    return installation.tree.exists(header) || (base == prefixes.front() && tree.exists(header));
   });
 }
 
-Json triton_facts(const Installation& installation, const Json& packages) {
+Json triton_facts(const Installation& installation, const Distributions& packages) {
   std::vector<std::string> owners;
-  for (const char* name : {"triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"}) {
-    if (packages.contains(name)) owners.emplace_back(name);
-  }
-  if (owners.empty()) return nullptr;
-  Json facts = {{"owners", join(owners, " ")},
-                {"owner_count", owners.size()},
-                {"version", packages[owners.front()]["version"]}};
+  std::ranges::copy_if(kTritonNames, std::back_inserter(owners),
+                       [&](const char* name) { return packages.contains(name); });
   const std::optional<fs::path> folder = find_module(installation, "triton");
+  if (owners.empty() && !folder) return nullptr;
+  Json facts = {{"owners", join(owners, " ")}, {"owner_count", owners.size()}};
+  if (!owners.empty()) facts["version"] = packages.at(owners.front()).version;
   if (!folder) return facts;
   // With several owners, the files are those of whichever came last.
-  set_if_known(
-      facts, "version",
-      assigned_text(installation.package_tree.read(*folder / "__init__.py").value_or(""), "__version__"));
+  set_if_known(facts, "version",
+               assigned_text(installation.package_tree, *folder / "__init__.py", "__version__"));
   set_if_known(facts, "python_header", has_python_header(installation, folder->parent_path()));
-  facts["python"] = folder->parent_path().parent_path().filename();
+  facts.update({{"folder", *folder}, {"python", folder->parent_path().parent_path().filename()}});
   return facts;
 }
 
 Json freetoken_facts(const Installation& installation) {
   const std::optional<fs::path> folder = find_module(installation, "freetoken");
   if (!folder) return nullptr;
-  const std::string source =
-      installation.package_tree.read(*folder / "kernel/triton/moe_align.py").value_or("");
+  const Tree& tree = installation.package_tree;
   // It tries sgl_kernel before it reads the variable, and then never reaches Triton's histogram.
   const bool has_sgl_kernel = find_module(installation, "sgl_kernel").has_value();
-  return {{"aligns_with_triton", !has_sgl_kernel},
-          {"honours_align_switch",
-           !has_sgl_kernel && source.find("FREETOKEN_MOE_ALIGN_IMPL") != std::string::npos}};
+  Json facts = {
+      {"aligns_with_triton", !has_sgl_kernel},
+      {"honours_align_switch", !has_sgl_kernel && mentions(tree, *folder / "kernel/triton/moe_align.py",
+                                                           "FREETOKEN_MOE_ALIGN_IMPL")}};
+  if (const fs::path executor = *folder / "moe/cpu_executor.py"; tree.exists(executor))
+    facts["has_hip_handshake"] = mentions(tree, executor, "memops_use_shared_signal");
+  return facts;
 }
 
 }  // namespace
 
 Json package_facts(const Installation& installation) {
+  const Distributions found = installed_packages(installation);
   Json packages = Json::object();
-  for (const auto& [name, version] :
-       installed_packages(installation.package_tree, installation.python_path)) {
-    if (bears_on_moe(name)) packages[name] = {{"version", version}};
+  for (const auto& [name, package] : found) {
+    packages[name] = {{"version", package.version}};
+    // The file can hold a URL with a password, so a snapshot gets only this answer.
+    if (mentions(installation.package_tree, package.metadata.parent_path() / "direct_url.json",
+                 "\"editable\""))
+      packages[name]["editable"] = true;
   }
   return {{"packages", packages},
-          {"torch", torch_facts(installation)},
-          {"triton", triton_facts(installation, packages)},
+          {"environment", environment_facts(installation)},
+          {"torch", torch_facts(installation, found)},
+          {"triton", triton_facts(installation, found)},
           {"freetoken", freetoken_facts(installation)}};
 }
 

@@ -1,6 +1,7 @@
 #include "probes/facts/pci.hpp"
 
 #include "probes/facts/facts.hpp"
+#include "probes/gpus.hpp"
 
 namespace fmoe {
 namespace {
@@ -49,18 +50,12 @@ Json link_facts(const Tree& tree, const fs::path& device) {
 Json pci_facts(const Tree& tree) {
   Json gpus = Json::array();
   int switches = 0;
-  for (const fs::path& device : tree.list("/sys/bus/pci/devices")) {
-    const std::string vendor = tree.read(device / "vendor").value_or("");
-    // One that is bound to vfio belongs to a virtual machine.
-    if ((vendor != "0x10de" && vendor != "0x1002") ||
-        tree.resolve(device / "driver").value_or("").filename() == "vfio-pci")
-      continue;
-    const std::string kind = tree.read(device / "class").value_or("");
-    if (vendor == "0x10de" && kind.starts_with("0x0680")) ++switches;
-    if (!kind.starts_with("0x03") && !kind.starts_with("0x12")) continue;
+  for (const PciDevice& found : pci_devices(tree)) {
+    if (found.vendor == "nvidia" && found.kind.starts_with("0x0680")) ++switches;
+    if (!found.is_gpu()) continue;
+    const fs::path& device = found.path;
     Json gpu = link_facts(tree, device);
-    gpu.update(
-        {{"address", device.filename()}, {"vendor", vendor == "0x10de" ? "nvidia" : "amd"}, {"class", kind}});
+    gpu.update({{"address", device.filename()}, {"vendor", found.vendor}});
     set_if_known(gpu, "device", tree.read(device / "device"));
     set_if_known(gpu, "iommu", tree.read(device / "iommu_group/type"));
     gpus.push_back(gpu);

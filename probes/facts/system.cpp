@@ -1,67 +1,91 @@
 #include <sys/statvfs.h>
 
-#include "core/text.hpp"
+#include "core/cgroup.hpp"
 #include "probes/facts/facts.hpp"
 
 namespace fmoe {
 namespace {
 
-// The tightest limit along the cgroup's ancestors, in either version.
-std::optional<int64_t> cgroup_memory_limit(const Tree& tree) {
+// The tightest limit along the cgroup's ancestors, and the least that any of them has left.
+void add_memory(const Tree& tree, Json& facts) {
   // The first version spells "no limit" as a huge number.
   constexpr int64_t kNoLimit = int64_t{1} << 60;
-  int64_t tightest = kNoLimit;
-  for (const std::string& line : split(tree.read("/proc/self/cgroup").value_or("0::/"), '\n')) {
-    const bool unified = line.starts_with("0::");
-    if (!unified && !glob_match("*memory*:*", line)) continue;
-    const fs::path top = unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/memory";
-    fs::path group = fs::path(line.substr(line.rfind(':') + 1, 4096)).relative_path();
-    for (bool more = true; more; group = group.parent_path()) {
-      tightest = std::min(
-          tightest,
-          tree.number(top / group / (unified ? "memory.max" : "memory.limit_in_bytes")).value_or(kNoLimit));
-      more = !group.empty();
-    }
+  const auto keep_least = [&](const char* name, int64_t mib) {
+    facts[name] = std::min(mib, facts.value(name, mib));
+  };
+  for (const auto& [key, name] :
+       {std::pair("MemTotal", "memory_mib"), std::pair("MemAvailable", "available_mib")}) {
+    if (const auto kib = leading_integer(tree.field("/proc/meminfo", key, ':'))) facts[name] = *kib >> 10;
   }
-  return tightest < kNoLimit ? std::optional(tightest) : std::nullopt;
+  if (!facts.contains("memory_mib") && tree.exists("/proc/meminfo"))
+    tree.mark_unknown("/proc/meminfo", "it has no MemTotal");
+  for (const auto& [folder, unified] :
+       cgroup_folders(tree.read("/proc/self/cgroup").value_or("0::/"), "memory")) {
+    const int64_t limit =
+        tree.number(folder / (unified ? "memory.max" : "memory.limit_in_bytes")).value_or(kNoLimit);
+    if (limit >= kNoLimit || limit < 0) continue;
+    const int64_t used =
+        tree.number(folder / (unified ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
+    keep_least("cgroup_memory_mib", limit >> 20);
+    keep_least("available_mib", (limit - std::clamp<int64_t>(used, 0, limit)) >> 20);
+  }
 }
 
-std::optional<int64_t> shared_memory_mib(const Tree& tree) {
+Json shared_memory_mib(const Tree& tree) {
   struct statvfs status {};
-  if (!tree.is_this_host() || statvfs("/dev/shm", &status) != 0) {
-    for (const std::string& line : split(tree.read("/proc/mounts").value_or(""), '\n')) {
-      if (!glob_match("* /dev/shm *size=*k*", line)) continue;
-      return leading_integer(line.substr(line.find("size=") + 5)).value_or(0) / 1024;
-    }
-    return std::nullopt;
-  }
-  return static_cast<int64_t>(status.f_blocks * status.f_frsize >> 20);
+  if (tree.is_this_host() && statvfs("/dev/shm", &status) == 0)
+    return status.f_bavail * status.f_frsize >> 20;
+  const std::vector<std::string> mounts = tree.lines("/proc/mounts", "* /dev/shm *size=*");
+  if (mounts.empty()) return nullptr;
+  const std::string size = lower(mounts.back().substr(mounts.back().find("size=") + 5)) + " ";
+  const size_t unit = std::string_view("kmg").find(size[size.find_first_not_of("0123456789")]);
+  const std::optional<int64_t> number = leading_integer(size);
+  if (!number || *number < 0 || *number > INT32_MAX || unit == std::string::npos) return nullptr;
+  return (*number << (10 * unit)) >> 10;
 }
 
-bool has_c_compiler(const Installation& installation) {
-  const std::vector<std::string> chosen = split(installation.variable("CC").value_or(""), ' ');
-  for (const std::string& name :
-       chosen.empty() ? std::vector<std::string>{"gcc", "clang"} : std::vector{chosen.front()}) {
-    for (const fs::path folder : split(installation.variable("PATH").value_or("/usr/bin:/bin"), ':')) {
-      if (installation.tree.exists(folder / name)) return true;
-    }
-  }
-  return false;
+// Nothing when there is no limit, or the process may exceed it.
+std::optional<int64_t> memlock_kib(const Tree& tree) {
+  constexpr int kIpcLock = 14;
+  const std::string capabilities = tree.field("/proc/self/status", "CapEff", ':').value_or("0");
+  const std::vector<std::string> found = tree.lines("/proc/self/limits", "Max locked memory *");
+  if (found.empty() || (std::strtoull(capabilities.c_str(), nullptr, 16) >> kIpcLock & 1) != 0)
+    return std::nullopt;
+  const std::optional<int64_t> bytes = leading_integer(split(found.front(), ' ').at(3));
+  return bytes ? std::optional(*bytes >> 10) : std::nullopt;
+}
+
+// The kernel lists only what it has enabled.
+std::optional<int> x86_level(const Tree& tree) {
+  const std::vector<std::string> flags = split(tree.field("/proc/cpuinfo", "flags", ':').value_or(""), ' ');
+  if (flags.empty()) return std::nullopt;
+  const auto has = [&](const char* names) {
+    return std::ranges::all_of(split(names, ' '),
+                               [&](const std::string& name) { return contains(flags, name); });
+  };
+  if (has("avx512f avx512bw avx512dq avx512vl")) return 4;
+  if (has("avx2 fma")) return 3;
+  return has("sse4_2") ? 2 : 1;
 }
 
 }  // namespace
 
-Json system_facts(const Installation& installation) {
+Json system_facts(const Installation& installation, const Host& host) {
   const Tree& tree = installation.tree;
-  Json facts = {{"container", tree.exists("/.dockerenv") || tree.exists("/run/.containerenv") ||
-                                  tree.exists("/run/secrets/kubernetes.io")},
-                {"c_compiler", has_c_compiler(installation)}};
-  if (const auto release = tree.read("/proc/sys/kernel/osrelease"))
-    facts["wsl"] = glob_match("*microsoft*", lower(*release));
-  if (const auto kib = leading_integer(tree.field("/proc/meminfo", "MemTotal", ':')))
-    facts["memory_mib"] = *kib >> 10;
-  if (const auto bytes = cgroup_memory_limit(tree)) facts["cgroup_memory_mib"] = *bytes >> 20;
-  set_if_known(facts, "shm_mib", shared_memory_mib(tree));
+  const auto any_exists = [&](std::initializer_list<const char*> paths) {
+    return std::ranges::any_of(paths, [&](const char* path) { return tree.exists(path); });
+  };
+  Json facts = {{"container", any_exists({"/.dockerenv", "/run/.containerenv", "/run/secrets/kubernetes.io",
+                                          "/.singularity.d"})},
+                {"rdma_devices", tree.list("/sys/class/infiniband").size()}};
+  if (const std::string kernel = text_at(host.description, "/kernel"); kernel != "unknown")
+    facts["wsl"] = glob_match("*microsoft*", lower(kernel));
+  add_memory(tree, facts);
+  if (const Json mib = tree.remember("free in /dev/shm", [&] { return shared_memory_mib(tree); });
+      mib.is_number())
+    facts["shm_mib"] = mib;
+  set_if_known(facts, "memlock_kib", memlock_kib(tree));
+  set_if_known(facts, "x86_level", x86_level(tree));
   return facts;
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import io
 import os
 import traceback
@@ -18,11 +19,10 @@ def describe(error: BaseException) -> str:
 
 def serve(stream: io.BufferedIOBase, open_request: Header) -> None:
     try:
-        if open_request["do"] == "probe_triton":
-            from .triton_probe import probe
-
-            send(stream, Message(probe(open_request)))
-            return
+        if open_request["do"].startswith("probe_"):
+            probe = importlib.import_module(f"{__package__}.{open_request['do']}").probe
+            send(stream, Message({"facts": probe(open_request)}))
+            os._exit(0)
         from .session import Session
 
         session = Session(open_request)

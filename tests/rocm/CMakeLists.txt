@@ -18,7 +18,9 @@ foreach(major 6 7)
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries/hip-${major}/lib)
 endforeach()
 
-foreach(name test_simulated_hip test_real_toolchains test_real_triton)
+file(GLOB rocm_tests CONFIGURE_DEPENDS test_*.py)
+foreach(file IN LISTS rocm_tests)
+  get_filename_component(name ${file} NAME_WE)
   add_test(NAME rocm.${name}
            COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/${name}.py)
   set_tests_properties(rocm.${name} PROPERTIES LABELS toolchains TIMEOUT 2400

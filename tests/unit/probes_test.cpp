@@ -2,20 +2,34 @@
 
 #include "probes/host.hpp"
 #include "probes/libraries.hpp"
+#include "probes/site_packages.hpp"
 #include "runtime/hip/kfd.hpp"
 #include "scratch.hpp"
 
 namespace fmoe {
 namespace {
 
+// Paths are as that host spells them.
+struct StagedHost : Scratch {
+  std::string add(const std::string& path, const std::string& text = "") const {
+    Scratch::add(path, text);
+    return "/" + path;
+  }
+  template <typename Read>
+  auto read(Read reader, const std::vector<std::string>& python_path = {"/site"}) const {
+    const Tree tree(root);
+    return reader(Installation{tree, {}, tree, python_path});
+  }
+};
+
 TEST(Gpus, ACardWithNoDriverIsStillPresent) {
   const Scratch host;
   host.add("sys/bus/pci/devices/0000:01:00.1/vendor", "0x10de\n");
   host.add("sys/bus/pci/devices/0000:01:00.1/class", "0x040300\n");
-  EXPECT_FALSE(probe_gpus(host.root).nvidia_present) << "an audio function is no GPU";
+  EXPECT_FALSE(probe_gpus(Tree(host.root)).nvidia_present) << "an audio function is no GPU";
   host.add("sys/bus/pci/devices/0000:01:00.0/vendor", "0x10de\n");
   host.add("sys/bus/pci/devices/0000:01:00.0/class", "0x030200\n");
-  EXPECT_TRUE(probe_gpus(host.root).nvidia_present);
+  EXPECT_TRUE(probe_gpus(Tree(host.root)).nvidia_present);
 }
 
 TEST(Gpus, OnlyADeliberateMaskHidesEverything) {
@@ -26,25 +40,30 @@ TEST(Gpus, OnlyADeliberateMaskHidesEverything) {
 }
 
 TEST(Libraries, TheWheelsNvrtcComesFirstAndLoopsEnd) {
-  for (const char* name : {"FMOE_NVRTC", "LD_LIBRARY_PATH", "CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"})
-    unsetenv(name);
-  const Scratch host;
+  const StagedHost host;
   host.add("etc/ld.so.conf", "include ld.so.conf.d/*.conf\n");
   host.add("etc/ld.so.conf.d/a.conf", "include /etc/ld.so.conf\r\n/opt/lib # ours\r\n");
   const std::vector<std::string> expected = {
       host.add("site/nvidia/cu13/lib/libnvrtc.so.13"), host.add("site/nvidia/cuda_nvrtc/lib/libnvrtc.so.12"),
       host.add("opt/lib/libnvrtc.so.12.4"), host.add("usr/local/cuda-11.8/lib64/libnvrtc.so.11.2")};
   fs::create_symlink("libnvrtc.so.12.4", host.root / "opt/lib/libnvrtc.so.12");
-  EXPECT_EQ(find_nvrtc(host.root, {host.root / "site"}), expected);
+  EXPECT_EQ(host.read(find_nvrtc), expected);
 }
 
 TEST(Python, PackagesHaveNormalisedNamesAndTheFirstWins) {
-  const Scratch host;
+  const StagedHost host;
   host.add("a/Triton_Kernels-1.0+git.a.dist-info/METADATA");
   host.add("a/freetoken.egg-info/PKG-INFO", "Name: freetoken\r\nVersion: 0.1.2\r\n");
   host.add("b/freetoken-9.dist-info/METADATA");
-  EXPECT_EQ(installed_packages(Tree("/"), {host.root / "a", host.root / "b"}),
-            (Variables{{"freetoken", "0.1.2"}, {"triton-kernels", "1.0+git.a"}}));
+  host.add("b/transformer-engine-cu12-2.17.0.dist-info/METADATA");
+  host.add("b/vllm-0.9-py3.12.egg-info/PKG-INFO");
+  Variables versions;
+  for (const auto& [name, package] : host.read(installed_packages, {"/a", "/b"}))
+    versions[name] = package.version;
+  EXPECT_EQ(versions, (Variables{{"freetoken", "0.1.2"},
+                                 {"transformer-engine-cu12", "2.17.0"},
+                                 {"triton-kernels", "1.0+git.a"},
+                                 {"vllm", "0.9"}}));
 }
 
 TEST(Fingerprint, FollowsEngineFilesButNotTheirBytecodeOrOurExports) {
@@ -64,8 +83,8 @@ TEST(Fingerprint, FollowsEngineFilesButNotTheirBytecodeOrOurExports) {
 }
 
 TEST(Hip, IsFoundAsTheUsersProcessWouldFindIt) {
-  const Scratch host;
-  const auto runtime = [&] { return find_hip(host.root, {host.root / "site"}).runtime; };
+  const StagedHost host;
+  const auto runtime = [&] { return host.read(find_hip).runtime; };
   EXPECT_EQ(runtime(), "");
   for (const char* path :
        {"opt/rocm-6.4.1/lib/libamdhip64.so.6", "opt/rocm-10.0/core-10.0/lib/libamdhip64.so.7",
@@ -77,14 +96,14 @@ TEST(Hip, IsFoundAsTheUsersProcessWouldFindIt) {
 }
 
 TEST(Hip, TakesItsCompilerAndVersionFromItsOwnInstallation) {
-  const Scratch host;
+  const StagedHost host;
   host.add("usr/lib64/libhiprtc.so.6");
   host.add("opt/rocm/lib/libamdhip64.so.7");
   host.add("opt/rocm/.info/version", "7.2.4-93\n");
-  EXPECT_TRUE(find_hip(host.root, {}).compilers.empty());
+  EXPECT_TRUE(host.read(find_hip).compilers.empty());
   const std::string own = host.add("opt/rocm/lib/libhiprtc.so.7");
-  EXPECT_EQ(find_hip(host.root, {}).compilers, std::vector{own});
-  EXPECT_EQ(find_hip(host.root, {}).rocm_version, "7.2.4-93");
+  EXPECT_EQ(host.read(find_hip).compilers, std::vector{own});
+  EXPECT_EQ(host.read(find_hip).rocm_version, "7.2.4-93");
   EXPECT_EQ(rocm_version_of_hip("7.14.60850"), "7.14");
   EXPECT_EQ(rocm_version_of_hip("7.17.1"), "10.2");
 }

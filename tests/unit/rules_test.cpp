@@ -5,7 +5,6 @@
 
 #include "core/random.hpp"
 #include "core/version.hpp"
-#include "probes/facts/loader.hpp"
 
 namespace fmoe {
 namespace {
@@ -50,20 +49,6 @@ TEST(Version, OrdersAsItsNumbersDo) {
   }
 }
 
-TEST(LoaderCache, FindsLibcAndSurvivesDamage) {
-  const std::optional<std::string> cache = try_read_file("/etc/ld.so.cache");
-  if (!cache) GTEST_SKIP() << "this system has no ld.so.cache";
-  EXPECT_TRUE(fs::exists(look_up_in_cache(*cache, "libc.so.6").value_or("")));
-  Random random(0);
-  for (int round = 0; round < 300; ++round) {
-    std::string damaged = cache->substr(0, 1 + random.below(static_cast<int>(cache->size())));
-    for (int i = 0; i < 20; ++i)
-      damaged[random.below(std::min(static_cast<int>(damaged.size()), 400))] =
-          static_cast<char>(random.next());
-    EXPECT_EQ(look_up_in_cache(damaged, "libnothing.so.0"), std::nullopt);
-  }
-}
-
 std::vector<Finding> findings_for(const char* facts) {
   return apply_rules(load_rules({}), Json::parse(facts)).findings;
 }
@@ -88,14 +73,30 @@ TEST(Rules, BehaviourOutranksVersionsInBothDirections) {
 
 // A staged tree cannot show this, since root may open anything.
 TEST(Rules, AClosedKfdExplainsItsRenderNodes) {
-  std::vector<Finding> findings =
-      findings_for(R"({"amd": {"discrete_count": 1, "kfd": {"exists": true, "openable": false, "gid": 992},
+  std::vector<Finding> findings = findings_for(
+      R"({"amd": {"discrete_count": 1, "openable_count": 0, "kfd": {"exists": true, "openable": false, "gid": 992},
       "gpus": [{"visible": true, "integrated": false, "render_node": {"openable": false}}]}})");
   std::ranges::reverse(findings);
   fold_consequences(load_rules({}), findings);
   ASSERT_EQ(findings.size(), 2U);
   EXPECT_NE(findings[0].fix.find("--group-add 992"), std::string::npos);
   EXPECT_EQ(findings[1].caused_by, "kfd-not-openable");
+}
+
+// Nor can the stand-in driver change what sysfs says under load.
+TEST(Rules, ALinkThatStaysSlowUnderLoadIsAWarning) {
+  EXPECT_EQ(findings_for(R"({"behaviour": {"devices": [{"link": {"below_speed": true}}]}})").at(0).id,
+            "pcie-link-slow");
+  EXPECT_TRUE(findings_for(R"({"behaviour": {"devices": [{"link": {"below_speed": false}}]}})").empty());
+}
+
+TEST(Rules, ConsequencesOfConsequencesHaveTheSameRoot) {
+  std::vector<Finding> findings = {{"engine-path-unbuildable"},
+                                   {"nvcc-compile-fails", Severity::warning},
+                                   {"nvcc-parts-mismatch", Severity::warning}};
+  fold_consequences(load_rules({}), findings);
+  EXPECT_EQ(findings.at(0).id, "nvcc-parts-mismatch");
+  EXPECT_EQ(findings.at(2).caused_by, "nvcc-parts-mismatch");
 }
 
 }  // namespace

@@ -154,3 +154,7 @@ hipError_t hipGetDevicePropertiesR0600(hipDeviceProp_t* properties, int device) 
 hipError_t hipDeviceCanAccessPeer(int* advertised, int, int) {
   return call([&] { *advertised = 0; });
 }
+
+hipError_t hipGetDevice(int* device) {
+  return call([&] { *device = current; });
+}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import pathlib
 import re
 import sys
 import tempfile
+from typing import Any, Iterator
 
 from .protocol import Header
 
@@ -16,15 +18,20 @@ def _compares(ir: str) -> bool:
     return re.search(r"cmpi\s+[su][gl][te]|cmpi\s+ne", ir) is not None
 
 
-def probe(request: Header) -> Header:
-    name = request["target"]
+@contextlib.contextmanager
+def fresh_kernels(request: Header) -> Iterator[Any]:
     with tempfile.TemporaryDirectory() as folder:
         # Neither an earlier build's cache nor the interpreter says anything about this compiler.
         os.environ.update(TRITON_CACHE_DIR=folder, TRITON_INTERPRET="0")
         # Triton reads a kernel's source from its file.
         pathlib.Path(folder, "fmoe_probe_kernels.py").write_text(request["modules"]["triton_kernels"])
         sys.path.append(folder)
-        kernels = importlib.import_module("fmoe_probe_kernels")
+        yield importlib.import_module("fmoe_probe_kernels")
+
+
+def probe(request: Header) -> Header:
+    name = request["target"]
+    with fresh_kernels(request) as kernels:
         compiler = importlib.import_module("triton.compiler")
         describe = importlib.import_module("triton.backends.compiler").GPUTarget
         target = (
@@ -39,4 +46,4 @@ def probe(request: Header) -> Header:
         # Without this, a new spelling of the comparison would look like a fold.
         if not (_compares(subject["ttir"]) and _compares(control["ttgir"])):
             raise RuntimeError("this Triton writes comparisons in a way that the probe does not know")
-        return {"status": "pass", "folds": not _compares(subject["ttgir"])}
+        return {"folds": not _compares(subject["ttgir"])}

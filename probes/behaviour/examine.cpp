@@ -1,0 +1,120 @@
+#include "probes/behaviour/examine.hpp"
+
+#include "core/parallel.hpp"
+#include "core/text.hpp"
+#include "probes/behaviour/devices.hpp"
+#include "probes/behaviour/python_probes.hpp"
+#include "probes/behaviour/transformer_engine.hpp"
+#include "probes/facts/facts.hpp"
+
+namespace fmoe {
+namespace {
+
+// Under WSL the cap has been anywhere from 500 MB up. Elsewhere a refusal comes at once or never.
+size_t pin_bound_mib(const Json& system, size_t devices) {
+  const size_t wanted = system.value("wsl", false) ? 8192 : 128;
+  return std::min(wanted, system.value("available_mib", size_t{4096}) / 4 / devices);
+}
+
+// The first AMD one, since only those are known to fold.
+std::string target_for_triton(const Json& facts, const Examination& examination) {
+  for (const Json& target : facts["targets"]) {
+    if (text_at(target, "/name").starts_with("gfx")) return target["name"];
+  }
+  return examination.targets.empty() ? "" : text_at(facts["targets"][0], "/name");
+}
+
+// Independent of each other, so they run side by side.
+class Probes {
+ public:
+  void add(const std::string& name, std::function<Json()> probe) {
+    m_probes.emplace_back(name, std::move(probe));
+  }
+
+  Json run() const {
+    std::vector<Json> answers(m_probes.size());
+    parallel_for(answers.size(), answers.size(), [&](size_t i) { answers[i] = m_probes[i].second(); });
+    Json facts = Json::object();
+    for (size_t i = 0; i < answers.size(); ++i) facts[m_probes[i].first] = answers[i];
+    return facts;
+  }
+
+ private:
+  std::vector<std::pair<std::string, std::function<Json()>>> m_probes;
+};
+
+Json try_behaviour(const Host& host, const Examination& examination, const Json& facts, const Json& driver) {
+  const Interpreter python{host.python.executable, std::max(examination.timeout_seconds, 5.0)};
+  Probes probes;
+  const auto ask = [&](const char* name, const Json& request) {
+    if (examination.compiles && !python.executable.empty())
+      probes.add(name, [=] { return ask_python(python, name, request); });
+  };
+  if (const std::string target = text_at(facts, "/triton/target"); !target.empty())
+    ask("triton", {{"target", target}});
+  DeviceTrials trials{text_at(driver, "/backend"), host.hip.runtime, {}, 0, python.timeout_seconds};
+  for (const Json& device : driver.is_null() ? Json::array() : driver.at("devices")) {
+    if (device.at("usable") == true && examination.opens_devices)
+      trials.indices.push_back(device.at("index"));
+  }
+  if (!facts["triton"].is_null() && facts["system"]["gpu_count"] > 0) {
+    const std::string libcuda =
+        text_at(facts, "/torch/vendor") == "amd" ? "" : text_at(facts, "/nvidia/libcuda/folder");
+    ask("c_compiler", {{"libcuda_folder", libcuda}});
+  }
+  if (trials.indices.empty()) return probes.run();
+  trials.pin_bound_mib = pin_bound_mib(facts["system"], trials.indices.size());
+  const bool torch_fits = text_at(facts, "/torch/vendor") == (trials.backend == "hip" ? "amd" : "nvidia");
+  if (torch_fits) ask("stack", {{"index", trials.indices.front()}});
+  const std::string nvcc = text_at(facts, "/toolchain/nvcc/path");
+  if (trials.backend == "cuda" && !nvcc.empty() && facts["toolchain"].contains("nvcc_users"))
+    ask("nvcc", {{"nvcc", nvcc}, {"target", driver.at("devices").at(0).at("target")}});
+  // First and alone, since a GPU in exclusive mode takes one process at a time.
+  Json seen = try_devices(trials);
+  seen.update(probes.run());
+  return seen;
+}
+
+std::vector<std::string> targets_of(const Json& driver) {
+  std::vector<std::string> targets;
+  for (const Json& device : driver.is_null() ? Json::array() : driver.at("devices"))
+    add_once(targets, device.at("target").get<std::string>());
+  return targets;
+}
+
+// Compiling and running each can show it.
+void settle_histogram(const Json& behaviour, Json& triton) {
+  for (const char* path : {"/triton/folds", "/stack/histogram_wrong"}) {
+    if (const Json::json_pointer seen(path); behaviour.contains(seen))
+      triton["histogram_folds"] = triton.value("histogram_folds", false) || behaviour[seen] == true;
+  }
+}
+
+}  // namespace
+
+Json examine(const Installation& installation, const Host& host, const Examination& examination) {
+  const Tree& tree = installation.tree;
+  Json facts = installation_facts(installation, host, examination.targets);
+  const Json driver = tree.remember(
+      "the driver", [&] { return examination.driver.valid() ? examination.driver.get() : Json(); });
+  // The driver knows better than a table. What was read is remembered, so this is quick.
+  if (examination.targets.empty() && !targets_of(driver).empty())
+    facts = installation_facts(installation, host, targets_of(driver));
+  const std::string triton_target = target_for_triton(facts, examination);
+  if (!facts["triton"].is_null() && !triton_target.empty()) facts["triton"]["target"] = triton_target;
+
+  Json behaviour = tree.remember("behaviour for " + triton_target,
+                                 [&] { return try_behaviour(host, examination, facts, driver); });
+  if (!driver.is_null()) {
+    behaviour[text_at(driver, "/backend") + "_works"] = !driver.at("devices").empty();
+    behaviour["driver_error"] = driver.at("error");
+  }
+  if (!facts["triton"].is_null()) settle_histogram(behaviour, facts["triton"]);
+  facts["behaviour"] = behaviour;
+  facts["transformer_engine"] = transformer_engine_facts(
+      installation, facts["packages"], {examination.parser, examination.timeout_seconds, true});
+  facts["unknown"] = unknown_facts(installation);
+  return facts;
+}
+
+}  // namespace fmoe

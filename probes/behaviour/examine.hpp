@@ -1,0 +1,24 @@
+#pragma once
+
+// Gathers every fact: from files, and from workers where the host itself is the subject.
+
+#include <future>
+
+#include "probes/host.hpp"
+
+namespace fmoe {
+
+struct Examination {
+  // What the driver answered: {"backend", "error", "devices": [{"index", "target", "usable"}], "findings"},
+  // or null. It may still be starting while the files are read.
+  std::shared_future<Json> driver;
+  std::vector<std::string> targets;  // In place of the host's GPUs.
+  std::string parser;                // An interpreter that only parses source. Empty for none.
+  double timeout_seconds = 120;
+  bool compiles = false;       // With the host's interpreter and compilers.
+  bool opens_devices = false;  // Makes contexts, pins memory, and imports the engines.
+};
+
+Json examine(const Installation& installation, const Host& host, const Examination& examination);
+
+}  // namespace fmoe

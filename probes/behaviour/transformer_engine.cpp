@@ -1,0 +1,83 @@
+#include "probes/behaviour/transformer_engine.hpp"
+
+#include "core/text.hpp"
+#include "core/version.hpp"
+#include "probes/site_packages.hpp"
+
+namespace fmoe {
+namespace {
+
+// The metapackage and a source build do not say whose GPUs they are for.
+Json te_distribution_facts(const Json& packages) {
+  std::vector<std::string> named;
+  std::set<std::string> versions;
+  std::set<std::string> vendors;
+  int cores = 0;
+  for (const auto& [name, package] : packages.items()) {
+    const bool is_core = matches_any(
+        {"transformer-engine-cu1[0-9]", "transformer-engine-rocm", "transformer-engine-rocm[0-9]*"}, name);
+    if (!is_core &&
+        !matches_any({"transformer-engine", "transformer-engine-*torch", "transformer-engine-*jax"}, name))
+      continue;
+    const std::string version = package["version"];
+    named.push_back(name + " " + version);
+    versions.insert(version.substr(0, version.find('+')));
+    if (name != "transformer-engine") vendors.insert(glob_match("*-rocm*", name) ? "amd" : "nvidia");
+    cores += is_core ? 1 : 0;
+  }
+  Json facts = Json::object();
+  if (named.empty()) return facts;
+  facts = {{"distributions", join(named, ", ")}, {"version_count", versions.size()}, {"core_count", cores}};
+  if (versions.size() == 1) facts["version"] = *versions.begin();
+  if (!vendors.empty()) facts["vendor"] = vendors.size() == 1 ? *vendors.begin() : "both";
+  return facts;
+}
+
+Json undecided_contract(const std::string& reason, const char* fix) {
+  return {
+      {"status", "unknown"},
+      {"summary", "It is unknown what TransformerEngine's private grouped linear expects: " + reason + "."},
+      {"fix", fix}};
+}
+
+Json read_contract(const Installation& installation, const fs::path& modules, const Interpreter& parser) {
+  const Tree& tree = installation.package_tree;
+  const auto outside = [&](const fs::path& path) {
+    const std::optional<fs::path> real = tree.resolve(path);
+    return real ? Json(tree.outside(*real)) : Json();
+  };
+  if (!tree.exists(modules / "grouped_linear.py"))
+    return undecided_contract("grouped_linear.py is not installed, or its links loop",
+                              "Install TransformerEngine with its Python source.");
+  if (parser.executable.empty())
+    return undecided_contract("there is no Python to parse it",
+                              "Install python3, or name one with --python.");
+  const std::optional<fs::path> peft = find_module(installation, "megatron/bridge/peft", ".");
+  const Json answer = ask_python(parser, "contract",
+                                 {{"callee", outside(modules / "grouped_linear.py")},
+                                  {"base", outside(modules / "base.py")},
+                                  {"has_caller", peft.has_value()},
+                                  {"caller", peft ? outside(*peft / "utils.py") : Json()}});
+  return answer.contains("error") ? undecided_contract(answer["error"], "Name a newer Python with --python.")
+                                  : answer;
+}
+
+}  // namespace
+
+Json transformer_engine_facts(const Installation& installation, const Json& packages,
+                              const Interpreter& parser) {
+  Json facts = te_distribution_facts(packages);
+  const std::optional<fs::path> modules = find_module(installation, "transformer_engine/pytorch/module", ".");
+  if (!modules) return facts.empty() ? Json() : facts;
+  const std::optional<Version> version = Version::parse(facts.value("version", ""));
+  if (version && version < Version::parse("1.9") &&
+      !installation.package_tree.exists(*modules / "grouped_linear.py"))
+    return facts;
+  const Json contract = installation.package_tree.remember(
+      "the TransformerEngine contract", [&] { return read_contract(installation, *modules, parser); });
+  facts.update(contract);
+  if (contract.value("mentions_hip", false)) facts.emplace("vendor", "amd");
+  return facts;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,87 @@
+#include "probes/binary/elf.hpp"
+
+#include <gelf.h>
+
+#include <bit>
+#include <memory>
+
+#include "core/text.hpp"
+
+namespace fmoe {
+namespace {
+
+constexpr size_t kLargestTable = size_t{1} << 20;
+constexpr size_t kLongestName = 4096;
+
+void require_elf(bool succeeded) {
+  if (!succeeded) throw Unreadable(std::string("a damaged ELF file: ") + elf_errmsg(-1));
+}
+
+GElf_Shdr header_of(Elf_Scn* section) {
+  GElf_Shdr header{};
+  require_elf(gelf_getshdr(section, &header) != nullptr);
+  return header;
+}
+
+// libelf would load the whole table, which is tens of megabytes in torch.
+std::string name_in(const FileBytes& file, const GElf_Shdr& table, uint64_t offset) {
+  const std::string bytes = offset < table.sh_size ? file.at(table.sh_offset + offset, kLongestName) : "";
+  return bytes.substr(0, bytes.find('\0'));
+}
+
+void read_dynamic(const FileBytes& file, Elf* elf, Elf_Scn* section, ElfFile& result) {
+  constexpr int kMostEntries = 1024;
+  const GElf_Shdr names = header_of(elf_getscn(elf, header_of(section).sh_link));
+  Elf_Data* data = elf_getdata(section, nullptr);
+  std::map<int64_t, std::string> paths;
+  GElf_Dyn entry{};
+  for (int i = 0; i < kMostEntries && gelf_getdyn(data, i, &entry) != nullptr && entry.d_tag != DT_NULL;
+       ++i) {
+    if (entry.d_tag == DT_NEEDED) result.needed.push_back(name_in(file, names, entry.d_un.d_val));
+    if (entry.d_tag == DT_RPATH || entry.d_tag == DT_RUNPATH)
+      paths[entry.d_tag] = name_in(file, names, entry.d_un.d_val);
+  }
+  result.run_path_comes_first = !paths.contains(DT_RUNPATH);
+  result.run_path = split(paths[result.run_path_comes_first ? DT_RPATH : DT_RUNPATH], ':');
+}
+
+int declared_x86_level(std::string_view note) {
+  constexpr size_t kFirstProperty = 16;
+  constexpr uint32_t kIsaNeeded = 0xC0008002;
+  for (size_t at = kFirstProperty; at + 12 <= note.size();
+       at += 8 + (size_t{word_at<uint32_t>(note, at + 4)} + 7) / 8 * 8) {
+    if (word_at<uint32_t>(note, at) == kIsaNeeded)
+      return static_cast<int>(std::bit_width(word_at<uint32_t>(note, at + 8) & 0xF));
+  }
+  return 0;
+}
+
+}  // namespace
+
+ElfFile read_elf(const FileBytes& file) {
+  elf_version(EV_CURRENT);
+  const std::unique_ptr<Elf, int (*)(Elf*)> elf(elf_begin(file.descriptor(), ELF_C_READ, nullptr), elf_end);
+  if (!elf || elf_kind(elf.get()) != ELF_K_ELF) throw Unreadable("not an ELF file");
+  size_t count = 0;
+  size_t names_index = 0;
+  require_elf(elf_getshdrnum(elf.get(), &count) == 0 && elf_getshdrstrndx(elf.get(), &names_index) == 0);
+  // The table of sections is at the end.
+  if (count == 0) throw Unreadable("an ELF file that is cut short, or has no sections");
+  const GElf_Shdr names = header_of(elf_getscn(elf.get(), names_index));
+  ElfFile result;
+  bool has_dynamic = false;
+  for (size_t index = 1; index < std::min<size_t>(count, SHN_LORESERVE); ++index) {
+    Elf_Scn* section = elf_getscn(elf.get(), index);
+    const GElf_Shdr header = header_of(section);
+    if (header.sh_type == SHT_NOBITS) continue;
+    result.sections[name_in(file, names, header.sh_name)] = {header.sh_offset, header.sh_size};
+    if (header.sh_type == SHT_DYNAMIC && header.sh_size <= kLargestTable && !std::exchange(has_dynamic, true))
+      read_dynamic(file, elf.get(), section, result);
+  }
+  if (const auto note = result.sections.find(".note.gnu.property"); note != result.sections.end())
+    result.x86_level =
+        declared_x86_level(file.at(note->second.offset, std::min(note->second.size, kLongestName)));
+  return result;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+
+#include "probes/binary/bytes.hpp"
+
+namespace fmoe {
+
+struct ElfFile {
+  std::vector<std::string> needed;
+  std::vector<std::string> run_path;
+  bool run_path_comes_first = false;  // DT_RPATH outranks LD_LIBRARY_PATH, and DT_RUNPATH does not.
+  int x86_level = 0;                  // Of x86-64-v2 to v4, where the build declares one.
+  std::map<std::string, Extent> sections;
+};
+
+// Throws Unreadable.
+ElfFile read_elf(const FileBytes& file);
+
+}  // namespace fmoe

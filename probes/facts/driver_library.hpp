@@ -1,0 +1,10 @@
+#pragma once
+
+#include "probes/loader.hpp"
+
+namespace fmoe {
+
+// Where a libcuda is, what put it there, its version, and whether it is a stub or a compat library.
+Json libcuda_facts(const LoadedLibrary& library);
+
+}  // namespace fmoe

@@ -1,0 +1,238 @@
+// The native code of each GPU package: what it needs, and whether it has code for this host's GPUs.
+
+#include <climits>
+
+#include "core/text.hpp"
+#include "core/version.hpp"
+#include "probes/facts/code_fit.hpp"
+#include "probes/facts/driver_library.hpp"
+#include "probes/facts/facts.hpp"
+#include "probes/facts/gpu_library.hpp"
+#include "probes/facts/nvidia_targets.hpp"
+#include "probes/libraries.hpp"
+#include "probes/site_packages.hpp"
+
+namespace fmoe {
+namespace {
+
+using GpuLibraries = std::vector<GpuLibrary>;
+
+// A kernel cache can hold thousands.
+constexpr size_t kMostLibraries = 300;
+constexpr size_t kListedLibraries = 24;
+
+// Where MoE kernels live. A package's other libraries are often built for one generation only, and rightly.
+bool is_principal(const fs::path& library) {
+  return matches_any({"_moe_C*", "common_ops*", "libtorch_cuda.so", "libtorch_hip.so"},
+                     library.filename().string());
+}
+
+std::map<std::string, fs::path> gpu_packages(const Installation& installation) {
+  std::map<std::string, fs::path> packages;
+  for (const char* name : {"torch", "vllm", "sgl_kernel", "freetoken"}) {
+    if (const auto folder = find_module(installation, name, ".")) packages.emplace(name, *folder);
+  }
+  for (const std::string& site : installation.python_path) {
+    for (const char* pattern :
+         {"freetoken_*", "flashinfer_jit_cache", "transformer_engine", "aiter", "mori", "deep_gemm",
+          "deep_ep", "kt_kernel", "ktransformers", "megablocks", "grouped_gemm", "llama_cpp"}) {
+      for (const fs::path& folder : installation.package_tree.list(site, pattern)) {
+        if (!folder.has_extension()) packages.emplace(folder.filename(), folder);
+      }
+    }
+  }
+  return packages;
+}
+
+// The principal ones first. Links to folders are not followed, so it ends.
+std::vector<fs::path> shared_objects(const Tree& tree, const std::string& package, const fs::path& folder) {
+  if (package == "torch") {
+    std::vector<fs::path> found = tree.list(folder / "lib", "libtorch_*.so");
+    std::erase_if(found, std::not_fn(is_principal));
+    return found;
+  }
+  constexpr size_t kMostEntries = 20'000;
+  const fs::path top = tree.outside(tree.resolve(folder).value_or(folder));
+  std::vector<fs::path> found;
+  std::error_code error;
+  size_t entries = 0;
+  for (fs::recursive_directory_iterator it(top, fs::directory_options::skip_permission_denied, error), end;
+       !error && it != end && ++entries < kMostEntries; it.increment(error)) {
+    const std::string name = it->path().filename();
+    if (it.depth() >= 3 ||
+        matches_any({"__pycache__", "include", "csrc", "3rdparty", "configs", "models"}, name))
+      it.disable_recursion_pending();
+    if (name.ends_with(".so")) found.push_back(folder / it->path().lexically_relative(top));
+  }
+  std::ranges::sort(found, {}, [](const fs::path& path) { return std::pair(!is_principal(path), path); });
+  return found;
+}
+
+std::string describe_targets(const GpuLibraries& libraries) {
+  std::vector<std::string> names;
+  for (const GpuLibrary& library : libraries) {
+    for (const auto& unit : library.code.units) {
+      for (const std::string& code : unit) add_once(names, code.substr(0, code.find('/')));
+    }
+  }
+  std::ranges::sort(
+      names, {}, [](const std::string& name) { return std::tuple(name.front() == 'c', name.size(), name); });
+  return join(names, " ");
+}
+
+// A source file with no code at all for the GPU is for another generation, and is never launched on it.
+CodeFit fit_of_library(const GpuLibrary& library, const std::string& gpu) {
+  CodeFit whole;
+  for (const auto& unit : library.code.units) {
+    const CodeFit fit = fit_of(unit, gpu);
+    whole.native = whole.native || fit.native;
+    if (fit.ptx_isa && Version::parse(*fit.ptx_isa) > Version::parse(whole.ptx_isa.value_or("")))
+      whole.ptx_isa = fit.ptx_isa;
+  }
+  return whole;
+}
+
+void add_fit(const GpuLibraries& libraries, const std::string& gpu, bool is_all, Json& facts) {
+  bool served = false;
+  // Libraries of one name are variants, of which the package picks the best.
+  std::map<std::string, std::pair<const GpuLibrary*, CodeFit>> best;
+  for (const GpuLibrary& library : libraries) {
+    const CodeFit fit = fit_of_library(library, gpu);
+    if (!fit.native && !fit.ptx_isa) continue;
+    served = true;
+    const auto [entry, is_first] = best.emplace(library.path.filename(), std::pair(&library, fit));
+    if (!is_first && !fit.ptx_isa) entry->second = {&library, fit};
+  }
+  if (!served && is_all) facts["no_code_for"] = gpu;
+  for (const auto& [name, chosen] : best) {
+    const auto& [library, fit] = chosen;
+    // Elsewhere, PTX beside native code is for older GPUs' paths.
+    if (fit.ptx_isa && (!fit.native || glob_match("*moe*", name)))
+      facts["ptx_only"] = {{"gpu", gpu}, {"isa", *fit.ptx_isa}, {"library", library->path}};
+  }
+}
+
+void add_code_facts(GpuLibraries libraries, const Json& targets, bool is_all, Json& facts) {
+  std::erase_if(libraries, [](const GpuLibrary& library) { return library.code.units.empty(); });
+  if (std::ranges::any_of(libraries, is_principal, &GpuLibrary::path)) {
+    std::erase_if(libraries, [](const GpuLibrary& library) { return !is_principal(library.path); });
+    is_all = true;
+  }
+  if (libraries.empty()) return;
+  facts.update({{"library", libraries.front().path}, {"targets", describe_targets(libraries)}});
+  for (const GpuLibrary& library : libraries) {
+    if (!library.code.nvcc.empty()) facts["built_by"] = library.code.nvcc;
+    for (const std::string& code : *library.code.units.begin()) {
+      if (!facts.contains("built_by"))
+        set_if_known(facts, "built_by", toolkit_of_ptx_isa(code.substr(code.find('/') + 1)));
+    }
+  }
+  for (const Json& target : targets) {
+    const std::string gpu = target["name"];
+    if (gpu.starts_with("sm_") == (facts["vendor"] == "nvidia")) add_fit(libraries, gpu, is_all, facts);
+  }
+}
+
+std::vector<LoaderFolder> run_path_of(const GpuLibrary& library) {
+  std::vector<LoaderFolder> folders;
+  for (std::string entry : library.run_path) {
+    for (const std::string origin : {"$ORIGIN", "${ORIGIN}"}) {
+      if (entry.starts_with(origin))
+        entry = library.path.parent_path().string() + entry.substr(origin.size());
+    }
+    folders.push_back({entry, "the run path of " + library.path.string()});
+  }
+  return folders;
+}
+
+class NeedsReader {
+ public:
+  explicit NeedsReader(const Installation& installation)
+      : m_installation(installation), m_folders(cuda_folders(installation)) {
+    std::ranges::copy(rocm_folders(installation), std::back_inserter(m_folders));
+  }
+
+  void add_facts(const GpuLibraries& libraries, Json& facts) {
+    std::set<int> cuda_majors;
+    for (const GpuLibrary& library : libraries) {
+      for (const std::string& soname : library.needed) {
+        if (soname.starts_with("libcudart.so."))
+          cuda_majors.insert(Version::parse(soname.substr(13)).value_or(Version()).part(0));
+        if (soname == "libcuda.so.1") {
+          add_own_driver(library, facts);
+        } else if (const std::string other = other_version_of(library, soname); !other.empty()) {
+          facts["unmet"] = {{"library", library.path}, {"needs", soname}, {"found", other}};
+        }
+      }
+    }
+    // A package with a build for each picks one.
+    if (cuda_majors.size() == 1) facts["cuda_major"] = *cuda_majors.begin();
+  }
+
+ private:
+  void add_own_driver(const GpuLibrary& library, Json& facts) const {
+    if (library.run_path.empty()) return;
+    const auto driver =
+        resolve_library(m_installation, "libcuda.so.1", run_path_of(library), library.run_path_comes_first);
+    if (driver && driver->source.starts_with("the run path")) facts["libcuda"] = libcuda_facts(*driver);
+  }
+
+  // Packages preload libraries from places of their own, so one that is nowhere to be seen proves nothing.
+  // One that is there only in another major version does.
+  std::string other_version_of(const GpuLibrary& library, const std::string& soname) {
+    const size_t suffix = soname.find(".so.");
+    if (suffix == std::string::npos) return "";
+    const auto [entry, is_new] = m_others.emplace(soname, "");
+    if (is_new && !best_library(m_folders, glob_escape(soname)) && !resolve_library(m_installation, soname)) {
+      if (const auto other = best_library(m_folders, glob_escape(soname.substr(0, suffix)) + ".so.*"))
+        entry->second = other->path;
+    }
+    const bool is_beside =
+        !entry->second.empty() && std::ranges::any_of(run_path_of(library), [&](const LoaderFolder& folder) {
+          return m_installation.package_tree.exists(folder.path / soname);
+        });
+    return is_beside ? "" : entry->second;
+  }
+
+  const Installation& m_installation;
+  std::vector<Place> m_folders;
+  std::map<std::string, std::string> m_others;
+};
+
+}  // namespace
+
+Json extension_facts(const Installation& installation, const Json& facts) {
+  const Tree& tree = installation.package_tree;
+  NeedsReader needs(installation);
+  Json extensions = Json::array();
+  for (const auto& [package, folder] : gpu_packages(installation)) {
+    std::vector<fs::path> files = shared_objects(tree, package, folder);
+    bool is_all =
+        tree.remember("libraries in " + folder.string(), [&] { return files.size(); }) <= kMostLibraries;
+    files.resize(std::min(files.size(), kMostLibraries));
+    Json extension = {{"package", package}, {"libraries", Json::array()}};
+    GpuLibraries libraries;
+    std::set<std::string> vendors;
+    int lowest_level = INT_MAX;
+    for (const fs::path& file : files) {
+      const std::optional<GpuLibrary> library = read_gpu_library(tree, file);
+      is_all = is_all && library;
+      // A package with a build for each level picks one.
+      lowest_level = std::min(lowest_level, library ? library->x86_level : 0);
+      if (!library || library->vendor().empty()) continue;
+      vendors.insert(libraries.emplace_back(*library).vendor());
+      if (libraries.size() <= kListedLibraries)
+        extension["libraries"].push_back(
+            {{"path", file}, {"needs", library->needed}, {"targets", describe_targets({*library})}});
+    }
+    if (files.empty()) continue;
+    extension["x86_level"] = lowest_level;
+    extension["vendor"] = vendors.size() == 1 ? *vendors.begin() : "none";
+    if (vendors.size() == 1) add_code_facts(libraries, facts["targets"], is_all, extension);
+    needs.add_facts(libraries, extension);
+    extensions.push_back(extension);
+  }
+  return extensions;
+}
+
+}  // namespace fmoe

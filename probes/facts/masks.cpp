@@ -1,0 +1,37 @@
+#include "probes/facts/masks.hpp"
+
+#include "core/integers.hpp"
+#include "core/text.hpp"
+
+namespace fmoe {
+
+void apply_mask(const std::string& name, const std::string& mask, std::vector<size_t>& devices,
+                const std::function<std::optional<bool>(size_t, const std::string&)>& has_serial,
+                Json& facts) {
+  std::vector<size_t> kept;
+  for (const std::string& raw : split(mask, ',')) {
+    const std::string entry = trim(raw);
+    // These hide the rest on purpose. Slurm writes the second for a job without GPUs.
+    if (entry.empty() || entry.starts_with("-1") || entry == "NoDevFiles") break;
+    // Files do not list the instances of a divided GPU.
+    if (entry.starts_with("MIG-")) return;
+    int64_t index = leading_integer(entry).value_or(-1);
+    for (int64_t i = 0; entry.starts_with("GPU-") && i < std::ssize(devices); ++i) {
+      const std::optional<bool> is_it = has_serial(devices[i], entry);
+      if (!is_it) return;
+      if (*is_it) index = i;
+    }
+    if (index < 0 || index >= std::ssize(devices)) {
+      facts["dangling_mask"] = {{"variable", name},
+                                {"value", mask},
+                                {"entry", entry},
+                                {"devices", devices.size()},
+                                {"left", kept.size()}};
+      break;
+    }
+    add_once(kept, devices[index]);
+  }
+  devices = kept;
+}
+
+}  // namespace fmoe

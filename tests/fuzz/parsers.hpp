@@ -1,0 +1,31 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "probes/binary/device_code.hpp"
+#include "probes/binary/elf.hpp"
+#include "probes/loader.hpp"
+
+namespace fmoe {
+
+constexpr int kBinaryParsers = 4;
+
+// False when the parser refuses the bytes in the one way that it may.
+inline bool parse_as(int parser, std::string_view bytes) {
+  try {
+    if (parser == 0) read_cuda_fat_binaries(MemoryBytes(bytes), {0, bytes.size()});
+    if (parser == 1) read_hip_bundles(MemoryBytes(bytes), {0, bytes.size()});
+    if (parser == 2) look_up_in_cache(bytes, "libnothing.so.0");
+    if (parser == 3) {
+      const Descriptor file(memfd_create("elf", MFD_CLOEXEC));
+      if (write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) std::abort();
+      read_elf(FileBytes("/proc/self/fd/" + std::to_string(file.get())));
+    }
+    return true;
+  } catch (const Unreadable&) {
+    return false;
+  }
+}
+
+}  // namespace fmoe
