@@ -8,6 +8,7 @@
 #include "kernels/device/experts_mxfp4.cuh"
 #include "kernels/device/experts_nvfp4.cuh"
 #include "kernels/device/experts_q4_0.cuh"
+#include "kernels/device/grouped_lora.cuh"
 #include "kernels/device/handshake.cuh"
 #include "kernels/device/hybrid.cuh"
 #include "kernels/device/moe_align.cuh"

@@ -43,6 +43,7 @@ Interval activate(const ExpertsShape& shape, const Rounding& rounding, Interval 
     const double error = coarse ? 0x1p-11 : 0x1p-20;
     gated = g * Interval{gate_factor(shape, g.low), gate_factor(shape, g.high)}.widened(error);
   }
+  if (rounding.rounded_gate) gated = gated.maybe_bf16();
   if (clamps_product) gated = gated.clamped(-kUnbounded, shape.limit);
   return (gated * u).after_fp32(4);
 }

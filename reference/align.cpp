@@ -6,14 +6,30 @@
 
 namespace fmoe::reference {
 
-Alignment align(const AlignShape& shape, std::span<const int32_t> ids) {
-  std::vector<std::vector<int32_t>> bins(shape.bins());
+namespace {
+
+// The ids that have a bin.
+struct Bins {
+  int first;
+  int count;
+};
+
+Bins bins_of(const AlignShape& shape, Dialect dialect) {
+  if (dialect == Dialect::sgl_kernel) return {-1, shape.experts + 1};
+  return {0, dialect == Dialect::freetoken ? shape.bins() : shape.experts};
+}
+
+}  // namespace
+
+Alignment align(const AlignShape& shape, std::span<const int32_t> ids, Dialect dialect) {
+  const auto [first, count] = bins_of(shape, dialect);
+  std::vector<std::vector<int32_t>> bins(count);
   for (int route = 0; route < shape.routes(); ++route) {
-    if (ids[route] >= 0 && ids[route] < shape.bins()) bins[ids[route]].push_back(route);
+    if (ids[route] >= first && ids[route] < first + count) bins[ids[route] - first].push_back(route);
   }
   Alignment result;
-  for (int id = 0; id < shape.bins(); ++id) {
-    std::vector<int32_t>& bin = bins[id];
+  for (int id = first; id < first + count; ++id) {
+    std::vector<int32_t>& bin = bins[id - first];
     while (bin.size() % shape.block != 0) bin.push_back(shape.routes());
     result.sorted_ids.insert(result.sorted_ids.end(), bin.begin(), bin.end());
     result.expert_ids.insert(result.expert_ids.end(), bin.size() / shape.block, id);
@@ -40,7 +56,8 @@ std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignm
            expert_ids[block], expected.expert_ids[block]);
   }
   const int32_t sentinel = shape.routes();
-  std::vector<int32_t> unplaced_in_bin(shape.routes(), -1);
+  constexpr int32_t kNoBin = INT32_MIN;
+  std::vector<int32_t> unplaced_in_bin(shape.routes(), kNoBin);
   const auto bin_at = [&](size_t slot) { return expected.expert_ids[slot / shape.block]; };
   for (size_t slot = 0; slot < slots; ++slot) {
     if (expected.sorted_ids[slot] != sentinel) unplaced_in_bin[expected.sorted_ids[slot]] = bin_at(slot);
@@ -56,10 +73,31 @@ std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignm
       reject(slot, slot + 1, "sorted_ids[{}] is {}, which is not one of the remaining routes of expert {}",
              slot, got, bin_at(slot));
     } else {
-      unplaced_in_bin[got] = -1;
+      unplaced_in_bin[got] = kNoBin;
     }
   }
   return first;
+}
+
+std::optional<std::string> judge_in_dialect(const AlignShape& shape, std::span<const int32_t> ids,
+                                            Dialect dialect, std::span<const int32_t> sorted_ids,
+                                            std::span<const int32_t> expert_ids, int32_t num_post_pad, std::vector<bool>* wrong) {
+  // At worst, every bin that can be used has one route more than whole blocks.
+  const int used = std::min(shape.routes(), bins_of(shape, dialect).count);
+  const int most_blocks = used + (shape.routes() - used) / shape.block;
+  if (std::ssize(sorted_ids) < most_blocks * shape.block || std::ssize(expert_ids) < most_blocks) {
+    return fmt::format("sorted_ids has room for {} and expert_ids for {}, but some ids need {} and {}",
+                       sorted_ids.size(), expert_ids.size(), most_blocks * shape.block, most_blocks);
+  }
+  const Alignment expected = align(shape, ids, dialect);
+  if (auto problem = judge_alignment(shape, expected, sorted_ids, expert_ids, num_post_pad, wrong)) return problem;
+  for (size_t block = expected.expert_ids.size(); dialect == Dialect::vllm && block < expert_ids.size();
+       ++block) {
+    if (expert_ids[block] != -1)
+      return fmt::format("expert_ids[{}] is {}, expected the -1 that marks an unused block", block,
+                         expert_ids[block]);
+  }
+  return std::nullopt;
 }
 
 }  // namespace fmoe::reference

@@ -23,8 +23,7 @@ bool sum_is_exact(std::span<const double> terms) {
     if (term != 0) quantum = std::min(quantum, lowest_set_bit(term));
     total += std::abs(term);
   }
-  // Two bits short of fp32, because matrix units align their terms before they add.
-  return total <= quantum * 0x1p22;
+  return total <= quantum * kMostExactQuanta;
 }
 
 UncertainVector::UncertainVector(std::span<const Interval> values) {
@@ -64,7 +63,7 @@ Dot WeightRow::dot(std::span<const double> input) const {
   std::array<double, kMostExactTerms> products{};
   for (size_t i = 0; i < m_nonzero.size(); ++i) products[i] = weights[m_nonzero[i]] * inputs[m_nonzero[i]];
   return {.centre = sum,
-          .accumulation = (4 + std::sqrt(static_cast<double>(m_terms))) * 0x1p-23 * magnitude,
+          .accumulation = addition_error(m_terms, magnitude),
           .squares = squares,
           .terms = m_terms,
           .exact = m_terms <= kMostExactTerms && sum_is_exact(products)};

@@ -15,6 +15,15 @@ namespace fmoe::reference {
 // value falls outside with probability below 2 exp(-7.5^2 / 2) = 1.3e-12.
 constexpr double kSigmas = 7.5;
 
+// Sums of whole quanta are exact up to here. It is two bits short of fp32, because matrix units align their
+// terms before they add.
+constexpr double kMostExactQuanta = 0x1p22;
+
+// From adding in fp32, in any order. `magnitude` is the sum of the terms' absolute values.
+inline double addition_error(size_t terms, double magnitude) {
+  return (4 + std::sqrt(static_cast<double>(terms))) * 0x1p-23 * magnitude;
+}
+
 struct UncertainVector {
   UncertainVector() = default;
   explicit UncertainVector(std::span<const Interval> values);

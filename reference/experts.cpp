@@ -36,11 +36,6 @@ struct Pass {
   std::vector<Dot> y;
 };
 
-Interval at_point(Interval value, Point point) {
-  if (point == Point::kept) return value;
-  return point == Point::rounded ? value.rounded_to_bf16() : value.maybe_bf16();
-}
-
 bool is_power_of_two(double value) {
   int exponent = 0;
   return std::frexp(std::abs(value), &exponent) == 0.5;
@@ -98,6 +93,8 @@ class Layer {
       likely = likely.widened(kSigmas * std::sqrt(variance));
       double summing = points && sum_is_exact(terms) ? 0 : magnitude * 0x1p-23 * m_shape.top_k;
       if (m_rounding.partial_sums) summing += magnitude * 0x1p-8;
+      // The first addition is exact, and the last rounding is everyone's.
+      if (m_rounding.bf16_route_sum) summing += magnitude * 1.1 * 0x1p-8 * std::max(m_shape.top_k - 2, 0);
       const Interval sum = worst.clamped(likely.low, likely.high).widened(summing).rounded_to_bf16();
       outputs[h] = {static_cast<float>(sum.low), static_cast<float>(sum.high)};
     }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "reference/bf16.hpp"
+#include "reference/rounding.hpp"
 
 namespace fmoe::reference {
 
@@ -37,6 +38,11 @@ struct Interval {
     return widened(magnitude() * 0x1p-24 * operations);
   }
 };
+
+inline Interval at_point(Interval value, Point point) {
+  if (point == Point::kept) return value;
+  return point == Point::rounded ? value.rounded_to_bf16() : value.maybe_bf16();
+}
 
 inline Interval operator+(Interval a, Interval b) { return {a.low + b.low, a.high + b.high}; }
 

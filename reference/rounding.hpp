@@ -19,15 +19,24 @@ enum class Products {
   fp8_tiles,  // Hopper's FP8 matrix units keep 14 bits of a sum.
 };
 
-// The arithmetic that an implementation declares. Any may round each weighted route to bf16.
+// Whose conventions an alignment follows. docs/engines.md compares them.
+enum class Dialect { freetoken, sgl_kernel, vllm, vllm_any_tail };
+FMOE_NAMES(Dialect, "freetoken", "sgl_kernel", "vllm", "vllm_any_tail")
+
+// The arithmetic and the conventions that an implementation declares. Any may round each weighted route to
+// bf16.
 struct Rounding {
   Point projections = Point::either;  // g and u.
   Point activations = Point::either;
   Quantizer quantizer = Quantizer::none;
   Products products = Products::fp32;
   bool route_factors = false;     // y and w round to bf16 before their product.
-  bool approximate_tanh = false;  // gelu_tanh uses the hardware's tanh, good to 2^-11.
-  bool partial_sums = false;      // The routes are summed in two parts, each rounded to bf16.
+  bool approximate_tanh = false;  // gelu_tanh, or a router's sigmoid, uses a tanh that is good to 2^-11.
+  bool partial_sums = false;     // A sum is taken in parts, each rounded to bf16: routes, or LoRA's products.
+  bool rounded_gate = false;     // The gated g rounds to bf16 before it meets u.
+  bool bf16_route_sum = false;   // The sum over routes rounds to bf16 after each one.
+  bool unbiased_scores = false;  // A router adds its bias to the scores, and takes it off again.
+  Dialect dialect = Dialect::freetoken;
 
   auto operator<=>(const Rounding&) const = default;
 };

@@ -21,14 +21,23 @@ constexpr double kRelativeError = 0x1p-15;
 // Below fp32's normal range a score may be flushed to zero.
 constexpr double kFlushed = 0x1p-120;
 
+// The absolute error of a sigmoid that is computed as (1 + tanh) / 2, or recovered from its biased value.
+double score_error(const RouterShape& shape, const Rounding& rounding) {
+  if (shape.kind != RouterKind::grouped_sigmoid) return 0;
+  if (rounding.approximate_tanh) return 0x1p-12;
+  return rounding.unbiased_scores ? 0x1p-21 : 0;
+}
+
 class TokenJudge {
  public:
-  TokenJudge(const RouterShape& shape, const RouterInputs& inputs, size_t token, std::span<const int32_t> ids)
+  TokenJudge(const RouterShape& shape, const RouterInputs& inputs, size_t token, std::span<const int32_t> ids,
+             const Rounding& rounding)
       : m_shape(shape),
         m_inputs(inputs),
         m_token(token),
         m_ids(ids),
-        m_logits(inputs.logits.subspan(token * shape.experts, shape.experts)) {
+        m_logits(inputs.logits.subspan(token * shape.experts, shape.experts)),
+        m_score_error(score_error(shape, rounding)) {
     const double peak = *std::ranges::max_element(m_logits);
     for (const double logit : m_logits) m_scores.push_back(score(logit, peak));
   }
@@ -56,7 +65,10 @@ class TokenJudge {
       const double scale =
           m_shape.scale * (m_inputs.expert_scale.empty() ? 1 : m_inputs.expert_scale[m_ids[j]]);
       const double expected = m_scores[m_ids[j]] / divisor * scale;
-      if (!computed(expected).holds(weights[j])) {
+      // A score's own error, and its share of the divisor's.
+      const double spread = m_shape.renormalize ? m_score_error * static_cast<double>(m_ids.size()) : 0;
+      const double slack = (m_score_error * scale + expected * spread) / std::max(divisor - spread, kFlushed);
+      if (!computed(expected).widened(slack).holds(weights[j])) {
         return fmt::format("the weight of expert {} is {:.7g}, expected {:.7g}", m_ids[j], weights[j],
                            expected);
       }
@@ -84,7 +96,8 @@ class TokenJudge {
 
   Interval rank_of(int expert) const {
     if (m_inputs.bias.empty()) return computed(m_scores[expert]);
-    return (computed(m_scores[expert]) + Interval::around(m_inputs.bias[expert])).after_fp32(1);
+    return (computed(m_scores[expert]).widened(m_score_error) + Interval::around(m_inputs.bias[expert]))
+        .after_fp32(1);
   }
 
   Problem judge_fixed_order() const {
@@ -159,6 +172,7 @@ class TokenJudge {
   size_t m_token;
   std::span<const int32_t> m_ids;
   std::span<const float> m_logits;
+  double m_score_error;
   std::vector<double> m_scores;
 };
 
@@ -166,7 +180,7 @@ class TokenJudge {
 
 std::optional<std::string> judge_routing(const RouterShape& shape, const RouterInputs& inputs,
                                          std::span<const float> weights, std::span<const int32_t> ids,
-                                         std::vector<bool>* wrong) {
+const Rounding& rounding,                                          std::vector<bool>* wrong) {
   const size_t top_k = shape.top_k;
   if (wrong != nullptr) wrong->assign(shape.tokens * top_k, false);
   Problem first;
@@ -176,7 +190,7 @@ std::optional<std::string> judge_routing(const RouterShape& shape, const RouterI
     if (token >= inputs.real_tokens) {
       if (std::ranges::count(chosen, -1) != shape.top_k) problem = "a padding row must hold only -1";
     } else {
-      const TokenJudge judge(shape, inputs, token, chosen);
+      const TokenJudge judge(shape, inputs, token, chosen, rounding);
       problem = judge.judge_selection();
       if (!problem) problem = judge.judge_weights(weights.subspan(token * top_k, top_k));
     }

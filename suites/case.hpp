@@ -50,6 +50,9 @@ class Trial {
   // Where outputs that `judge` refused are wrong.
   virtual ErrorMap locate(size_t /*set*/, const Tensors& /*outputs*/, reference::Rounding) { return {}; }
 
+  // Whether the outputs may have other sizes than the signature's, which `judge` then checks.
+  virtual bool judges_sizes(reference::Rounding) const { return false; }
+
   Tensors fixed;
   std::vector<Tensors> input_sets;
 };

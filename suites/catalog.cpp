@@ -38,13 +38,15 @@ const std::vector<Suite>& suites() {
     for (const auto suite : {experts_suite, cpu_experts_suite})
       std::ranges::transform(kFormats, std::back_inserter(list), suite);
     list.push_back(hybrid_suite());
+    list.push_back(lora_suite());
     return list;
   }();
   return all;
 }
 
 const std::vector<Engine>& engines() {
-  static const std::vector<Engine> all = {freetoken_engine()};
+  static const std::vector<Engine> all = {freetoken_engine(),  vllm_engine(),  sglang_engine(),
+                                          sgl_kernel_engine(), torch_engine(), transformer_engine()};
   return all;
 }
 

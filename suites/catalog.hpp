@@ -12,10 +12,17 @@ struct Engine {
   // False for a case of another kind altogether. Limits of a version are skips, which the adapter reports.
   bool (*takes)(const Implementation&, const Json& shape);
   // Its first use builds an extension, so its operation gets a worker of its own.
-  bool (*is_slow_to_load)(const Implementation&);
+  bool (*is_slow_to_load)(const Implementation&) = [](const Implementation&) { return false; };
+  bool compiles = false;    // Its time goes into compiling kernels, so its cases are spread over workers.
+  std::string only_beside;  // An engine without which this one has nothing that we check.
 };
 
 Engine freetoken_engine();
+Engine vllm_engine();
+Engine sglang_engine();
+Engine sgl_kernel_engine();
+Engine torch_engine();
+Engine transformer_engine();
 
 const std::vector<Suite>& suites();
 const Suite& suite_of(const std::string& op);

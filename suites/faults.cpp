@@ -19,6 +19,7 @@ const std::vector<PlantedFault>& planted_faults() {
   constexpr const char* kRouter = "router";
   constexpr const char* kExperts = "experts_bf16";
   constexpr const char* kHandshake = "handshake";
+  constexpr const char* kLora = "grouped_lora";
   static const std::vector<std::string> captured = {"stream_memops", "graph_nodes", "host_callback",
                                                     "spin_kernel"};
   static const std::vector<std::string> vectors = {"avx512", "avx2"};
@@ -109,6 +110,11 @@ const std::vector<PlantedFault>& planted_faults() {
       {"route-on-both-sides", "hybrid", "the first route runs on the device and on the CPU",
        route_on_both_sides},
       {"stale-slot-map", "hybrid", "an evicted expert still counts as cached", stale_slot_map},
+      {"lora-padding-leaks", kLora, "the padding rows of dy reach the gradient of A", lora_padding_leaks},
+      {"lora-stale-gradient", kLora, "an expert with no rows keeps its old gradients", lora_stale_gradient},
+      {"lora-scaled-twice", kLora, "the gradient of A is scaled, though dH already is", lora_scaled_twice},
+      {"lora-frozen-splits", kLora, "a graph keeps the splits that the device held at its capture",
+       lora_frozen_splits},
       {"replay-drops-node", kAlign, "a graph loses its last node", none, RuntimeFault::replay_drops_node},
       {"replay-reordered", kExperts, "a graph runs its nodes backwards", none,
        RuntimeFault::replay_reverses_nodes},

@@ -136,7 +136,7 @@ Engine freetoken_engine() {
   all.push_back(calling(
       path("hybrid", "layer", entry, "layers.moe.OffloadMoELayer, over its slot cache and CPU executor"),
       all.front()));
-  return {"freetoken", all, rounding, takes, is_slow_to_load};
+  return {"freetoken", all, rounding, takes, is_slow_to_load, true};
 }
 
 }  // namespace fmoe

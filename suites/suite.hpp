@@ -68,6 +68,7 @@ Suite router_suite();
 Suite experts_suite(Format format);
 Suite cpu_experts_suite(Format format);
 Suite hybrid_suite();
+Suite lora_suite();
 
 // Larger handshake and hybrid cases, which `soak` builds again and again.
 std::vector<Case> handshake_soak_cases();

@@ -51,6 +51,8 @@ enum class KernelFault {
   fetch_stops_short,
   route_on_both_sides,
   stale_slot_map,
+  lora_padding_leaks,
+  lora_stale_gradient,
   // From here on they are in host code alone.
   simd_drops_tail,
   simd_nibbles_swapped,
@@ -62,6 +64,8 @@ enum class KernelFault {
   worker_hangs,
   worker_dies,
   executor_leaks,
+  lora_scaled_twice,
+  lora_frozen_splits,
 };
 
 }  // namespace fmoe

@@ -14,6 +14,13 @@ FMOE_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
   return upper(a, b, c) | upper(a << 16, b << 16, c << 16) >> 16;
 }
 
+FMOE_DEVICE u32 low_halves(u32 first, u32 second) { return (first & 0xFFFF) | second << 16; }
+FMOE_DEVICE u32 high_halves(u32 first, u32 second) { return first >> 16 | (second & 0xFFFF0000); }
+
+FMOE_DEVICE bf16 narrow(float value);
+
+FMOE_DEVICE u32 narrow_pair(float low, float high) { return narrow(low) | u32{narrow(high)} << 16; }
+
 }  // namespace fmoe::device
 
 #endif

@@ -178,6 +178,21 @@ FMOE_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
   return result;
 }
 
+FMOE_DEVICE u32 pick_bytes(u32 first, u32 second, u32 selector) {
+  u32 result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(first), "r"(second), "r"(selector));
+  return result;
+}
+
+FMOE_DEVICE u32 low_halves(u32 first, u32 second) { return pick_bytes(first, second, 0x5410); }
+FMOE_DEVICE u32 high_halves(u32 first, u32 second) { return pick_bytes(first, second, 0x7632); }
+
+FMOE_DEVICE u32 narrow_pair(float low, float high) {
+  u32 result;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+  return result;
+}
+
 FMOE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int GroupsLeftPending>

@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import inspect
-from dataclasses import dataclass
-from typing import Any, Callable, Dict, Sequence
+import re
+from dataclasses import dataclass, field
+from typing import Any, Callable, Dict, Mapping, Sequence
 
 import torch
 
@@ -37,8 +38,10 @@ class Bound:
     prepare: Callable[[], object] = tuple
     verify: Callable[[], object] = tuple
     note: Callable[[], str] = str
-    # Where only the engine knows how it quantises activations.
-    quantizer: str | None = None
+    # The fields of its rounding that only the installed engine can tell. None leaves one as listed.
+    declares: Mapping[str, object] = field(default_factory=dict)
+    # Set when the call waits for the device by design, which makes its replay a skip.
+    why_not_captured: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,17 @@ def require(condition: bool, reason: str) -> None:
 
 def accepts(function: Function, parameter: str) -> bool:
     return parameter in inspect.signature(function).parameters
+
+
+def worker_device() -> torch.device:
+    """The session has chosen its GPU, if it has one, before it loads an adapter."""
+    return torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
+
+
+def release_of(module: str) -> tuple[int, ...]:
+    """The first three numbers of a package's version. Only for what neither a name nor a signature shows."""
+    version = getattr(importlib.import_module(module), "__version__", "")
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 def build(action: Callable[[], object]) -> None:
@@ -90,3 +104,26 @@ def entry_point(module: str, name: str, parameters: Sequence[str]) -> Function:
     if found[: len(parameters)] != list(parameters):
         raise TypeError(f"{module}.{name} takes ({', '.join(found)}), not ({', '.join(parameters)})")
     return function
+
+
+def by_keywords(modules: Sequence[str], name: str, keywords: Sequence[str]) -> Function:
+    """The name from the first of `modules` that has it, provided that `keywords` alone make a call."""
+    for module in modules:
+        try:
+            function: Function | None = getattr(importlib.import_module(module), name, None)
+        except ModuleNotFoundError as error:
+            # A missing dependency is not a module that has moved.
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
+            continue
+        if function is None:
+            continue
+        found = inspect.signature(function)
+        try:
+            found.bind(**dict.fromkeys(keywords))
+        except TypeError:
+            raise TypeError(
+                f"{module}.{name} takes ({', '.join(found.parameters)}), not ({', '.join(keywords)})"
+            ) from None
+        return function
+    raise AttributeError(f"{name} is not in {' or '.join(modules)}")

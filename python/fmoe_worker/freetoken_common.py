@@ -9,6 +9,7 @@ import torch
 
 from .adapter import Absent, Function, Tensors, installed, require
 from .protocol import Header
+from .serving import MOST_SGL_KERNEL_EXPERTS, require_experts
 
 FUSED = "freetoken.moe.fused"
 TRITON_ALIGN = "freetoken.kernel.triton.moe_align"
@@ -39,9 +40,8 @@ def under_align_switch(load: Callable[[], Function]) -> Callable[[], Function]:
 def require_sgl_kernel_limits(shape: Header) -> None:
     if installed("sgl_kernel"):
         require(shape.get("valid_ids", True), "sgl_kernel takes only valid ids")
-        require(
-            shape["tokens"] > 0 and shape["experts"] < 1023, "sgl_kernel needs tokens, and under 1023 experts"
-        )
+        require(shape["tokens"] > 0, "sgl_kernel needs tokens")
+        require_experts(shape, MOST_SGL_KERNEL_EXPERTS)
 
 
 def banks(shape: Header, tensors: Tensors) -> Tensors:

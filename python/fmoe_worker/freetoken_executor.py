@@ -101,7 +101,7 @@ def _experts(function: Function, shape: Header, tensors: Tensors) -> Bound:
         prepare=lambda: [bank.copy_(given[name]) for name, bank in widened.items()],
         verify=executor.raise_if_unhealthy,
         note=lambda: str(executor.isa),
-        quantizer=_quantizer(executor, shape),
+        declares={"quantizer": _quantizer(executor, shape)},
     )
 
 

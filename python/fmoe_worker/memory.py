@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, Callable, Sequence
 
 import torch
@@ -10,9 +11,10 @@ import torch
 from .protocol import Violation
 
 GUARD_BYTES = 16384
-# Repeated, this byte is NaN in every float format. As an integer it is -1, which is never a right
-# alignment, and never a route of a real token.
+# Repeated, this byte is NaN in every float format.
 POISON = 0xFF
+# As an integer that would be -1, which some engines must write. Repeated, this byte is far below any id.
+INTEGER_POISON = 0xA5
 DAMAGE = (
     "wrote before the start of {}",
     "wrote past the end of {}",
@@ -31,11 +33,16 @@ class Guarded:
         device: torch.device,
         *,
         pinned: bool = False,
+        store_bytes: int = 1,
     ) -> None:
+        """The tensor may be written in whole units of `store_bytes`, past its end."""
         self.name = name
+        self._poison = INTEGER_POISON if dtype == torch.int32 else POISON
         size = math.prod(shape) * torch.empty(0, dtype=dtype).element_size()
         where = {"pin_memory": device.type != "cpu"} if pinned else {"device": device}
-        self._memory = torch.full((size + 2 * GUARD_BYTES,), POISON, dtype=torch.uint8, **where)
+        self._memory = torch.full(
+            (size + -size % store_bytes + 2 * GUARD_BYTES,), self._poison, dtype=torch.uint8, **where
+        )
         self.bytes = self._memory[GUARD_BYTES : GUARD_BYTES + size]
         self.tensor = self.bytes.view(dtype).view(tuple(shape))
         self._written: torch.Tensor | None = None
@@ -46,17 +53,18 @@ class Guarded:
         self._written = self.bytes.clone() if watch else None
 
     def poison(self) -> None:
-        self._memory.fill_(POISON)
+        self._memory.fill_(self._poison)
 
     def damage(self) -> torch.Tensor:
         """One flag for each of DAMAGE, left on the device."""
-        before, after = self._memory[:GUARD_BYTES].min(), self._memory[-GUARD_BYTES:].min()
+        before = (self._memory[:GUARD_BYTES] != self._poison).any()
+        after = (self._memory[-GUARD_BYTES:] != self._poison).any()
         changed = (
             (self.bytes != self._written).any()
             if self._written is not None
             else before.new_zeros((), dtype=torch.bool)
         )
-        return torch.stack((before != POISON, after != POISON, changed))
+        return torch.stack((before, after, changed))
 
 
 def require_intact(buffers: Sequence[Guarded]) -> None:
@@ -95,8 +103,16 @@ class GuardedAllocations(torch.overrides.TorchFunctionMode):
         if func not in self._ALLOCATORS or result.device != self._device or not result.is_contiguous():
             return result
         name = f"the engine's {result.dtype} buffer of shape {list(result.shape)}"
-        self.buffers.append(Guarded(name, result.shape, result.dtype, self._device))
+        # sgl_kernel fills sorted_ids 16 bytes at a time, which torch's allocator always has room for.
+        store_bytes = 16 if result.dtype == torch.int32 and "sgl_kernel" in sys.modules else 1
+        self.buffers.append(Guarded(name, result.shape, result.dtype, self._device, store_bytes=store_bytes))
         return self.buffers[-1].tensor
+
+
+def poison_free_memory(tensors: Sequence[torch.Tensor]) -> None:
+    """For results like `tensors` that C++ allocates: leaves poison where the allocator looks first."""
+    for block in [torch.empty_like(tensor) for tensor in tensors for _ in range(2)]:
+        block.view(torch.uint8).fill_(POISON)
 
 
 def to_bytes(tensor: torch.Tensor) -> bytearray:

@@ -22,7 +22,9 @@ class Session:
         self._device = (
             torch.device("cuda", request["device"]["index"]) if self._on_gpu else torch.device("cpu")
         )
-        if self._on_gpu:
+        # Any other engine is broken by such a torch. Alone, it is only no part of this GPU's stack.
+        out_of_scope = self._on_gpu and request["engine"] == "torch" and not torch.backends.cuda.is_built()
+        if self._on_gpu and not out_of_scope:
             torch.cuda.set_device(self._device)
             torch.cuda.set_stream(torch.cuda.Stream())
         # Several workers run at once, and none computes on the host.
@@ -34,7 +36,10 @@ class Session:
         self._functions: dict[str, Function] = {}
         self.absent: list[str] = []
         self.findings: list[Header] = []
-        self._load_paths(request["engine"], request["needed"])
+        if out_of_scope:
+            self.absent = list(self._variables)
+        else:
+            self._load_paths(request["engine"], request["needed"])
 
         self._fixed: list[Guarded] = []
         self._inputs: list[Guarded] = []
@@ -104,8 +109,9 @@ class Session:
             return Message(reply.header, self._run(request.blobs))
         if verb == "begin":
             self._begin(request)
-            if self._bound.quantizer:
-                reply.header["quantizer"] = self._bound.quantizer
+            reply.header["declares"] = {
+                name: value for name, value in self._bound.declares.items() if value is not None
+            }
         elif verb == "capture":
             self._capture()
         elif verb == "end":
@@ -179,6 +185,8 @@ class Session:
         self._allocated += allocations.buffers
 
     def _capture(self) -> None:
+        if self._bound.why_not_captured:
+            raise Skip(self._bound.why_not_captured)
         # As for a plug-in, a replay on the cpu back end is another call.
         if not self._on_gpu:
             return

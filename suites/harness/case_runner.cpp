@@ -9,10 +9,11 @@ namespace {
 
 constexpr int kRetries = 2;
 
-std::optional<std::string> size_mismatch(const std::vector<TensorSpec>& specs, const Tensors& outputs) {
+std::optional<std::string> size_mismatch(const std::vector<TensorSpec>& specs, const Tensors& outputs,
+                                         bool any_size) {
   if (outputs.size() != specs.size())
     return fmt::format("{} outputs, expected {}", outputs.size(), specs.size());
-  for (size_t i = 0; i < specs.size(); ++i) {
+  for (size_t i = 0; i < specs.size() && !any_size; ++i) {
     if (outputs[i].size() != specs[i].bytes()) {
       return fmt::format("{} has {} bytes, expected {}", specs[i].name, outputs[i].size(), specs[i].bytes());
     }
@@ -27,15 +28,13 @@ CaseRunner::Reply CaseRunner::request(const Message& message) {
   Message reply = m_worker.request(message, deadline_in(m_seconds_left));
   m_seconds_left -= std::chrono::duration<double>(Clock::now() - start).count();
   return {reply.header.at("status"), reply.header.value("detail", ""), std::move(reply.blobs),
-          reply.header.contains("quantizer")
-              ? std::optional(reply.header["quantizer"].get<reference::Quantizer>())
-              : std::nullopt};
+          reply.header.value("declares", Json::object())};
 }
 
 CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding rounding) {
   Reply reply = request({{{"do", "call"}}, trial.input_sets[set]});
   if (reply.status != Status::pass) return reply;
-  if (const auto problem = size_mismatch(m_signature->outputs, reply.outputs))
+  if (const auto problem = size_mismatch(m_signature->outputs, reply.outputs, trial.judges_sizes(rounding)))
     return {Status::fail, *problem};
   const auto problem = trial.judge(set, reply.outputs, rounding);
   if (!problem) return reply;
@@ -87,7 +86,9 @@ void CaseRunner::run(const Case& test, const Implementation& implementation, Tri
   if (m_resident_key != test.signature.fixed_key) begin.blobs = trial.fixed;
   Reply reply = request(begin);
   reference::Rounding rounding = declared_rounding(implementation, test.shape);
-  rounding.quantizer = reply.quantizer.value_or(rounding.quantizer);
+  if (reply.declares.contains("quantizer")) reply.declares["quantizer"].get_to(rounding.quantizer);
+  if (reply.declares.contains("dialect")) reply.declares["dialect"].get_to(rounding.dialect);
+  rounding.bf16_route_sum = reply.declares.value("bf16_route_sum", rounding.bf16_route_sum);
   if (reply.status == Status::pass) reply = make_calls(test, trial, rounding, result);
   // After anything but a pass, the worker may never have stored them, or they may be damaged.
   m_resident_key = reply.status == Status::pass ? test.signature.fixed_key : "";

@@ -20,7 +20,7 @@ class CaseRunner {
     Status status;
     std::string detail;
     Tensors outputs;
-    std::optional<reference::Quantizer> quantizer;  // Where only the worker knows it.
+    Json declares;  // The fields of the rounding that only the worker knows.
     ErrorMap wrong_at;
   };
 

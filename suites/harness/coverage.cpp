@@ -10,7 +10,8 @@ namespace {
 
 void widen_ranges(Json& ranges, const Json& shape) {
   if (ranges.is_null()) ranges = Json::object();
-  for (const char* parameter : {"tokens", "top_k", "experts", "block", "hidden", "intermediate"}) {
+  for (const char* parameter :
+       {"tokens", "top_k", "experts", "block", "hidden", "intermediate", "rank", "inputs", "outputs"}) {
     if (!shape.contains(parameter)) continue;
     const int value = shape[parameter];
     const auto [low, high] = ranges.value(parameter, std::pair(value, value));
@@ -41,7 +42,9 @@ class Coverer {
     for (const Implementation& path :
          std::ranges::find(engines(), choice.engine, &Engine::name)->implementations) {
       if (path.op != choice.op || path.role != Role::entry) continue;
-      for_results(path.op, path.name, choice.arguments.empty() ? Mode::replay : Mode::eager,
+      // A library has no graphs of its own to turn off.
+      const bool replays = choice.arguments.empty() && !path.eager_arguments.empty();
+      for_results(path.op, path.name, replays ? Mode::replay : Mode::eager,
                   [&](const Case& test, const CaseResult& result) {
                     if (result.status == Status::skip) note_gap(test, result);
                   });

@@ -43,7 +43,7 @@ struct Emulation {
 
 // RDNA differs from the first only in how a wave holds its tiles.
 bool shows_tile_layout(const Job& job) {
-  return job.test->op.starts_with("experts_") && job.implementation.name == "tuned" &&
+  return matches_any({"experts_*", "grouped_lora"}, job.test->op) && job.implementation.name == "tuned" &&
          job.test->level == Level::quick && job.mode == Mode::eager;
 }
 
@@ -82,6 +82,7 @@ class Planner {
     std::vector<Lane> lanes;
     for (const Engine& engine : engines()) {
       if (!contains(m_options.engines, engine.name)) continue;
+      if (!engine.only_beside.empty() && !contains(m_options.engines, engine.only_beside)) continue;
       std::map<std::string, std::vector<Implementation>> groups;
       for (const Implementation& one : engine.implementations) {
         if (engine.is_slow_to_load(one) == slow_to_load) groups[slow_to_load ? one.op : ""].push_back(one);
@@ -163,10 +164,10 @@ std::vector<Phase> plan_target(const Target& target, const RunOptions& options, 
     add(rest, with_jobs(others, std::not_fn(has_model_weights)), 1, fresh_replays_of(others));
     add(rest, with_jobs(others, has_model_weights), std::clamp<size_t>(cores / 4, 1, 4), {});
   }
-  // An engine's time goes into compiling, on one core for each process. Only its handshake is worth a fresh
-  // start.
+  // An engine compiles on one core for each process. Only its handshake is worth a fresh start.
   for (const Lane& lane : planner.engine_lanes(false)) {
-    add(rest, lane, target.exclusive ? 1 : std::clamp<size_t>(cores / 3, 1, 5),
+    const bool compiles = std::ranges::find(engines(), lane.engine, &Engine::name)->compiles;
+    add(rest, lane, target.exclusive || !compiles ? 1 : std::clamp<size_t>(cores / 3, 1, 5),
         with_jobs(fresh_replays_of(lane), is_handshake));
   }
   for (const Lane& lane : planner.engine_lanes(true)) phases[rest].push_back(lane);

@@ -22,12 +22,15 @@ enum class Ids {
   one,      // Every route to one expert.
   last,     // Mostly the highest experts.
   full,     // Whole blocks, with no padding.
+  remote,   // Id -1 among valid ones, as under expert parallelism.
+  absent,   // Every id is -1.
   ragged,   // One route over a whole number of blocks in every bin: all of the capacity is used.
   extra,    // Id E among valid ones.
   invalid,  // Ids below 0 and above E among valid ones.
   none,     // No id is kept.
 };
-FMOE_NAMES(Ids, "uniform", "skewed", "one", "last", "full", "ragged", "extra", "invalid", "none")
+FMOE_NAMES(Ids, "uniform", "skewed", "one", "last", "full", "remote", "absent", "ragged", "extra", "invalid",
+           "none")
 
 int32_t invalid_id(int experts, Random& random) {
   // The last three become valid when narrowed or negated.
@@ -51,6 +54,10 @@ std::vector<int32_t> draw_ids(const AlignShape& shape, Ids pattern, Random& rand
                                     : experts - 1 - random.below(std::min(experts, 3));
       case Ids::full:
         return (favourite + route / shape.block) % experts;
+      case Ids::remote:
+        return route == 0 || random.below(3) == 0 ? -1 : random.below(experts);
+      case Ids::absent:
+        return -1;
       case Ids::ragged:
         return (favourite + (route < shape.bins() ? route : (route - shape.bins()) / shape.block)) %
                shape.bins();
@@ -88,19 +95,31 @@ class AlignTrial final : public Trial {
     }
   }
 
-  std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding) override {
-    return reference::judge_alignment(m_shape, m_expected[set], outputs[0].as<int32_t>(),
-                                      outputs[1].as<int32_t>(), outputs[2].as<int32_t>()[0]);
+  std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
+    return compare(set, outputs, rounding, nullptr);
   }
 
-  ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding) override {
+  ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
     std::vector<bool> wrong;
-    reference::judge_alignment(m_shape, m_expected[set], outputs[0].as<int32_t>(), outputs[1].as<int32_t>(),
-                               outputs[2].as<int32_t>()[0], &wrong);
+    compare(set, outputs, rounding, &wrong);
     return draw_errors({"sorted_ids", "block", "slot", 0, static_cast<size_t>(m_shape.block)}, wrong);
   }
 
+  bool judges_sizes(reference::Rounding rounding) const override {
+    return rounding.dialect != reference::Dialect::freetoken;
+  }
+
  private:
+  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding, std::vector<bool>* wrong) const {
+    if (outputs[2].size() != sizeof(int32_t)) return "num_post_pad is not one int32";
+    const std::span sorted_ids = outputs[0].as<int32_t>();
+    const std::span expert_ids = outputs[1].as<int32_t>();
+    const int32_t total = outputs[2].as<int32_t>()[0];
+    if (!judges_sizes(rounding))
+      return reference::judge_alignment(m_shape, m_expected[set], sorted_ids, expert_ids, total, wrong);
+    return reference::judge_in_dialect(m_shape, input_sets[set][0].as<int32_t>(), rounding.dialect, sorted_ids, expert_ids, total, wrong);
+  }
+
   AlignShape m_shape;
   std::vector<reference::Alignment> m_expected;
 };
@@ -115,7 +134,8 @@ struct Spec {
 Case make_case(const Spec& spec, Level level, Reach reach = Reach::everywhere) {
   const AlignShape shape{spec.T, spec.k, spec.E, spec.B};
   Json described = shape;
-  described["valid_ids"] = spec.ids < Ids::ragged;
+  described["valid_ids"] = spec.ids < Ids::remote;
+  described["valid_or_remote_ids"] = spec.ids < Ids::ragged;
   return {.op = kOp,
           .parameters =
               fmt::format("E={},T={},k={},B={},ids={}{}", spec.E, spec.T, spec.k, spec.B, name_of(spec.ids),
@@ -148,18 +168,19 @@ std::vector<Case> cases(const std::vector<Model>& models) {
                         {.E = 128, .T = 128, .k = 8, .B = 16, .ids = extra},
                         {.E = 128, .T = 129, .k = 8, .B = 64, .ids = one},
                         {.E = 128, .T = 513, .k = 8, .B = 64, .ids = skewed, .fresh = true},
+                        {.E = 32, .T = 24, .k = 4, .B = 16, .ids = remote},
                         {.E = 2048, .T = 40, .k = 6, .B = 16, .ids = last},
                     });
   // Both sides of each switch in routes: E + 1 (capacity), 256 and 4096 (ours), 1024 (the engines').
   for (const int routes : {32, 64, 128, 129, 256, 257, 512, 1023, 1024, 1025, 2048, 4096, 4097, 8192}) {
     add(Level::standard, {{.E = 128, .T = routes, .k = 1, .B = 16, .ids = ragged}});
   }
-  for (const Ids ids : {uniform, one, last, full, extra, invalid, none}) {
+  for (const Ids ids : {uniform, one, last, full, remote, absent, extra, invalid, none}) {
     add(Level::standard,
         {{.E = 32, .T = 48, .k = 4, .B = 16, .ids = ids}, {.E = 160, .T = 704, .k = 6, .B = 64, .ids = ids}});
   }
   // Around each power of two that a counter, a scan or an id's type could stop at.
-  for (const int experts : {1, 2, 63, 64, 255, 256, 257, 1023, 1024, 1025, 2049, 4096}) {
+  for (const int experts : {1, 2, 63, 64, 255, 256, 257, 960, 1022, 1023, 1024, 1025, 2049, 4096}) {
     add(Level::standard, {{.E = experts, .T = 50, .k = 2, .B = 16, .ids = last}});
   }
   for (const int block : {1, 2, 4, 8, 24, 32, 128, 256}) {
@@ -183,6 +204,9 @@ std::vector<Case> cases(const std::vector<Model>& models) {
       {
           {.E = 1100, .T = 40, .k = 3, .B = 8, .calls = kEnduranceCalls},
           {.E = 128, .T = 16384, .k = 8, .B = 64, .ids = skewed},
+          // For engines that forbid the ids of the cases above: both sides of their switch.
+          {.E = 32, .T = 1023, .k = 1, .B = 16},
+          {.E = 32, .T = 1024, .k = 1, .B = 16},
           {.E = 128, .T = 513, .k = 8, .B = 64, .ids = invalid, .calls = kEnduranceCalls},
           {.E = 128, .T = 128, .k = 8, .B = 16, .ids = skewed, .calls = kEnduranceCalls},
       },

@@ -76,14 +76,16 @@ class RouterTrial final : public Trial {
     for (int set = 0; set < kLogitKinds; ++set) draw_set(static_cast<Logits>(set));
   }
 
-  std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding) override {
-    return reference::judge_routing(m_shape, m_inputs[set], outputs[0].as<float>(), outputs[1].as<int32_t>());
+  std::optional<std::string> judge(size_t set, const Tensors& outputs,
+                                   reference::Rounding rounding) override {
+    return reference::judge_routing(m_shape, m_inputs[set], outputs[0].as<float>(), outputs[1].as<int32_t>(),
+                                    rounding);
   }
 
-  ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding) override {
+  ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
     std::vector<bool> wrong;
     reference::judge_routing(m_shape, m_inputs[set], outputs[0].as<float>(), outputs[1].as<int32_t>(),
-                             &wrong);
+                             rounding, &wrong);
     return draw_errors({"routes", "token", "route", 0, static_cast<size_t>(m_shape.top_k)}, wrong);
   }
 
@@ -175,6 +177,8 @@ std::vector<Case> cases(const std::vector<Model>& models) {
   };
   add(Level::quick, routers);
   all.front().fresh_processes = true;
+  // Engines have a kernel of their own for a sigmoid with no groups.
+  add(Level::quick, {{.kind = grouped_sigmoid, .tokens = 9, .top_k = 8, .experts = 128}});
   for (RouterShape shape : routers) {
     for (const int tokens : {1, 131}) {
       shape.tokens = tokens;
