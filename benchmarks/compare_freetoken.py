@@ -9,53 +9,22 @@ from __future__ import annotations
 import argparse
 import functools
 import importlib.metadata
-import json
-import statistics
-import subprocess
-import time
 from typing import Callable
 
 import torch
 from freetoken.moe import fused
+from timing import CALLS_PER_GRAPH, graph_microseconds, our_microseconds
 
 EXPERTS, TOP_K, HIDDEN, INTERMEDIATE = 128, 8, 2048, 768
-CALLS_PER_GRAPH = 16
-REPLAYS_PER_SAMPLE = 10
-SAMPLES = 9
 # FreeToken's decode path reads the weights once for each route, so it is never the better one beyond this.
 MOST_DECODE_TOKENS = 128
-
-
-def our_microseconds(program: str) -> dict[tuple[str, int], float]:
-    output = subprocess.run([program, "--benchmark_format=json"], check=True, stdout=subprocess.PIPE).stdout
-    times = {}
-    for row in json.loads(output)["benchmarks"]:
-        if row.get("error_occurred"):
-            raise SystemExit(f"{row['name']}: {row['error_message']}")
-        if row.get("aggregate_name") == "median":
-            op, tokens = row["run_name"].split("/")[:2]
-            times[op, int(tokens.split(":")[1])] = row["real_time"]
-    return times
 
 
 def microseconds(call: Callable[[torch.Tensor], object], tokens: int) -> float:
     routings = [
         torch.rand(tokens, EXPERTS, device="cuda").topk(TOP_K).indices.int() for _ in range(CALLS_PER_GRAPH)
     ]
-    call(routings[0])
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for ids in routings:
-            call(ids)
-    samples = []
-    for _ in range(SAMPLES + 1):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(REPLAYS_PER_SAMPLE):
-            graph.replay()
-        torch.cuda.synchronize()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples[1:]) * 1e6 / (REPLAYS_PER_SAMPLE * CALLS_PER_GRAPH)
+    return graph_microseconds([functools.partial(call, ids) for ids in routings])
 
 
 @functools.lru_cache(maxsize=None)
@@ -85,14 +54,14 @@ def their_microseconds(op: str, tokens: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", nargs="?", default="build/bin/fmoe-benchmark")
-    ours = our_microseconds(parser.parse_args().program)
+    ours = our_microseconds(parser.parse_args().program, "^(moe_align|router|experts_bf16)/")
     torch.manual_seed(0)
     versions = ", ".join(
         f"{name} {importlib.metadata.version(name)}" for name in ("freetoken", "torch", "triton")
     )
     print(f"{torch.cuda.get_device_name()}; {versions}\n")
     print("| Operation | Tokens | Ours, µs | FreeToken, µs | Speed-up |\n|---|--:|--:|--:|--:|")
-    for (op, tokens), our_time in ours.items():
+    for (op, (tokens,)), our_time in ours.items():
         their_time = their_microseconds(op, tokens)
         print(f"| `{op}` | {tokens} | {our_time:.2f} | {their_time:.2f} | {their_time / our_time:.2f} |")
 

@@ -1,5 +1,5 @@
-// Times the tuned kernels under graph replay, at Qwen3-30B-A3B's shape. compare_freetoken.py times FreeToken
-// the same way. Without a GPU every benchmark reports an error.
+// Times the tuned kernels under graph replay, at Qwen3-30B-A3B's shape, and LoRA at GPT-OSS-20B's. The
+// compare_*.py scripts time their peers the same way. Without a GPU every benchmark reports an error.
 
 #include <chrono>
 
@@ -8,10 +8,12 @@
 #include "core/model.hpp"
 #include "kernels/align.hpp"
 #include "kernels/experts.hpp"
+#include "kernels/lora.hpp"
 #include "kernels/router.hpp"
 #include "probes/libraries.hpp"
 #include "runtime/backend.hpp"
 #include "suites/ops/experts_data.hpp"
+#include "suites/ops/lora_data.hpp"
 
 namespace fmoe {
 namespace {
@@ -40,9 +42,9 @@ class Bench {
 
   template <typename Shape, typename Buffers>
   void time(benchmark::State& state, const KernelPath<Shape, Buffers>& path, const Shape& shape,
-            const std::vector<Buffers>& calls) {
+            const std::vector<Buffers>& calls, const Buffers* warm_up = nullptr) {
     auto* workspace = allocate<std::byte>(path.workspace_bytes(shape));
-    path.launch(m_launcher, shape, calls.front(), workspace);
+    path.launch(m_launcher, shape, warm_up != nullptr ? *warm_up : calls.front(), workspace);
     m_stream->synchronize();
     m_stream->begin_capture();
     for (const Buffers& buffers : calls) path.launch(m_launcher, shape, buffers, workspace);
@@ -108,6 +110,28 @@ void experts(Bench& bench, benchmark::State& state, int tokens) {
   bench.time(state, kExpertsTuned, shape, calls);
 }
 
+template <bool Backward>
+void lora(Bench& bench, benchmark::State& state, int tokens) {
+  // Together they are larger than the cache.
+  constexpr int kCopies = 4;
+  const ExpertsShape layer = find_model("gpt-oss-20b").experts;
+  const LoraShape shape{
+      layer.experts, static_cast<int>(state.range(1)), layer.intermediate, layer.hidden, tokens, tokens, 2};
+  const Tensors in = draw_lora_inputs(shape, LoraData::dense, 0);
+  const auto input = [&](size_t i) { return bench.upload<uint16_t>(in[i]); };
+  const int32_t* splits =
+      bench.upload<int32_t>(Buffer::of(draw_splits(shape.experts, tokens, Splits::uniform, 0)));
+  std::vector<LoraBuffers> calls;
+  for (int i = 0; i < kCallsPerGraph; ++i) {
+    calls.push_back(i >= kCopies ? calls[i - kCopies]
+                                 : LoraBuffers{splits, nullptr, input(0), input(1), input(2), input(3),
+                                               input(3), input(0), input(1), input(2)});
+  }
+  const LoraBuffers both = calls.front();
+  for (LoraBuffers& call : calls) (Backward ? call.y : call.dx) = nullptr;
+  bench.time(state, kLoraTuned, shape, calls, &both);
+}
+
 Bench& shared_bench() {
   // Never destroyed: the driver may shut down first.
   static auto* const bench = new Bench;
@@ -137,6 +161,14 @@ BENCHMARK(on_gpu<experts>)
     ->Name("experts_bf16")
     ->ArgsProduct({{1, 4, 16, 128, 1024, 4096}})
     ->Apply(as_samples);
+
+void as_lora_samples(benchmark::internal::Benchmark* family) {
+  as_samples(family);
+  family->ArgNames({"T", "r"})->ArgsProduct({{1024, 8192, 32768}, {32}})->ArgsProduct({{8192}, {8, 128}});
+}
+
+BENCHMARK(on_gpu<lora<false>>)->Name("grouped_lora_forward")->Apply(as_lora_samples);
+BENCHMARK(on_gpu<lora<true>>)->Name("grouped_lora_backward")->Apply(as_lora_samples);
 
 }  // namespace
 }  // namespace fmoe

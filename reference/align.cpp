@@ -81,7 +81,8 @@ std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignm
 
 std::optional<std::string> judge_in_dialect(const AlignShape& shape, std::span<const int32_t> ids,
                                             Dialect dialect, std::span<const int32_t> sorted_ids,
-                                            std::span<const int32_t> expert_ids, int32_t num_post_pad, std::vector<bool>* wrong) {
+                                            std::span<const int32_t> expert_ids, int32_t num_post_pad,
+                                            std::vector<bool>* wrong) {
   // At worst, every bin that can be used has one route more than whole blocks.
   const int used = std::min(shape.routes(), bins_of(shape, dialect).count);
   const int most_blocks = used + (shape.routes() - used) / shape.block;
@@ -90,7 +91,8 @@ std::optional<std::string> judge_in_dialect(const AlignShape& shape, std::span<c
                        sorted_ids.size(), expert_ids.size(), most_blocks * shape.block, most_blocks);
   }
   const Alignment expected = align(shape, ids, dialect);
-  if (auto problem = judge_alignment(shape, expected, sorted_ids, expert_ids, num_post_pad, wrong)) return problem;
+  if (auto problem = judge_alignment(shape, expected, sorted_ids, expert_ids, num_post_pad, wrong))
+    return problem;
   for (size_t block = expected.expert_ids.size(); dialect == Dialect::vllm && block < expert_ids.size();
        ++block) {
     if (expert_ids[block] != -1)

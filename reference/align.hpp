@@ -27,6 +27,7 @@ std::optional<std::string> judge_alignment(const AlignShape& shape, const Alignm
 // The same for an engine that sizes its own arrays: they must have room for any ids, and the dialect's tail.
 std::optional<std::string> judge_in_dialect(const AlignShape& shape, std::span<const int32_t> ids,
                                             Dialect dialect, std::span<const int32_t> sorted_ids,
-                                            std::span<const int32_t> expert_ids, int32_t num_post_pad, std::vector<bool>* wrong = nullptr);
+                                            std::span<const int32_t> expert_ids, int32_t num_post_pad,
+                                            std::vector<bool>* wrong = nullptr);
 
 }  // namespace fmoe::reference

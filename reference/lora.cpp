@@ -181,7 +181,10 @@ std::optional<std::string> judge_lora(const LoraShape& shape, const LoraOutputs<
   const size_t n = shape.outputs;
   const size_t rank = shape.rank;
   const std::array values = {buffers.y, buffers.dx, buffers.da, buffers.db};
-  const std::array<ErrorMap, 4> maps = {{{"y", "row", "output", 0, n}, {"dx", "row", "input", 0, k}, {"da", "expert", "weight", 0, rank * k}, {"db", "expert", "weight", 0, n * rank}}};
+  const std::array<ErrorMap, 4> maps = {{{"y", "row", "output", 0, n},
+                                         {"dx", "row", "input", 0, k},
+                                         {"da", "expert", "weight", 0, rank * k},
+                                         {"db", "expert", "weight", 0, n * rank}}};
   for (size_t output = 0; output < values.size(); ++output) {
     const std::vector<Allowed>& bounds = allowed[output];
     std::vector<bool> wrong(bounds.size());
@@ -196,8 +199,11 @@ std::optional<std::string> judge_lora(const LoraShape& shape, const LoraOutputs<
     if (where != nullptr) *where = draw_errors(maps[output], wrong);
     const std::vector<ExpertRows> experts = rows_of_experts(shape, buffers);
     const size_t row = first / maps[output].columns;
-    const std::string place = output < 2 ? place_of_row(experts, output == 0 ? &ExpertRows::output : &ExpertRows::input, row) : "an expert with " + count_of(experts[row].count, "row");
-    return fmt::format("{}[{}][{}], in {}, is {:.6g}, outside [{:.6g}, {:.6g}]; {} of {} wrong", maps[output].tensor, row, first % maps[output].columns, place,
+    const std::string place =
+        output < 2 ? place_of_row(experts, output == 0 ? &ExpertRows::output : &ExpertRows::input, row)
+                   : "an expert with " + count_of(experts[row].count, "row");
+    return fmt::format("{}[{}][{}], in {}, is {:.6g}, outside [{:.6g}, {:.6g}]; {} of {} wrong",
+                       maps[output].tensor, row, first % maps[output].columns, place,
                        decode_bf16(values[output][first]), bounds[first].low, bounds[first].high, count,
                        count_of(bounds.size(), "value"));
   }

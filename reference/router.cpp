@@ -180,7 +180,7 @@ class TokenJudge {
 
 std::optional<std::string> judge_routing(const RouterShape& shape, const RouterInputs& inputs,
                                          std::span<const float> weights, std::span<const int32_t> ids,
-const Rounding& rounding,                                          std::vector<bool>* wrong) {
+                                         const Rounding& rounding, std::vector<bool>* wrong) {
   const size_t top_k = shape.top_k;
   if (wrong != nullptr) wrong->assign(shape.tokens * top_k, false);
   Problem first;

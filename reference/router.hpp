@@ -24,6 +24,6 @@ struct RouterInputs {
 // With `wrong`, it also leaves one flag for each route there.
 std::optional<std::string> judge_routing(const RouterShape& shape, const RouterInputs& inputs,
                                          std::span<const float> weights, std::span<const int32_t> ids,
-const Rounding& rounding = {},                                          std::vector<bool>* wrong = nullptr);
+                                         const Rounding& rounding = {}, std::vector<bool>* wrong = nullptr);
 
 }  // namespace fmoe::reference

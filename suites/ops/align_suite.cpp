@@ -95,7 +95,8 @@ class AlignTrial final : public Trial {
     }
   }
 
-  std::optional<std::string> judge(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
+  std::optional<std::string> judge(size_t set, const Tensors& outputs,
+                                   reference::Rounding rounding) override {
     return compare(set, outputs, rounding, nullptr);
   }
 
@@ -110,14 +111,16 @@ class AlignTrial final : public Trial {
   }
 
  private:
-  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding, std::vector<bool>* wrong) const {
+  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding,
+                                     std::vector<bool>* wrong) const {
     if (outputs[2].size() != sizeof(int32_t)) return "num_post_pad is not one int32";
     const std::span sorted_ids = outputs[0].as<int32_t>();
     const std::span expert_ids = outputs[1].as<int32_t>();
     const int32_t total = outputs[2].as<int32_t>()[0];
     if (!judges_sizes(rounding))
       return reference::judge_alignment(m_shape, m_expected[set], sorted_ids, expert_ids, total, wrong);
-    return reference::judge_in_dialect(m_shape, input_sets[set][0].as<int32_t>(), rounding.dialect, sorted_ids, expert_ids, total, wrong);
+    return reference::judge_in_dialect(m_shape, input_sets[set][0].as<int32_t>(), rounding.dialect,
+                                       sorted_ids, expert_ids, total, wrong);
   }
 
   AlignShape m_shape;

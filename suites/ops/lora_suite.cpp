@@ -87,7 +87,8 @@ class LoraTrial final : public Trial {
  private:
   using Bounds = reference::LoraOutputs<reference::Allowed>;
 
-  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding, ErrorMap* where) {
+  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding,
+                                     ErrorMap* where) {
     const Tensors& in = input_sets[set];
     const auto values = [](const Buffer& buffer) { return buffer.as<uint16_t>().data(); };
     const LoraBuffers buffers{in[4].as<int32_t>().data(),
@@ -176,6 +177,7 @@ std::vector<Case> lora_cases(const std::vector<Model>&) {
           {.E = 2, .T = 32, .r = 8, .K = 16, .N = 16, .rows = even, .padded = output},
           {.E = 1, .T = 5, .r = 8, .K = 520, .N = 584},
           {.E = 3, .T = 11, .r = 5, .K = 19, .N = 7, .padded = output, .multiple = 3, .scale = 0.3F},
+          {.E = 1, .T = 3, .r = 4, .K = 8, .N = 8, .calls = kEnduranceCalls},
           {.E = 66, .T = 3, .r = 8, .K = 8, .N = 8, .rows = one},
       });
   add(Level::standard,

@@ -1,48 +1,17 @@
 // The Python worker and FreeToken's adapter, against a stand-in package on CPU tensors.
 
-#include <gtest/gtest.h>
-
-#include "core/text.hpp"
-#include "probes/python.hpp"
-#include "selection/outcomes.hpp"
-#include "selection/select.hpp"
-#include "suites/harness/harness.hpp"
+#include "engine_fixture.hpp"
 
 namespace fmoe {
 namespace {
 
-class Engine : public testing::Test {
+class Engine : public EngineFixture {
  protected:
-  void SetUp() override {
-    if (probe_python(TEST_PYTHON, {"torch"}).engines.empty()) {
-      ASSERT_FALSE(variable("FMOE_REQUIRE_TORCH")) << TEST_PYTHON << " has no torch";
-      GTEST_SKIP() << "needs torch (python3-torch)";
-    }
-    setenv("PYTHONPATH", STAND_INS, 1);
-    setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
-  }
   void TearDown() override { unsetenv("FREETOKEN_MOE_ALIGN_IMPL"); }
 
   void check(const char* behaviours, const std::string& op) {
-    setenv("STAND_IN", behaviours, 1);
-    const RunOptions options{.level = Level::quick,
-                             .only = {op + "/freetoken.*"},
-                             .python = TEST_PYTHON,
-                             .engines = {"freetoken"}};
-    const Target target = discover_targets({.backend = "cpu"}, false).targets.at(0);
-    results = run_phases(plan_run({target}, options), options);
-    const std::vector<Implementation> known = known_implementations(options);
-    decision = decide(target.report, tally(target.report.id, known, results.cases),
-                      read_overrides(process_variables(), known));
+    run(STAND_INS, {"freetoken"}, behaviours, op + "/freetoken.*");
   }
-
-  std::string first_failure() const {
-    const auto found = std::ranges::find_if(results.cases, &CaseResult::failed);
-    return found == results.cases.end() ? "" : found->id + ": " + found->detail;
-  }
-
-  RunResults results;
-  Decision decision;
 };
 
 TEST_F(Engine, AHealthyOneIsSafeAndQuiet) {

@@ -43,7 +43,7 @@ TEST(ErrorMap, TheJudgesMarkEveryWrongPlace) {
 
   const std::vector<float> logits(6);
   reference::judge_routing({.tokens = 3, .top_k = 1, .experts = 2}, {.logits = logits}, std::vector<float>(3),
-                           std::vector{0, -1, 1}, &wrong);
+                           std::vector{0, -1, 1}, {}, &wrong);
   EXPECT_EQ(picture_of(1, wrong), (Picture{"9", ".", "9"}));
 }
 

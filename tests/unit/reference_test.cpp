@@ -35,6 +35,19 @@ TEST(Align, MatchesTheWorkedExample) {
   EXPECT_FALSE(is_right({1, 6, 5, 6, 0, 3, 6, 6, 4, 6, 6, 6}));
 }
 
+TEST(Align, MatchesTheWorkedExampleInOtherDialects) {
+  const AlignShape shape{.tokens = 3, .top_k = 2, .experts = 3, .block = 4};
+  const Alignment vllm = align(shape, Ints{2, 0, -1, 2, 3, 0}, Dialect::vllm);
+  EXPECT_EQ(vllm.sorted_ids, (Ints{1, 5, 6, 6, 0, 3, 6, 6}));
+  EXPECT_EQ(vllm.expert_ids, (Ints{0, 2}));
+  const Ints ids = {2, 0, -1, 2, 1, 0};
+  const auto is_right = [&](const Ints& sorted) {
+    return !judge_in_dialect(shape, ids, Dialect::sgl_kernel, sorted, Ints{-1, 0, 1, 2}, 16);
+  };
+  EXPECT_TRUE(is_right({2, 6, 6, 6, 1, 5, 6, 6, 4, 6, 6, 6, 0, 3, 6, 6}));
+  EXPECT_FALSE(is_right({1, 6, 6, 6, 2, 5, 6, 6, 4, 6, 6, 6, 0, 3, 6, 6}));
+}
+
 TEST(Activation, MatchesTheWorkedExamples) {
   using enum Activation;
   for (const auto& [activation, limit, small, large] : {std::tuple{silu, 7.0F, 1.462117, -131.99919},

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "core/text.hpp"
+#include "probes/python.hpp"
+#include "selection/outcomes.hpp"
+#include "selection/select.hpp"
+#include "suites/harness/harness.hpp"
+
+namespace fmoe {
+
+// Runs the quick level on stand-in packages, and decides as `check` would.
+class EngineFixture : public testing::Test {
+ protected:
+  void SetUp() override {
+    unsetenv("PYTHONPATH");
+    if (probe_python(TEST_PYTHON, {"torch"}).engines.empty()) {
+      ASSERT_FALSE(variable("FMOE_REQUIRE_TORCH")) << TEST_PYTHON << " has no torch";
+      GTEST_SKIP() << "needs torch (python3-torch)";
+    }
+    setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
+  }
+
+  void run(const char* folder, const std::vector<std::string>& engines, const char* behaviours,
+           const std::string& only) {
+    setenv("PYTHONPATH", folder, 1);
+    setenv("STAND_IN", behaviours, 1);
+    const RunOptions options{
+        .level = Level::quick, .only = {only}, .python = TEST_PYTHON, .engines = engines};
+    results = run_phases(plan_run({target}, options), options);
+    const std::vector<Implementation> known = known_implementations(options);
+    decision = decide(target.report, tally(target.report.id, known, results.cases),
+                      read_overrides(process_variables(), known));
+  }
+
+  std::string first_failure() const {
+    const auto found = std::ranges::find_if(results.cases, &CaseResult::failed);
+    return found == results.cases.end() ? "" : found->id + ": " + found->detail;
+  }
+
+  Target target = discover_targets({.backend = "cpu"}, false).targets.at(0);
+  RunResults results;
+  Decision decision;
+};
+
+}  // namespace fmoe
