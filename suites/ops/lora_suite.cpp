@@ -158,7 +158,7 @@ std::vector<Case> lora_cases(const std::vector<Model>&) {
   };
   add(Level::quick,
       {
-          {.E = 3, .T = 20, .r = 8, .K = 40, .N = 24, .rows = gaps, .padded = output, .fresh = true},
+          {.E = 4, .T = 20, .r = 8, .K = 40, .N = 24, .rows = gaps, .padded = output, .fresh = true},
           {.E = 2, .T = 21, .r = 16, .K = 16, .N = 72, .host = true, .padded = input, .scale = 0.75F},
       });
   for (const int rank : {4, 12, 32, 64, 72, 128})
