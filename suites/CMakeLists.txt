@@ -1,5 +1,5 @@
 fmoe_layer(suites USES core runtime reference kernels python SOURCES
-  case.cpp catalog.cpp faults.cpp freetoken.cpp serving_engines.cpp training_engines.cpp triton_probe.cpp
+  case.cpp catalog.cpp faults.cpp freetoken.cpp serving_engines.cpp training_engines.cpp
   harness/case_runner.cpp harness/compile.cpp harness/coverage.cpp harness/harness.cpp harness/lane.cpp
   harness/plan.cpp harness/soak.cpp harness/targets.cpp harness/trial_pool.cpp
   ops/align_suite.cpp ops/cpu_experts_suite.cpp ops/experts_data.cpp ops/experts_suite.cpp
