@@ -28,6 +28,8 @@ find_package(Boost QUIET CONFIG COMPONENTS context)
 fmoe_need(Boost_FOUND libboost-context-dev)
 find_path(XXHASH_INCLUDE_DIR xxhash.h)
 fmoe_need(XXHASH_INCLUDE_DIR libxxhash-dev)
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h)
+fmoe_need(RAPIDJSON_INCLUDE_DIR rapidjson-dev)
 # Static, since the executable needs only glibc. libelf comes first: it calls the others.
 set(FMOE_BINARY_LIBRARIES "")
 foreach(library "elf;libelf-dev" "z;zlib1g-dev" "zstd;libzstd-dev" "lz4;liblz4-dev")
