@@ -7,6 +7,8 @@
 namespace fmoe {
 namespace {
 
+constexpr const char* kFirstRocmCore = "transformer-engine-rocm";
+
 // The metapackage and a source build do not say whose GPUs they are for.
 Json te_distribution_facts(const Json& packages) {
   std::vector<std::string> named;
@@ -14,15 +16,17 @@ Json te_distribution_facts(const Json& packages) {
   std::set<std::string> vendors;
   int cores = 0;
   for (const auto& [name, package] : packages.items()) {
-    const bool is_core = matches_any(
-        {"transformer-engine-cu1[0-9]", "transformer-engine-rocm", "transformer-engine-rocm[0-9]*"}, name);
+    const bool is_core =
+        matches_any({"transformer-engine-cu1[0-9]", kFirstRocmCore, "transformer-engine-rocm[0-9]*"}, name);
     if (!is_core &&
         !matches_any({"transformer-engine", "transformer-engine-*torch", "transformer-engine-*jax"}, name))
       continue;
     const std::string version = package["version"];
     named.push_back(name + " " + version);
     versions.insert(version.substr(0, version.find('+')));
-    if (name != "transformer-engine") vendors.insert(glob_match("*-rocm*", name) ? "amd" : "nvidia");
+    // AMD's 2.2 and 2.4 wheels come with bindings under the names that NVIDIA's have.
+    const bool is_neutral = name == "transformer-engine" || (!is_core && packages.contains(kFirstRocmCore));
+    if (!is_neutral) vendors.insert(glob_match("*-rocm*", name) ? "amd" : "nvidia");
     cores += is_core ? 1 : 0;
   }
   Json facts = Json::object();
@@ -53,11 +57,17 @@ Json read_contract(const Installation& installation, const fs::path& modules, co
     return undecided_contract("there is no Python to parse it",
                               "Install python3, or name one with --python.");
   const std::optional<fs::path> peft = find_module(installation, "megatron/bridge/peft", ".");
+  Json neighbours = Json::array();
+  for (const fs::path& file : peft ? tree.list(*peft, "*.py") : std::vector<fs::path>{}) {
+    if (const Json path = outside(file); file.filename() != "utils.py" && !path.is_null())
+      neighbours.push_back(path);
+  }
   const Json answer = ask_python(parser, "contract",
                                  {{"callee", outside(modules / "grouped_linear.py")},
                                   {"base", outside(modules / "base.py")},
                                   {"has_caller", peft.has_value()},
-                                  {"caller", peft ? outside(*peft / "utils.py") : Json()}});
+                                  {"caller", peft ? outside(*peft / "utils.py") : Json()},
+                                  {"neighbours", neighbours}});
   return answer.contains("error") ? undecided_contract(answer["error"], "Name a newer Python with --python.")
                                   : answer;
 }

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import ast
+import importlib.util
 import os
 from dataclasses import dataclass
 from typing import Iterator
 
 LARGEST_SOURCE = 4 << 20
+# A tuple that is longer holds the settings, whatever it is called.
+LONGEST_OTHER_TUPLE = 4
 
 
 class Undecided(Exception):
@@ -36,18 +39,32 @@ class Callee:
     knows_every_member: bool
 
 
-def read_source(path: str) -> Source:
+def _read(path: str) -> bytes:
     name = os.path.basename(path)
     try:
         if not os.path.isfile(path) or os.path.getsize(path) > LARGEST_SOURCE:
             raise Undecided(f"{name} is no regular file of at most 4 MiB")
         with open(path, "rb") as file:
-            data = file.read()
-        return Source(data.decode("utf-8-sig", "replace"), ast.parse(data, name))
+            return file.read()
     except OSError as error:
         raise Undecided(f"{name} cannot be read: {error.strerror}") from None
+
+
+def mentions(path: str, word: str) -> bool:
+    """A file that cannot be read may."""
+    try:
+        return word.encode() in _read(path)
+    except Undecided:
+        return True
+
+
+def read_source(path: str) -> Source:
+    name, data = os.path.basename(path), _read(path)
+    try:
+        # As an import would decode it, with every line ending in a line feed.
+        return Source(importlib.util.decode_source(data), ast.parse(data, name))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise Undecided(f"{name} does not parse: {error or 'it is nested too deeply'}") from None
+        raise Undecided(f"{name} does not parse: {str(error) or 'it is nested too deeply'}") from None
 
 
 def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
@@ -74,7 +91,9 @@ def _unpacked(forward: ast.FunctionDef, params: list[str]) -> tuple[str | None, 
         if not (isinstance(node, ast.Assign) and isinstance(node.targets[0], (ast.Tuple, ast.List))):
             continue
         whole = node.value.value if isinstance(node.value, ast.Subscript) else node.value
-        if not (isinstance(whole, ast.Name) and whole.id in params and whole.id.endswith("_args")):
+        if not (isinstance(whole, ast.Name) and whole.id in params):
+            continue
+        if not whole.id.endswith("_args") and len(node.targets[0].elts) <= LONGEST_OTHER_TUPLE:
             continue
         names = [
             "*" + getattr(item.value, "id", "_")
@@ -130,11 +149,11 @@ def read_callee(source: Source, base: Source | None) -> Callee:
     params = [argument.arg for argument in given.posonlyargs + given.args]
     tuple_name, fields = _unpacked(forward, params)
     params += [f"*{given.vararg.arg}"] if given.vararg else []
-    params += [argument.arg for argument in given.kwonlyargs]
+    params += [argument.arg for argument, default in zip(given.kwonlyargs, given.kw_defaults) if not default]
     public = _definition(source.tree, "GroupedLinear")
     parent = _definition(base.tree, "TransformerEngineBaseModule") if base else None
-    first = min(node.lineno for node in [forward, *forward.decorator_list])
-    lines = source.text.replace("\r\n", "\n").split("\n")
+    first = min([forward.lineno, *(node.lineno for node in forward.decorator_list)])
+    lines = source.text.split("\n")
     return Callee(
         params,
         tuple_name,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
+import re
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from typing import Any, Callable, Dict, Sequence
 
@@ -50,7 +51,7 @@ def computed(function: Callable[..., Any], *arguments: Any, **options: Any) -> A
     """An error in Python's own operation is one that the shim would meet too."""
     try:
         return function(*arguments, **options)
-    except (LookupError, ValueError, StopIteration, SyntaxError) as error:
+    except (LookupError, ValueError, StopIteration, SyntaxError, re.error) as error:
         raise Stop(type(error).__name__, str(error)) from None
     except (TypeError, AttributeError) as error:
         raise Undecided(f"its code does something that is not followed here ({error})") from None

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Sequence
 
-from .contract_callee import Callee, Undecided
+from .contract_callee import LONGEST_OTHER_TUPLE, Callee, Undecided
 from .contract_values import Keyed, Opaque, Several, Trace, describe
 
 # The fields that shims were written for. A value named after one is meant for it, even where it is gone.
@@ -47,13 +47,25 @@ class Plan:
     unused: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     style: str = "literal"
+    # Whether the call would still fail once what is missing was supplied.
+    has_other_faults: bool = False
+    # Why a call without faults is still not known to be right.
+    doubts: list[str] = field(default_factory=list)
 
     def having(self, status: str) -> list[str]:
         return [row["field"] for row in self.parameters + self.fields if row["status"] == status]
 
+    def faults(self) -> list[str]:
+        missing, misplaced = self.having("missing"), self.having("misplaced")
+        return [
+            *([f"it does not supply {', '.join(missing)}"] if missing else []),
+            *([f"it misplaces {', '.join(misplaced)}"] if misplaced else []),
+            *self.problems,
+        ]
+
 
 def _meant_for(value: Any, wanted: Sequence[str], tuple_name: str | None) -> str | None:
-    if isinstance(value, (tuple, list)) and len(value) > 4:
+    if isinstance(value, (tuple, list)) and len(value) > LONGEST_OTHER_TUPLE:
         return tuple_name or "non_tensor_args"
     if not isinstance(value, Opaque):
         return None
@@ -120,8 +132,18 @@ def _compare(
     ]
     if extra:
         plan.problems.append(f"there is no place for its {', '.join(extra)}")
+        plan.has_other_faults = True
     elif in_place and what == "fields" and 2 * sum(1 for name in meant if name) < len(wanted):
-        raise Undecided("too few of its values have names to show their order")
+        plan.doubts.append("too few of its values have names to show their order")
+    # A count that happens to be right says nothing of a field that no shim was written for.
+    plan.doubts += [
+        f"nothing shows that its `{row['value']}` is meant for {name}"
+        for place, (name, row) in enumerate(zip(wanted, rows))
+        if place in paired
+        and not meant[paired[place]]
+        and name not in (*FAMILIAR, "inp", "_", callee.tuple_name)
+        and row["value"] != callee.defaults.get(name)
+    ]
     return rows
 
 
@@ -168,8 +190,9 @@ def _compare_call(arguments: list[Any], callee: Callee, plan: Plan) -> None:
     plan.fields = _compare(tuples[0], callee.fields, "fields", callee, plan)
 
 
-def make_plan(trace: Trace, callee: Callee) -> Plan:
-    plan = Plan(problems=_method_problems(trace, callee))
+def _plan_call(trace: Trace, arguments: list[Any], callee: Callee) -> Plan:
+    problems = _method_problems(trace, callee)
+    plan = Plan(problems=problems, has_other_faults=bool(problems))
     wanted = callee.fields or []
     if trace.table:
         plan.style, plan.unused = "lookup", [name for name in trace.table if name not in wanted]
@@ -179,9 +202,13 @@ def make_plan(trace: Trace, callee: Callee) -> Plan:
             plan.problems.append(f"it raises {trace.stop.kind}: {trace.stop.message[:200]}")
         return plan
     try:
-        _compare_call(trace.arguments or [], callee, plan)
-    except Undecided:
-        # However the rest is read, these stand.
-        if not (plan.problems or plan.having("missing") or plan.having("misplaced")):
-            raise
+        _compare_call(arguments, callee, plan)
+    except Undecided as reason:
+        plan.doubts.insert(0, str(reason))
     return plan
+
+
+def make_plan(trace: Trace, callee: Callee) -> Plan:
+    """Of the first call with a fault, which stands however the rest is read."""
+    plans = [_plan_call(trace, arguments, callee) for arguments in trace.calls or [[]]]
+    return min(plans, key=lambda plan: (not plan.faults(), not plan.doubts))

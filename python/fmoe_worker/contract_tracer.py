@@ -43,7 +43,7 @@ class _Break(Exception):
 
 class Tracer(Expressions):
     def __init__(self, source: Source, callee: Callee) -> None:
-        super().__init__(source.text.replace("\r\n", "\n").split("\n"), callee)
+        super().__init__(source.text.split("\n"), callee)
         self._choices: list[bool] = []
         self._asked: dict[Opaque, bool] = {}
         self._depth = 1
@@ -268,7 +268,7 @@ class Tracer(Expressions):
             self.trace.methods.append(node.func.attr)
         if isinstance(function, Part):
             if function.role in ("apply", "forward"):
-                self.trace.arguments = arguments[function.role == "forward" :]
+                self.trace.calls.append(arguments[function.role == "forward" :])
             return Part("the module", "module", "module") if function.role == "public" else unknown
         if isinstance(function, Defined):
             return self._call_own(function, arguments, options, unknown)

@@ -67,7 +67,8 @@ class Stop(Exception):
 class Trace:
     """What one way through the shim did."""
 
-    arguments: list[Any] | None = None
+    # The arguments of each call of the private function.
+    calls: list[list[Any]] = field(default_factory=list)
     stop: Stop | None = None
     table: dict[str, Keyed] = field(default_factory=dict)
     methods: list[str] = field(default_factory=list)
