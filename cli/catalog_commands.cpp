@@ -24,7 +24,7 @@ using Rows = std::vector<std::pair<std::string, std::string>>;
 // What `check` would run with the same options.
 Rows case_rows(const Options& options) {
   const bool automatic = options.backend.empty() || options.backend == "auto";
-  const bool emulated = (automatic ? likely_backend(probe_gpus("/")) : options.backend) == "cpu";
+  const bool emulated = (automatic ? likely_backend(probe_gpus(Tree("/"))) : options.backend) == "cpu";
   std::vector<Implementation> implementations = own_implementations();
   for (const Engine& engine : engines()) {
     if (emulated || probe_python(find_interpreter(options.python), {engine.name}).engines.empty()) continue;

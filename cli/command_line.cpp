@@ -87,14 +87,14 @@ class Parser {
             {"--level quick --json good.json", "--baseline good.json --junit results.xml",
              "--require moe_align=tuned --strict"})
         .check();
-    command("probe", "Facts and findings about the installation; launches no kernel", probe_command,
+    command("probe", "Facts and findings about the installation, without the suites", probe_command,
             {"--redact --json bug.json", "--root snapshot"})
         .installation()
         .targets("TARGET", "What Triton is asked to compile for. Default: the host's AMD GPU")
         .diagnosis()
         .redact()
         .flag("--behaviour,--behavior", &Options::behaviour,
-              "Also try the driver, pinned memory, peers and compilers, as check does")
+              "Also try pinned memory, peers, imports and compilers, as check does")
         .flag("--allow-busy", &Options::allow_busy, "With --behaviour, try a GPU that is in use")
         .timeout("For each worker. Default: 120")
         .outputs({json});

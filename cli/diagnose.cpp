@@ -14,7 +14,7 @@
 #include "probes/site_packages.hpp"
 #include "probes/snapshot.hpp"
 #include "reports/json_report.hpp"
-#include "reports/terminal.hpp"
+#include "reports/probe_screen.hpp"
 
 namespace fmoe {
 namespace {
@@ -224,7 +224,7 @@ int probe_command(const Options& options) {
 
   const bool has_error = !report.findings.empty() && report.findings.front().severity == Severity::error;
   report.verdict = has_error ? Verdict::unsafe : Verdict::unverified;
-  report.reason = has_error ? report.findings.front().message : "probe runs no kernel";
+  report.reason = has_error ? report.findings.front().message : "probe runs no suite";
   report.backend = report.facts["nvidia"]["gpu_count"] > 0
                        ? "cuda"
                        : (report.facts["amd"]["gpu_count"] > 0 ? "hip" : "cpu");

@@ -7,6 +7,7 @@
 #include "core/parallel.hpp"
 #include "reports/matrix.hpp"
 #include "reports/pages.hpp"
+#include "reports/probe_screen.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/summary.hpp"
 #include "reports/terminal.hpp"

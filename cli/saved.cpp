@@ -21,7 +21,7 @@ namespace fmoe {
 namespace {
 
 RecordChoice choose_record(const Options& options) {
-  return {options.backend, options.python, [] { return likely_backend(probe_gpus("/")); }};
+  return {options.backend, options.python, [] { return likely_backend(probe_gpus(Tree("/"))); }};
 }
 
 Saved saved_for(const Options& options, bool every_visible_device) {

@@ -42,6 +42,8 @@ class SelfTest {
   Json plant(const PlantedFault& fault) const {
     if (fault.cpu_only && !m_target.emulated())
       return row(fault.id, "skipped", {}, "undefined on a GPU; runs with --backend cpu");
+    if (fault.gpu_only && m_target.report.evidence != "hardware")
+      return row(fault.id, "skipped", {}, "its case is too large to emulate");
     RunOptions options = run_options_for(fault.level, fmt::format("{}/*/*/{}", fault.op, fault.cases));
     options.fault = fault.id;
     if (fault.kernel == KernelFault::launch_hangs)
@@ -58,7 +60,7 @@ class SelfTest {
           return outcome.passed == 0 && outcome.failures.empty();
         })) {
       return row(
-          fault.id, "not-run", attempt,
+          fault.id, fault.gpu_only ? "skipped" : "not-run", attempt,
           attempt.outcomes.empty() ? "every path fails without it" : attempt.outcomes[0].why_skipped[0]);
     }
     if (victims.empty())

@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "probes/behaviour/driver_errors.hpp"
+#include "selection/saved.hpp"
 #include "suites/catalog.hpp"
 #include "suites/harness/plan.hpp"
 
@@ -179,13 +180,7 @@ std::vector<Implementation> builtin_implementations() { return known_implementat
 
 Overrides current_overrides() { return read_overrides(process_variables(), builtin_implementations()); }
 
-Variables current_fingerprint(const Host& host) {
-  std::vector<std::string> switches;
-  for (const Implementation& implementation : builtin_implementations()) {
-    for (const auto& [name, value] : implementation.variables) add_once(switches, name);
-  }
-  return fingerprint_parts(host, switches);
-}
+Variables current_fingerprint(const Host& host) { return fingerprint_of(host, builtin_implementations()); }
 
 RunOptions run_options(const Options& options) {
   RunOptions run{.level = options.level,

@@ -60,4 +60,9 @@ std::string dump_json(const Json& value, int indent) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+std::string text_at(const Json& value, const char* path) {
+  const Json::json_pointer pointer(path);
+  return value.contains(pointer) && value[pointer].is_string() ? value[pointer].get<std::string>() : "";
+}
+
 }  // namespace fmoe

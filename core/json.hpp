@@ -17,4 +17,7 @@ Json read_json(const std::filesystem::path& path);
 // Invalid UTF-8, which drivers and compilers do print, becomes U+FFFD.
 std::string dump_json(const Json& value, int indent = -1);
 
+// Empty unless there is text at that JSON pointer.
+std::string text_at(const Json& value, const char* path);
+
 }  // namespace fmoe

@@ -16,7 +16,6 @@ struct GpuFacts {
 };
 
 GpuFacts probe_gpus(const Tree& tree);
-inline GpuFacts probe_gpus(const char* root) { return probe_gpus(Tree(root)); }
 
 struct PciDevice {
   fs::path path;

@@ -111,35 +111,10 @@ std::string render_findings(const std::vector<Finding>& findings, bool colour) {
     text += fmt::format("\n{} {}: {}\n", paint(name_of(finding.severity), tone_of(finding.severity), colour),
                         one_line(finding.id), one_line(finding.message));
     if (!finding.fix.empty()) text += fmt::format("  fix: {}\n", one_line(finding.fix));
+    if (const std::string link = text_at(finding.evidence, "/upstream"); !link.empty())
+      text += fmt::format("  see: {}\n", one_line(link));
   }
   return text;
-}
-
-std::string render_probe(const Report& report, bool colour) {
-  const auto count = [&](Severity severity) {
-    return std::ranges::count(report.findings, severity, &Finding::severity);
-  };
-  std::string text =
-      paint(count_of(count(Severity::error), "error") + ", " + count_of(count(Severity::warning), "warning"),
-            count(Severity::error) > 0 ? Verdict::unsafe
-                                       : (count(Severity::warning) > 0 ? Verdict::degraded : Verdict::safe),
-            colour) +
-      "  from files and versions; no kernel ran\n\n";
-  const auto show = [&](const char* label, const std::string& value) {
-    if (!value.empty()) text += fmt::format("{:<14} {}\n", label, one_line(value));
-  };
-  show("NVIDIA driver", fact(report, "/nvidia/kernel_module"));
-  show("libcuda", fact(report, "/nvidia/libcuda/path"));
-  show("torch", fact(report, "/torch/version"));
-  show("Triton", fact(report, "/triton/version"));
-  if (const Json& gpus = any_fact(report, "/nvidia/gpu_count"); gpus.is_number())
-    show("NVIDIA GPUs", gpus.dump());
-  for (size_t i = 0; i < any_fact(report, "/amd/gpus").size(); ++i) {
-    const std::string gpu = fmt::format("/amd/gpus/{}/", i);
-    show(any_fact(report, gpu + "visible") == true ? "AMD GPU" : "AMD GPU, masked",
-         fact(report, gpu + "target"));
-  }
-  return text + render_findings(report.findings, colour);
 }
 
 std::string render_terminal(const Report& report, bool colour) { return Screen(report, colour).text; }

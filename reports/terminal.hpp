@@ -8,7 +8,6 @@ namespace fmoe {
 bool wants_colour(int descriptor);
 
 std::string render_findings(const std::vector<Finding>& findings, bool colour);
-std::string render_probe(const Report& report, bool colour);
 // One screen: the verdict, the host, a line for each operation, then findings, failures and the gate.
 std::string render_terminal(const Report& report, bool colour);
 

@@ -19,6 +19,7 @@ struct PlantedFault {
   Level level = Level::quick;  // The lowest that catches it.
   std::string cases = "*";     // A glob over parameters, which spares self-test the rest of a long level.
   bool cpu_only = false;       // On a GPU its behaviour is undefined.
+  bool gpu_only = false;       // Its case needs a GPU with several GiB free.
   std::vector<std::string> victims = {"tuned"};  // Of a kernel fault. The others must be spared.
 };
 

@@ -19,7 +19,7 @@ set_target_properties(stand_in_driver PROPERTIES PREFIX "" OUTPUT_NAME driver
                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.cpp)
-add_executable(fmoe-unit-tests ${unit_tests})
+add_executable(fmoe-unit-tests ${unit_tests} fuzz/fuzz_probes.cpp)
 target_link_libraries(fmoe-unit-tests PRIVATE fmoe_cli GTest::gtest)
 target_compile_definitions(fmoe-unit-tests PRIVATE STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/stand_ins"
                                                    TEST_PYTHON="${FMOE_TEST_PYTHON}")
@@ -41,6 +41,12 @@ add_test(NAME peers.test_decoders
                  ${CMAKE_CURRENT_SOURCE_DIR}/peers)
 set_tests_properties(peers.test_decoders PROPERTIES
                      ENVIRONMENT "FMOE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/build-peers")
+
+if(FMOE_SANITIZE MATCHES fuzzer)
+  add_executable(fmoe-fuzz-probes fuzz/fuzz_probes.cpp)
+  target_link_libraries(fmoe-fuzz-probes PRIVATE fmoe_probes)
+  target_link_options(fmoe-fuzz-probes PRIVATE -fsanitize=fuzzer)
+endif()
 
 # scripts/cross builds it for aarch64. It is listed here for the linters.
 add_executable(fmoe-scalar-check EXCLUDE_FROM_ALL cross/scalar_check.cpp)

@@ -96,6 +96,10 @@ FMOE_DEVICE int matrix_row(const ExpertsArguments& a, int pair, int half, int ro
 
 template <Stage S>
 FMOE_DEVICE const bf16* weight_row(const ExpertsArguments& a, int expert, int pair, int half, int row) {
+  if (planted(KernelFault::offsets_wrap)) {
+    const i64 elements = matrix_of<S>(a, 0).data_bytes / 2;
+    expert = static_cast<int>((expert * elements & 0x7FFFFFFF) / elements);
+  }
   return reinterpret_cast<const bf16*>(matrix_of<S>(a, expert).data) +
          i64{matrix_row<S>(a, pair, half, row)} * depth_of<S>(a);
 }

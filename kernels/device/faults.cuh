@@ -24,6 +24,8 @@ enum class KernelFault {
   router_ignores_padding,
   router_ignores_groups,
   router_exp_overflows,
+  router_wrong_wave,
+  offsets_wrap,
   gate_up_swapped,
   bf16_accumulator,
   bf16_route_sum,

@@ -136,11 +136,12 @@ FMOE_DEVICE int select_by_wave(const RouterArguments& a, const float* logits, u3
   }
   // The largest complemented index is the lowest index.
   const u32 flip = planted(KernelFault::router_tie_order) ? 0U : ~0U;
+  const int stride = planted(KernelFault::router_wrong_wave) ? 2 * kWave : kWave;
   int mine = 0;
   for (int route = 0; route < a.top_k; ++route) {
     u32 best_key = kOutOfTheRunning;
     u32 best_expert = 0;
-    for (int expert = lane; expert < a.experts; expert += kWave) {
+    for (int expert = lane; expert < a.experts; expert += stride) {
       if (keys[expert] > best_key) {
         best_key = keys[expert];
         best_expert = expert;

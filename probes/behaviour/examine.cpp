@@ -57,7 +57,9 @@ Json try_behaviour(const Host& host, const Examination& examination, const Json&
     if (device.at("usable") == true && examination.opens_devices)
       trials.indices.push_back(device.at("index"));
   }
-  if (!facts["triton"].is_null() && facts["system"]["gpu_count"] > 0) {
+  const bool has_gpu =
+      facts["system"]["gpu_count"] > 0 || (!driver.is_null() && !driver.at("devices").empty());
+  if (!facts["triton"].is_null() && has_gpu) {
     const std::string libcuda =
         text_at(facts, "/torch/vendor") == "amd" ? "" : text_at(facts, "/nvidia/libcuda/folder");
     ask("c_compiler", {{"libcuda_folder", libcuda}});

@@ -28,10 +28,4 @@ void set_if_known(Json& facts, const char* name, const std::optional<T>& value) 
   if (value) facts[name] = *value;
 }
 
-// Empty when the fact is unknown.
-inline std::string text_at(const Json& facts, const char* path) {
-  const Json::json_pointer pointer(path);
-  return facts.contains(pointer) && facts[pointer].is_string() ? facts[pointer].get<std::string>() : "";
-}
-
 }  // namespace fmoe

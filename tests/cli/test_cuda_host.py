@@ -78,7 +78,7 @@ def test_rocm_without_a_runtime_is_unverified(doctor):
 
 
 def test_a_fabric_that_is_not_ready_is_the_root_cause(doctor):
-    findings = doctor.report("--backend", "cuda", STAND_IN="no-fabric", expect=3)["findings"]
+    findings = doctor.report("--backend", "cuda", STAND_IN_INIT=802, expect=3)["findings"]
     assert [(found["id"], found["caused_by"]) for found in findings[:2]] == [
         ("fabric-manager-not-ready", ""),
         ("gpu-unusable", "fabric-manager-not-ready"),

@@ -7,6 +7,8 @@
 #include "probes/binary/elf.hpp"
 #include "probes/loader.hpp"
 
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
+
 namespace fmoe {
 
 constexpr int kBinaryParsers = 4;

@@ -2,6 +2,8 @@
 // code. It has two devices and host memory, and its launches do nothing. $STAND_IN lists behaviours to turn
 // on.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
@@ -28,6 +30,9 @@ int copy(void* to, const void* from, size_t bytes) {
 }
 
 int handle_target = 0;
+bool writes_to_peer = false;
+int large_pinned_buffers = 0;
+int copies_made = 0;
 
 }  // namespace
 
@@ -37,7 +42,12 @@ int handle_target = 0;
   int name(void** handle) { return answer<void*>(handle, &handle_target); }
 
 extern "C" {
-int cuInit() { return is_on("no-device") ? 100 : (is_on("no-fabric") ? 802 : 0); }
+int cuInit() {
+  const char* code = std::getenv("STAND_IN_INIT");
+  if (code != nullptr) return static_cast<int>(std::strtol(code, nullptr, 10));
+  return is_on("no-device") ? 100 : 0;
+}
+
 int cuGetErrorName(int, const char** name) { return answer(name, +"CUDA_ERROR_STAND_IN"); }
 int cuGetErrorString(int, const char** text) { return answer(text, +"bad \x1b[31m\xff text"); }
 int cuDriverGetVersion(int* version) { return answer(version, is_on("old-driver") ? 11040 : 13000); }
@@ -53,8 +63,21 @@ int cuMemAlloc_v2(void** memory, size_t bytes) { return answer(memory, std::mall
 int cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
 int cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
 
-int cuMemcpyAsync(void* to, const void* from, size_t bytes) { return copy(to, from, bytes); }
-int cuMemHostAlloc(void** memory, size_t bytes) { return cuMemAlloc_v2(memory, bytes); }
+int cuDeviceCanAccessPeer(int* can) { return answer(can, 1); }
+int cuCtxEnablePeerAccess() { return answer(&writes_to_peer, true); }
+
+int cuMemcpyAsync(void* to, const void* from, size_t bytes) {
+  if (is_on("copies-fail")) return 719;
+  if (writes_to_peer && is_on("peer-writes-hang")) pause();
+  const bool is_lost =
+      writes_to_peer ? is_on("peer-writes-lost") : is_on("later-copies-lost") && ++copies_made > 1;
+  return is_lost ? 0 : copy(to, from, bytes);
+}
+
+int cuMemHostAlloc(void** memory, size_t bytes) {
+  if (is_on("pin-cap") && bytes >> 20 >= 64 && ++large_pinned_buffers > 1) return 2;
+  return cuMemAlloc_v2(memory, bytes);
+}
 
 int cuDeviceGetUuid_v2(uint8_t* uuid, int device) {
   std::fill_n(uuid, 16, device);

@@ -130,6 +130,38 @@ TEST(Parsers, DamageIsRefusedOrRead) {
   EXPECT_LT(refused, kRounds * 9 / 10);
 }
 
+TEST(Parsers, NoTextInAHostFileThrows) {
+  constexpr std::array kPieces = {"\n",
+                                  " ",
+                                  ":",
+                                  "=",
+                                  "/",
+                                  "..",
+                                  "'",
+                                  ",",
+                                  "-1",
+                                  "0",
+                                  "99999999999999999999",
+                                  "\xff",
+                                  "include ",
+                                  "size=",
+                                  " /dev/shm ",
+                                  "MemTotal:",
+                                  "Max locked memory ",
+                                  "GPU-",
+                                  "gfx_target_version ",
+                                  "__version__",
+                                  "Requires-Dist:triton==",
+                                  "MAPPING"};
+  Random random(4);
+  for (int round = 0; round < 300; ++round) {
+    std::string input(1, static_cast<char>(random.between(128, 255)));
+    for (int left = random.below(12); left > 0; --left) input += kPieces.at(random.below(kPieces.size()));
+    EXPECT_NO_THROW(LLVMFuzzerTestOneInput(reinterpret_cast<const uint8_t*>(input.data()), input.size()))
+        << input;
+  }
+}
+
 TEST(LoaderCache, FindsLibc) {
   const std::optional<std::string> cache = try_read_file("/etc/ld.so.cache");
   if (!cache) GTEST_SKIP() << "this system has no ld.so.cache";

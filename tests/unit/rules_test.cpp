@@ -71,7 +71,6 @@ TEST(Rules, BehaviourOutranksVersionsInBothDirections) {
       Severity::note);
 }
 
-// A staged tree cannot show this, since root may open anything.
 TEST(Rules, AClosedKfdExplainsItsRenderNodes) {
   std::vector<Finding> findings = findings_for(
       R"({"amd": {"discrete_count": 1, "openable_count": 0, "kfd": {"exists": true, "openable": false, "gid": 992},
@@ -83,11 +82,21 @@ TEST(Rules, AClosedKfdExplainsItsRenderNodes) {
   EXPECT_EQ(findings[1].caused_by, "kfd-not-openable");
 }
 
-// Nor can the stand-in driver change what sysfs says under load.
+// The stand-in driver cannot change what sysfs says under load.
 TEST(Rules, ALinkThatStaysSlowUnderLoadIsAWarning) {
   EXPECT_EQ(findings_for(R"({"behaviour": {"devices": [{"link": {"below_speed": true}}]}})").at(0).id,
             "pcie-link-slow");
   EXPECT_TRUE(findings_for(R"({"behaviour": {"devices": [{"link": {"below_speed": false}}]}})").empty());
+}
+
+TEST(Rules, ACheckOnCudaSaysThatItLeftAnAmdCardOut) {
+  const auto with_cards = [](int count) {
+    Json facts = Json::parse(R"({"request": {"command": "check"}, "behaviour": {"cuda_works": true}})");
+    facts["amd"]["discrete_count"] = count;
+    return apply_rules(load_rules({}), facts).findings;
+  };
+  EXPECT_EQ(with_cards(1).at(0).id, "amd-gpu-not-checked");
+  EXPECT_TRUE(with_cards(0).empty());
 }
 
 TEST(Rules, ConsequencesOfConsequencesHaveTheSameRoot) {

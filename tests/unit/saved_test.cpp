@@ -10,6 +10,7 @@
 #include "reports/monitoring.hpp"
 #include "reports/pages.hpp"
 #include "reports/plain_cases.hpp"
+#include "reports/probe_screen.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
 #include "selection/record.hpp"

@@ -1,0 +1,492 @@
+"""Each fault on a staged host, beside its nearest healthy one."""
+
+import json
+
+import pytest
+from staged_hosts import (
+    AMD,
+    CARD,
+    COMPAT,
+    LIB,
+    NO_LIBCUDA,
+    NVIDIA,
+    PORT,
+    SECOND,
+    SITE,
+    SMALL_SHM,
+    STUBS,
+    compat,
+    driver,
+    libcuda,
+    node,
+    package,
+    probe,
+    root_causes,
+    run_probe,
+    stage,
+    torch,
+    triton,
+)
+from stub_libraries import fat_binary, offload_bundle, shared_object
+
+VLLM = f"{SITE}/vllm/_moe_C.abi3.so"
+SGL_KERNEL = f"{SITE}/sgl_kernel/common_ops.so"
+TOOLKIT = "usr/local/cuda"
+CUDA_12 = {**NVIDIA, **driver("570.133.20"), **torch(cuda="12.8")}
+NVSWITCH = {**NVIDIA, "dev/nvidia-nvswitch0": ""}
+TRAINING = {**NVIDIA, **package("transformer_engine", "2.14.0")}
+RDMA = {**NVIDIA, "sys/class/infiniband/mlx5_0/node_type": "1: CA"}
+OLD_CPU = {**NVIDIA, "proc/cpuinfo": "flags : sse4_2 avx2 fma"}
+NO_NODES = {"dev/nvidia0": None, "dev/nvidiactl": None}
+FREETOKEN = {f"{SITE}/freetoken/__init__.py": "", **package("freetoken", "0.1.2")}
+PIN = 'Requires-Dist: triton (==3.6.0) ; platform_system == "Linux"'
+
+
+def cuda_code(*entries, path=VLLM, needs=(), options=(), **compiler):
+    return {path: shared_object(fat_binary(*entries, **compiler), needs, options)}
+
+
+def hip_code(*targets, path=SGL_KERNEL):
+    return {path: shared_object(offload_bundle(*targets))}
+
+
+def chip(number):
+    return {f"{CARD}/device": number}
+
+
+def model(name):
+    return {**chip("0xffff"), "proc/driver/nvidia/gpus/0000:01:00.0/information": f"Model: NVIDIA {name}"}
+
+
+def cuda_program(path, version):
+    return {
+        path: shared_object(
+            {".rodata": f"Cuda compilation tools, release {version[:4]}, V{version}".encode()}
+        )
+    }
+
+
+def toolkit(version, nvvm=None):
+    return {
+        **cuda_program(f"{TOOLKIT}/bin/nvcc", version),
+        **cuda_program(f"{TOOLKIT}/bin/ptxas", version),
+        **cuda_program(f"{TOOLKIT}/nvvm/bin/cicc", nvvm or version),
+    }
+
+
+def cublas(version):
+    return {f"{SITE}/nvidia/cu13/lib/libcublas.so.13": "", **package("nvidia_cublas", version)}
+
+
+def fabric_manager(version):
+    entry = f"Package: nvidia-fabricmanager-580\nStatus: install ok installed\nVersion: {version}-1\n\n"
+    return {"var/lib/dpkg/status": "Package: bash\nVersion: 5.2\n\n" + entry}
+
+
+def memlock(limit):
+    return {"proc/self/limits": f"Max locked memory         {limit}              {limit}              bytes"}
+
+
+def closed(path):
+    """Root may open any file, but nobody may write to a folder."""
+    return {path: None, f"{path}/closed": ""}
+
+
+def lanes(port, most):
+    return {f"{PORT}/current_link_width": str(port), f"{PORT}/max_link_width": str(most)}
+
+
+# The finding, the host, its fault, the nearest healthy change, and what the finding must say.
+FAULTS = [
+    (
+        "driver-too-old-for-cuda-13",
+        NVIDIA,
+        driver("550.144.03"),
+        {**driver("550.144.03"), **torch(cuda="12.8")},
+        "550.144.03",
+    ),
+    (
+        "driver-too-old-for-cuda-13",
+        NVIDIA,
+        driver("570.86.15"),
+        {**driver("570.86.15"), **compat("580.95.05", "H100")},
+        "580",
+    ),
+    (
+        "driver-too-old-for-cuda-12",
+        NVIDIA,
+        {**driver("470.82"), **torch(cuda="12.1")},
+        {**driver("525.60.13"), **torch(cuda="12.1")},
+        "525",
+    ),
+    (
+        "libcuda-mismatch",
+        NVIDIA,
+        compat("575.57.08", "H100"),
+        libcuda(COMPAT, "575.57.08"),
+        "cuda-compat.conf",
+    ),
+    (
+        "forward-compat-on-geforce",
+        NVIDIA,
+        compat("590.48.01", "GeForce RTX 5090"),
+        compat("590.48.01", "H200"),
+        "RTX 5090",
+    ),
+    ("libcuda-stub", NVIDIA, {"$LD_LIBRARY_PATH": f"/{STUBS}"}, {}, f"/{STUBS} from LD_LIBRARY_PATH"),
+    (
+        "libcuda-stub-unversioned",
+        NVIDIA,
+        {"etc/ld.so.conf.d/z.conf": f"/{STUBS}"},
+        {"etc/ld.so.conf.d/z.conf": f"/{STUBS}", f"{LIB}/libcuda.so": ""},
+        "z.conf",
+    ),
+    (
+        "nvidia-container-without-driver",
+        NVIDIA,
+        {".dockerenv": "", **NO_LIBCUDA},
+        {".dockerenv": ""},
+        "--gpus all",
+    ),
+    ("nvidia-driver-missing", NVIDIA, NO_LIBCUDA, {}, "ldconfig"),
+    ("kfd-missing", AMD, {"dev/kfd": None}, {}, "--device /dev/kfd"),
+    (
+        "gfx-override-incompatible",
+        AMD,
+        {"$HSA_OVERRIDE_GFX_VERSION": "11.0.0"},
+        {"$HSA_OVERRIDE_GFX_VERSION": "12.0.1"},
+        "(gfx1201) run gfx1100",
+    ),
+    (
+        "gfx-override",
+        AMD,
+        {**node(1, 100301), "$HSA_OVERRIDE_GFX_VERSION": "10.3.0"},
+        node(1, 90010),
+        "(gfx1031) run gfx1030",
+    ),
+    (
+        "integrated-gpu-visible",
+        AMD,
+        {**node(1, 100306), **node(10, 110000)},
+        node(1, 110501),
+        "HIP_VISIBLE_DEVICES=1",
+    ),
+    (
+        "integrated-gpu-visible",
+        AMD,
+        node(2, 100306),
+        {**node(2, 100306), "$ROCR_VISIBLE_DEVICES": "0"},
+        "HIP_VISIBLE_DEVICES=0",
+    ),
+    (
+        "device-mask-dangling",
+        {**AMD, **node(2, 120001)},
+        {"$ROCR_VISIBLE_DEVICES": "1", "$CUDA_VISIBLE_DEVICES": "0,1"},
+        {"$ROCR_VISIBLE_DEVICES": "1", "$CUDA_VISIBLE_DEVICES": "0"},
+        "a list of 1",
+    ),
+    ("cuda-torch-on-amd", AMD, torch(cuda="13.0"), {}, "ROCm index"),
+    ("rocm-torch-on-nvidia", NVIDIA, torch(hip="7.2.53211"), {}, "ROCm build"),
+    ("triton-installed-twice", AMD, package("triton_rocm", "3.6.0"), {}, "triton triton-rocm"),
+    (
+        "triton-lacks-python-header",
+        NVIDIA,
+        {"usr/include/python3.12/Python.h": None},
+        {
+            "usr/include/python3.12/Python.h": None,
+            "venv/pyvenv.cfg": "home = /opt/py/bin",
+            "opt/py/include/python3.12/Python.h": "",
+        },
+        "python3.12-dev",
+    ),
+    (
+        "triton-lacks-c-compiler",
+        NVIDIA,
+        {"usr/bin/gcc": None},
+        {"usr/bin/gcc": None, "opt/cc": "", "$CC": "/opt/cc"},
+        "build-essential",
+    ),
+    (
+        "nvcc-parts-mismatch",
+        {**NVIDIA, **package("nvidia_cuda_nvcc", "13.0.88")},
+        package("nvidia_nvvm", "13.2.78"),
+        package("nvidia_nvvm", "13.0.88"),
+        "nvidia-nvvm==13.0.88",
+    ),
+    ("triton-histogram-fold", AMD, triton("3.8.0"), triton("3.7.1"), "suspected"),
+    (
+        "cgroup-memory-too-small",
+        {**NVIDIA, "proc/self/cgroup": "0::/a/b"},
+        {"sys/fs/cgroup/a/memory.max": "2147483648"},
+        {"sys/fs/cgroup/a/memory.max": "max"},
+        "2048 MiB",
+    ),
+    ("shm-too-small", NVIDIA, {**SECOND, **SMALL_SHM}, SMALL_SHM, "--shm-size"),
+    (
+        "wsl-pinned-memory",
+        NVIDIA,
+        {"proc/sys/kernel/osrelease": "6.18.33.2-microsoft-standard-WSL2"},
+        {},
+        "PIN_BUDGET",
+    ),
+    (
+        "iommu-translates-peers",
+        NVIDIA,
+        {**SECOND, f"{CARD}/iommu_group/type": "DMA-FQ"},
+        {**SECOND, f"{CARD}/iommu_group/type": "identity"},
+        "NCCL_P2P",
+    ),
+    (
+        "pcie-link-degraded",
+        NVIDIA,
+        {f"{PORT}/current_link_width": "4"},
+        {f"{PORT}/current_link_width": "16"},
+        "0000:00:01.1 has 4",
+    ),
+    ("pcie-link-narrow", NVIDIA, lanes(8, 8), lanes(16, 16), "has 8"),
+    (
+        "pcie-link-degraded",
+        NVIDIA,
+        lanes(8, 16),
+        {**lanes(16, 16), f"{PORT}/current_link_speed": "2.5 GT/s"},
+        "has 8",
+    ),
+    (
+        "cgroup-memory-too-small",
+        {**NVIDIA, "proc/self/cgroup": "4:memory:/job"},
+        {"sys/fs/cgroup/memory/job/memory.limit_in_bytes": "4294967296"},
+        {"sys/fs/cgroup/memory/job/memory.limit_in_bytes": "9223372036854771712"},
+        "4096 MiB",
+    ),
+    (
+        "cgroup-memory-limit",
+        NVIDIA,
+        {"sys/fs/cgroup/memory.max": str(32 << 30)},
+        {"sys/fs/cgroup/memory.max": str(64 << 30)},
+        "32768 MiB",
+    ),
+    ("memlock-limits-rdma", RDMA, memlock(8388608), memlock("unlimited"), "8192 KiB"),
+    ("memlock-limits-rdma", {**NVIDIA, **memlock(65536)}, RDMA, {}, "memlock=-1"),
+    ("nvidia-container-without-devices", {**NVIDIA, "run/.containerenv": ""}, NO_NODES, {}, "--gpus all"),
+    (
+        "nvidia-module-not-loaded",
+        NVIDIA,
+        {**NO_NODES, "proc/driver/nvidia/version": None},
+        NO_NODES,
+        "modprobe nvidia",
+    ),
+    ("fabric-manager-missing", NVSWITCH, {}, fabric_manager("580.126.09"), "nvidia-fabricmanager 580.126.09"),
+    (
+        "fabric-manager-mismatch",
+        NVSWITCH,
+        fabric_manager("570.86.15"),
+        {**fabric_manager("570.86.15"), ".dockerenv": ""},
+        "is 570.86.15",
+    ),
+    ("cuda-mask-dangling", NVIDIA, {"$CUDA_VISIBLE_DEVICES": "3"}, {"$CUDA_VISIBLE_DEVICES": "0"}, "names 3"),
+    ("kfd-not-openable", AMD, closed("dev/kfd"), {}, "--group-add"),
+    (
+        "render-node-not-openable",
+        AMD,
+        closed("dev/dri/renderD128"),
+        {**closed("dev/dri/renderD128"), **node(2, 120001)},
+        "renderD128",
+    ),
+    (
+        "render-nodes-missing",
+        AMD,
+        {"dev/dri/renderD128": None},
+        {"dev/dri/renderD128": None, **node(2, 120001)},
+        "--device /dev/dri",
+    ),
+    (
+        "ptx-newer-than-driver",
+        CUDA_12,
+        cuda_code("sm_75", "sm_80", "compute_80/8.8"),
+        cuda_code("sm_90", "compute_80/8.8"),
+        "PTX 8.8 for sm_90",
+    ),
+    (
+        "ptx-only",
+        {**NVIDIA, **chip("0x2b85")},
+        cuda_code("sm_80", "compute_80/8.8"),
+        cuda_code("sm_120", "compute_80/8.8"),
+        "no native code for sm_120",
+    ),
+    (
+        "no-code-for-gpu",
+        {**NVIDIA, **chip("0x1f08")},
+        cuda_code("sm_86", "sm_120", "compute_120/9.0", path=f"{SITE}/freetoken_kernel_cache/jit/moe/moe.so"),
+        cuda_code("sm_75", "sm_120", "compute_120/9.0", path=f"{SITE}/freetoken_kernel_cache/jit/moe/moe.so"),
+        "no code for sm_75",
+    ),
+    (
+        "no-code-for-gpu",
+        {**AMD, **node(1, 110000)},
+        hip_code("gfx942:xnack-"),
+        hip_code("gfx942", "gfx11-generic"),
+        "built for gfx942",
+    ),
+    (
+        "no-code-for-gpu",
+        {**AMD, **node(1, 90010)},
+        hip_code("gfx942", path=f"{SITE}/torch/lib/libtorch_hip.so"),
+        hip_code("gfx90a", path=f"{SITE}/torch/lib/libtorch_hip.so"),
+        "torch has no code for gfx90a",
+    ),
+    (
+        "torch-device-package-missing",
+        {**AMD, **node(1, 110501), **package("torch", "2.11.0", "Provides-Extra: device-gfx1151")},
+        package("amd_torch_device_gfx1100", "2.11.0"),
+        package("amd_torch_device_gfx1151", "2.11.0"),
+        "torch[device-gfx1151]",
+    ),
+    (
+        "cuda-extension-on-amd",
+        AMD,
+        {VLLM: shared_object(needs=["libcudart.so.13"])},
+        {VLLM: shared_object(needs=["libamdhip64.so.7"])},
+        "vllm is a CUDA build",
+    ),
+    (
+        "rocm-extension-on-nvidia",
+        NVIDIA,
+        hip_code("gfx942"),
+        cuda_code("sm_90", path=SGL_KERNEL),
+        "sgl_kernel is a ROCm build",
+    ),
+    (
+        "extension-not-torch-major",
+        NVIDIA,
+        cuda_code("sm_90", needs=["libcudart.so.12"]),
+        cuda_code("sm_90", needs=["libcudart.so.13"]),
+        "built for CUDA 12",
+    ),
+    (
+        "extension-library-missing",
+        {**NVIDIA, **cublas("13.1.0.3")},
+        cuda_code("sm_90", needs=["libcublas.so.12"]),
+        {**cuda_code("sm_90", needs=["libcublas.so.12"]), f"{LIB}/libcublas.so.12": ""},
+        "needs libcublas.so.12",
+    ),
+    (
+        "libcuda-stub-in-run-path",
+        NVIDIA,
+        cuda_code("sm_90", needs=["libcuda.so.1"], options=["-rpath", f"/{STUBS}"]),
+        cuda_code("sm_90", needs=["libcuda.so.1"], options=["-rpath", f"/{LIB}:/{STUBS}"]),
+        "patchelf",
+    ),
+    (
+        "built-by-nvcc-13-2",
+        NVIDIA,
+        cuda_code("sm_90", built_by="13.2.78"),
+        {**cuda_code("sm_90", built_by="13.1.115"), **toolkit("13.2.78")},
+        "nvcc 13.2.78",
+    ),
+    (
+        "cpu-level-too-low",
+        OLD_CPU,
+        {f"{SITE}/kt_kernel/ext.so": shared_object(options=["-z", "x86-64-v4"])},
+        {f"{SITE}/kt_kernel/ext.so": shared_object(options=["-z", "x86-64-v3"])},
+        "x86-64-v4",
+    ),
+    (
+        "triton-not-torch-pin",
+        {**NVIDIA, **package("torch", "2.11.0", PIN)},
+        triton("3.7.1"),
+        {},
+        "triton==3.6.0",
+    ),
+    (
+        "sgl-kernel-installed-twice",
+        {**NVIDIA, **package("sglang_kernel", "0.4.5")},
+        package("sgl_kernel", "0.3.21"),
+        {},
+        "pip uninstall",
+    ),
+    ("toolkit-parts-mismatch", NVIDIA, toolkit("13.0.88", nvvm="13.3.33"), toolkit("13.0.88"), "13.3.33"),
+    (
+        "nvcc-not-torch-major",
+        {**NVIDIA, **toolkit("12.8.93")},
+        FREETOKEN,
+        {},
+        "CUDA_HOME=/usr/local/cuda-13.0",
+    ),
+    (
+        "triton-ptxas-too-old",
+        {**NVIDIA, **model("GB10"), **cuda_program(f"{SITE}/triton/backends/nvidia/bin/ptxas", "12.8.93")},
+        {},
+        {**toolkit("13.0.88"), "$TRITON_PTXAS_PATH": f"/{TOOLKIT}/bin/ptxas"},
+        "sm_121 needs 12.9",
+    ),
+    ("fp8-is-fnuz", {**AMD, **FREETOKEN}, node(1, 90402), node(1, 90500), "gfx942 computes in e4m3fnuz"),
+    (
+        "sglang-tile-exceeds-shared-memory",
+        {**NVIDIA, **package("sglang", "0.5.12")},
+        chip("0x26b9"),
+        {},
+        "sm_89 has 101376",
+    ),
+    (
+        "cpu-experts-under-hip-graphs",
+        {**AMD, **FREETOKEN},
+        {f"{SITE}/freetoken/moe/cpu_executor.py": ""},
+        {f"{SITE}/freetoken/moe/cpu_executor.py": "memops_use_shared_signal()"},
+        "--cuda-graph-max-bs 0",
+    ),
+    (
+        "flashinfer-fp4-nan-on-570",
+        {**CUDA_12, **chip("0x2901"), **package("flashinfer_python", "0.6.15.post1")},
+        {},
+        driver("580.126.09"),
+        "570.133.20",
+    ),
+    ("cublas-empty-group-gradient", TRAINING, cublas("13.2.1.1"), cublas("13.3.0.5"), "cuBLAS 13.2.1.1"),
+    (
+        "cublas-grouped-corruption",
+        {**TRAINING, **cublas("13.7.0.1")},
+        model("B300 SXM6 AC"),
+        model("B200"),
+        "sm_103",
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("finding", "host", "fault", "healthy", "says"), FAULTS, ids=[row[0] for row in FAULTS]
+)
+def test_a_fault_is_the_one_root_cause(doctor, finding, host, fault, healthy, says):
+    (root,) = root_causes(probe(doctor, "faulty", {**host, **fault}))
+    assert root["id"] == finding
+    assert says in root["message"] + root["fix"]
+    assert "unknown" not in root["message"] + root["fix"]
+    assert probe(doctor, "healthy", {**host, **healthy})["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("finding", "host", "fault"), [row[:3] for row in FAULTS], ids=[row[0] for row in FAULTS]
+)
+def test_a_snapshot_gives_the_same_findings_elsewhere(doctor, finding, host, fault):
+    there = probe(doctor, "host", {**host, **fault})
+    doctor("snapshot", "saved", "--root", "host", **stage(doctor.home / "again", {**host, **fault}))
+    (doctor.home / "host").rename(doctor.home / "gone")
+    here = run_probe(doctor, "--root", "saved")
+    assert here["findings"][0]["id"] == finding
+    assert (here["findings"], here["facts"]) == (there["findings"], there["facts"])
+
+
+def test_the_fold_is_not_suspected_on_nvidia(doctor):
+    assert probe(doctor, "host", {**NVIDIA, **triton("3.8.0")})["findings"] == []
+
+
+def test_every_rule_is_tested_and_every_record_documented(doctor):
+    rules = [
+        rule["id"]
+        for file in doctor.root.glob("probes/rules/*.json")
+        for rule in json.loads(file.read_text())
+    ]
+    sources = [*doctor.root.glob("tests/*/test_*.py"), doctor.root / "tests/unit/rules_test.cpp"]
+    tests = "".join(file.read_text() for file in sources)
+    assert [rule for rule in rules if f'"{rule}"' not in tests] == []
+    page = (doctor.root / "docs/field-faults.md").read_text()
+    assert [number for number in range(1, 39) if f"| F{number:02} " not in page] == []
