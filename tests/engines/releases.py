@@ -1,7 +1,7 @@
 """Single files of released wheels, from the index that pip is configured with.
 
-The wheels run to hundreds of megabytes, so they are read by HTTP ranges. pip has no public interface for that,
-which is why requirements.txt pins it.
+The wheels run to hundreds of megabytes, so they are read by HTTP ranges. pip has no public interface for
+that, which is why requirements.txt pins it.
 """
 
 import functools
