@@ -4,9 +4,11 @@ The wheels run to hundreds of megabytes, so they are read by HTTP ranges. pip ha
 that, which is why requirements.txt pins it.
 """
 
+import ast
 import functools
 import os
 import pathlib
+import re
 import zipfile
 
 from pip._internal.commands import create_command
@@ -15,6 +17,7 @@ from pip._internal.network.lazy_wheel import LazyZipOverHTTP
 from pip._vendor.packaging.version import Version
 
 CACHE = pathlib.Path(__file__).resolve().parents[2] / "build-engines/releases"
+EVERY_RELEASE = os.environ.get("FMOE_EVERY_RELEASE") == "1"
 
 
 @functools.lru_cache(maxsize=None)
@@ -44,10 +47,21 @@ def wheels(project):
     return {version: found[version] for version in sorted(found, key=Version)}
 
 
+def numbers(version):
+    return Version(version).release
+
+
+def every(project, first):
+    """Without the release candidates."""
+    final = (one for one in wheels(project) if re.fullmatch(r"[\d.]+(post\d+)?", one))
+    return [one for one in final if numbers(one) >= first]
+
+
 class Release:
     def __init__(self, project, version):
         self.project, self.version = project, version
         self._folder = CACHE / f"{project}-{version}"
+        self._trees = {}
 
     def __str__(self):
         return self._folder.name
@@ -69,10 +83,15 @@ class Release:
     @functools.cached_property
     def names(self):
         listed = self._cached("names.txt", lambda: "\n".join(self._wheel.namelist()).encode())
-        return set(listed.decode().splitlines())
+        return {name for name in listed.decode().splitlines() if not name.endswith("/")}
 
     def read(self, name):
         return self._cached(name, lambda: self._wheel.read(name))
+
+    def parsed(self, name):
+        if name not in self._trees:
+            self._trees[name] = ast.parse(self.read(name))
+        return self._trees[name]
 
     def install(self, site, *names):
         """Those of the files that this release has, and its metadata."""

@@ -29,7 +29,9 @@ class Signatures:
 
     def _file(self, name):
         stem = name.replace(".", "/")
-        return next((one for one in (f"{stem}/__init__.py", f"{stem}.py") if one in self._release.names), None)
+        return next(
+            (one for one in (f"{stem}/__init__.py", f"{stem}.py") if one in self._release.names), None
+        )
 
     def find_spec(self, name, path=None, target=None):
         if name.split(".")[0] != self._package:
@@ -47,15 +49,20 @@ class Signatures:
         module.__version__ = self._release.version
         module.__getattr__ = lambda name: self._define(module, name)
 
+    def _statements(self, module):
+        file = self._file(module.__name__)
+        return statements(self._release.parsed(file)) if file else ()
+
     def _define(self, module, name):
-        file = None if name.startswith("__") else self._file(module.__name__)
-        for node in statements(ast.parse(self._release.read(file) if file else "")):
+        for node in () if name.startswith("__") else self._statements(module):
             if isinstance(node, ast.FunctionDef) and node.name == name:
-                value = self._function(module, node)
+                value = self._function(module, node, (mock.MagicMock(), mock.MagicMock()))
             elif isinstance(node, ast.ClassDef) and node.name == name:
                 value = self._class(module, node)
             elif isinstance(node, ast.ImportFrom) and name in (one.asname or one.name for one in node.names):
-                origin = importlib.util.resolve_name("." * node.level + (node.module or ""), module.__package__)
+                origin = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), module.__package__
+                )
                 if origin.split(".")[0] != self._package:
                     continue
                 (original,) = (one.name for one in node.names if (one.asname or one.name) == name)
@@ -82,7 +89,7 @@ class Signatures:
         function.__signature__ = inspect.Signature(parameters)
         return function
 
-    def _function(self, module, node, result=(mock.MagicMock(), mock.MagicMock())):
+    def _function(self, module, node, result):
         given = node.args
         positional = [(one, Parameter.POSITIONAL_ONLY) for one in given.posonlyargs]
         positional += [(one, Parameter.POSITIONAL_OR_KEYWORD) for one in given.args]
@@ -90,30 +97,45 @@ class Signatures:
         rows = [
             *((*one, default) for one, default in zip(positional, defaults)),
             (given.vararg, Parameter.VAR_POSITIONAL, None),
-            *((one, Parameter.KEYWORD_ONLY, default) for one, default in zip(given.kwonlyargs, given.kw_defaults)),
+            *(
+                (one, Parameter.KEYWORD_ONLY, default)
+                for one, default in zip(given.kwonlyargs, given.kw_defaults)
+            ),
             (given.kwarg, Parameter.VAR_KEYWORD, None),
         ]
         parameters = [
-            Parameter(one.arg, kind, default=self._default(module, default)) for one, kind, default in rows if one
+            Parameter(one.arg, kind, default=self._default(module, default))
+            for one, kind, default in rows
+            if one
         ]
         return self._checked(node.name, parameters, result)
+
+    def _fields(self, module, node):
+        """Of a dataclass, a named tuple or a struct."""
+        for one in node.body:
+            if isinstance(one, ast.AnnAssign):
+                default = self._default(module, one.value)
+                yield Parameter(one.target.id, Parameter.POSITIONAL_OR_KEYWORD, default=default)
+        # The newer SGLang joins ServerArgs from the classes in this list.
+        for one in self._statements(module) if node.name == "ServerArgs" else ():
+            if isinstance(one, ast.Assign) and ast.unparse(one.targets[0]) == "_INPUT_NAMESPACES":
+                for part in one.value.elts:
+                    fields = inspect.signature(getattr(module, part.id)).parameters.values()
+                    yield from (field.replace(kind=Parameter.KEYWORD_ONLY) for field in fields)
 
     def _class(self, module, node):
         if any(ast.unparse(base).endswith("Enum") for base in node.bases):
             members = (one for one in node.body if isinstance(one, ast.Assign))
             return enum.Enum(node.name, {one.targets[0].id: ast.literal_eval(one.value) for one in members})
         methods = {
-            one.name: self._function(module, one, None)
+            one.name: self._function(module, one, mock.MagicMock() if one.name == "forward" else None)
             for one in node.body
             if isinstance(one, ast.FunctionDef) and one.name in ("__init__", "forward")
         }
         if "__init__" not in methods:
-            # A dataclass or a named tuple.
-            parameters = [Parameter("self", Parameter.POSITIONAL_ONLY)] + [
-                Parameter(one.target.id, Parameter.POSITIONAL_OR_KEYWORD, default=self._default(module, one.value))
-                for one in node.body
-                if isinstance(one, ast.AnnAssign)
-            ]
+            # A field may be declared twice.
+            fields = {one.name: one for one in self._fields(module, node)}
+            parameters = [Parameter("self", Parameter.POSITIONAL_ONLY), *fields.values()]
             methods["__init__"] = self._checked(node.name, parameters, None)
         if "forward" in methods:
             methods.update(__call__=methods["forward"], __getattr__=lambda *_: mock.MagicMock())

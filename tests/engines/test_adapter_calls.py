@@ -6,27 +6,36 @@ import sys
 from unittest import mock
 
 import pytest
-from releases import Release
+from releases import EVERY_RELEASE, Release, every, numbers
 from signatures import Signatures
 
-VLLM = {"moe_align_block_size", "fused_topk", "fused_grouped_topk", "fused_experts"}
-SGLANG = {"moe_align_block_size", "fused_topk", "fused_experts", "MoeRunnerConfig", "StandardTopKOutput"}
-SGL_KERNEL = {"moe_align_block_size", "topk_softmax", "topk_sigmoid"}
-# The adapter, the release, what must be called, and the paths that this release does not have.
+# What each adapter must call.
+CALLED = {
+    "vllm": {"moe_align_block_size", "fused_topk", "fused_grouped_topk", "fused_experts"},
+    "sglang": {
+        "moe_align_block_size",
+        "fused_topk",
+        "fused_experts",
+        "MoeRunnerConfig",
+        "StandardTopKOutput",
+    },
+    "sgl_kernel": {"moe_align_block_size", "topk_softmax"},
+    "transformer_engine": {"__init__", "forward"},
+}
+# The first release that has the path.
+ARRIVALS = {"router/sglang.sigmoid": (0, 5, 6), "router/sgl_kernel.sigmoid": (0, 3, 18)}
+# The adapter and the releases of each project, from the oldest that it is meant for.
+PROJECTS = {
+    "vllm": ("vllm", ["0.11.0", "0.26.0", "0.35.0"]),
+    "sglang": ("sglang", ["0.5.3", "0.5.12", "1.0.1"]),
+    "sgl-kernel": ("sgl_kernel", ["0.3.13", "0.3.21"]),
+    "sglang-kernel": ("sgl_kernel", ["0.4.0", "0.4.10"]),
+    "transformer-engine-cu12": ("transformer_engine", ["1.9.0", "2.14.0", "2.21.0"]),
+}
 RELEASES = [
-    ("vllm", "vllm", "0.11.0", VLLM, []),
-    ("vllm", "vllm", "0.26.0", VLLM, []),
-    ("vllm", "vllm", "0.35.0", VLLM, []),
-    ("sglang", "sglang", "0.5.3", SGLANG, ["router/sglang.sigmoid"]),
-    ("sglang", "sglang", "0.5.12", SGLANG, []),
-    ("sglang", "sglang", "1.0.1", SGLANG, []),
-    ("sgl_kernel", "sgl-kernel", "0.3.13", SGL_KERNEL - {"topk_sigmoid"}, ["router/sgl_kernel.sigmoid"]),
-    ("sgl_kernel", "sgl-kernel", "0.3.21", SGL_KERNEL, []),
-    ("sgl_kernel", "sglang-kernel", "0.4.10", SGL_KERNEL, []),
-    *(
-        ("transformer_engine", "transformer-engine-cu12", version, {"__init__", "forward"}, [])
-        for version in ("1.9.0", "2.14.0", "2.21.0")
-    ),
+    (project, version)
+    for project, (_, versions) in PROJECTS.items()
+    for version in (every(project, numbers(versions[0])) if EVERY_RELEASE else versions)
 ]
 SHAPE = {
     **dict.fromkeys(("experts", "tokens", "block", "hidden", "intermediate"), 16),
@@ -52,27 +61,29 @@ def torch():
 
 
 def call(path, function, has_bias, activation):
-    tensors = collections.defaultdict(tensor, {"splits": tensor(), **({"bias": tensor()} if has_bias else {})})
+    tensors = collections.defaultdict(
+        tensor, {"splits": tensor(), **({"bias": tensor()} if has_bias else {})}
+    )
     bound = path.bind(function, {**SHAPE, "activation": activation}, tensors)
     for part in getattr(bound, "parts", [bound]):
         part()
 
 
-@pytest.mark.parametrize(
-    ("package", "project", "version", "called", "absent"), RELEASES, ids=[f"{one[1]}-{one[2]}" for one in RELEASES]
-)
-def test_an_adapter_fits_a_release(torch, monkeypatch, package, project, version, called, absent):
+@pytest.mark.parametrize(("project", "version"), RELEASES)
+def test_an_adapter_fits_a_release(torch, monkeypatch, project, version):
+    package, _ = PROJECTS[project]
     engine = Signatures(Release(project, version), package)
     monkeypatch.setattr(sys, "meta_path", [engine, *sys.meta_path])
     adapter = importlib.import_module(f"fmoe_worker.{package}")
-    found_absent = []
+    absent = []
     for name, path in adapter.PATHS.items():
         try:
             function = path.load()
         except sys.modules["fmoe_worker.adapter"].Absent:
-            found_absent.append(name)
+            absent.append(name)
             continue
         for activation in ("silu", "gelu", "gpt_oss_swiglu"):
             call(path, function, name.endswith(("sigmoid", "grouped")), activation)
-    assert found_absent == absent
-    assert called <= engine.called
+    assert absent == [name for name in adapter.PATHS if numbers(version) < ARRIVALS.get(name, ())]
+    assert CALLED[package] <= engine.called
+    assert ("topk_sigmoid" in engine.called) == (package == "sgl_kernel" and not absent)

@@ -2,15 +2,14 @@
 
 import ast
 import contextlib
+import fnmatch
 import functools
 import inspect
-import os
-import re
 import textwrap
 from unittest import mock
 
 import pytest
-from releases import Release, wheels
+from releases import EVERY_RELEASE, Release, every, numbers
 
 CALLEE = "transformer_engine/pytorch/module/grouped_linear.py"
 BASE = "transformer_engine/pytorch/module/base.py"
@@ -24,6 +23,7 @@ PAIRS = [
     ("2.9.0", "0.6.0"),
     ("2.10.0", "0.5.0"),
     ("2.11.0", "0.5.0"),
+    ("2.12.0", "0.5.0"),
     ("2.14.0", "0.5.0"),
     ("2.14.0", "0.6.0"),
     ("2.15.0", "0.5.0"),
@@ -31,21 +31,17 @@ PAIRS = [
     ("2.17.0", "0.6.0"),
     ("2.18.0", "0.6.0"),
     ("2.19.0", "0.6.0"),
-    ("2.21.0", "0.6.0"),
+    ("2.20.2", "0.6.2"),
+    ("2.21.0", "0.6.2"),
     ("2.21.0", "0.8.0"),
 ]
 
 
 def series(version):
-    return tuple(map(int, version.split(".")[:2]))
+    return numbers(version)[:2]
 
 
-def every(project, first):
-    final = (one for one in wheels(project) if re.fullmatch(r"[\d.]+(post\d+)?", one))
-    return [one for one in final if series(one) >= first]
-
-
-if os.environ.get("FMOE_EVERY_RELEASE"):
+if EVERY_RELEASE:
     PAIRS = [
         (engine, bridge)
         for engine in every("transformer-engine-cu12", (1, 9))
@@ -55,11 +51,6 @@ if os.environ.get("FMOE_EVERY_RELEASE"):
 release = functools.lru_cache(maxsize=None)(Release)
 
 
-@functools.lru_cache(maxsize=None)
-def parsed(one, name):
-    return ast.parse(one.read(name))
-
-
 def member(scope, *names):
     for name in names:
         (scope,) = (node for node in scope.body if getattr(node, "name", None) == name)
@@ -67,7 +58,7 @@ def member(scope, *names):
 
 
 def layout_of(engine):
-    forward = member(parsed(engine, CALLEE), "_GroupedLinear", "forward")
+    forward = member(engine.parsed(CALLEE), "_GroupedLinear", "forward")
     params = [one.arg for one in forward.args.args] + [f"*{forward.args.vararg.arg}"]
     for step in forward.body:
         if isinstance(step, ast.Assign) and ast.unparse(step.value) == "non_tensor_args":
@@ -78,8 +69,8 @@ def layout_of(engine):
 def stand_in_layer(engine):
     """Has the methods that this release has, and a context manager where it has one."""
     classes = (
-        member(parsed(engine, CALLEE), "GroupedLinear"),
-        member(parsed(engine, BASE), "TransformerEngineBaseModule"),
+        member(engine.parsed(CALLEE), "GroupedLinear"),
+        member(engine.parsed(BASE), "TransformerEngineBaseModule"),
     )
     methods = {node.name: node for one in classes for node in one.body if isinstance(node, ast.FunctionDef)}
     layer = mock.MagicMock(name="layer")
@@ -107,7 +98,7 @@ def shim_succeeds(engine, bridge, name):
     private = mock.Mock(forward=scope["forward"], apply=functools.partial(scope["forward"], None))
     wanted = [
         node
-        for node in ast.walk(parsed(bridge, CALLER))
+        for node in ast.walk(bridge.parsed(CALLER))
         if isinstance(node, ast.FunctionDef) and (node.name == name or node.name.startswith("_te_grouped"))
     ]
     scope = {
@@ -136,9 +127,12 @@ def shim_succeeds(engine, bridge, name):
 def test_a_pair_reads_as_its_source_says(doctor, engine, bridge):
     engine, bridge = release("transformer-engine-cu12", engine), release("megatron-bridge", bridge)
     engine.install(doctor.home, CALLEE, BASE)
-    bridge.install(doctor.home, CALLER)
+    # The probe also looks for a call in the files beside the shim.
+    bridge.install(doctor.home, *fnmatch.filter(bridge.names, CALLER.replace("utils", "*")))
     fits = FITS.get(series(bridge.version))
-    status = "no-caller" if not fits else "match" if fits[0] <= series(engine.version) <= fits[1] else "mismatch"
+    status = (
+        "no-caller" if not fits else "match" if fits[0] <= series(engine.version) <= fits[1] else "mismatch"
+    )
 
     report = doctor.report(
         "probe", "--site-packages", doctor.home, "--workload", "lora", expect=int(status == "mismatch")
