@@ -25,6 +25,11 @@ constexpr int kReplaysPerSample = 10;
 
 Model model() { return find_model("qwen3-30b-a3b"); }
 
+std::vector<std::string> host_nvrtc() {
+  const Tree tree("/");
+  return find_nvrtc({tree, process_variables(), tree, {}});
+}
+
 class Bench {
  public:
   template <typename T>
@@ -61,7 +66,7 @@ class Bench {
   }
 
  private:
-  std::unique_ptr<Device> m_device = open_device({.backend = "cuda", .compilers = find_nvrtc("/", {})});
+  std::unique_ptr<Device> m_device = open_device({.backend = "cuda", .compilers = host_nvrtc()});
   std::unique_ptr<Stream> m_stream = m_device->create_stream();
   Launcher m_launcher{*m_device, *m_stream};
   std::vector<std::shared_ptr<std::byte>> m_memory;
