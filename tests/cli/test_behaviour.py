@@ -76,7 +76,6 @@ def test_lost_peer_writes_are_no_alarm_once_the_fix_is_applied(doctor):
         (802, "NVSwitch"),
         (803, "different versions"),
         (804, "compat"),
-        (999, "nvidia-uvm"),
         (877, "does not know that code"),
     ],
 )
@@ -84,6 +83,13 @@ def test_a_driver_that_does_not_start_is_explained(doctor, code, says):
     (root,) = alarms(run_probe(doctor, "--python", "none", STAND_IN_INIT=code)).values()
     assert root["severity"] == "error"
     assert says in root["message"]
+
+
+def test_an_unknown_error_is_explained_only_where_a_gpu_is_expected(doctor):
+    # A driver with no GPU behind it gives 999 too.
+    assert alarms(run_probe(doctor, "--python", "none", STAND_IN_INIT=999)) == {}
+    report = doctor.report("--backend", "cuda", "--python", "none", STAND_IN_INIT=999, expect=3)
+    assert "nvidia-uvm" in alarms(report)["gpu-unusable"]["message"]
 
 
 def loading(*libraries):
@@ -141,9 +147,10 @@ def test_nvcc_is_tried_where_an_engine_needs_it(doctor, nvcc, expected):
 
 
 def test_an_illegal_instruction_explains_its_engine(doctor):
-    stage(doctor.home / "packages", {f"{SITE}/freetoken/__init__.py": "import os\nos.kill(os.getpid(), 4)"})
+    engine = {f"{SITE}/freetoken/__init__.py": "import os\nos.kill(os.getpid(), 4)"}
+    stage(doctor.home / "packages", {**TORCH, **engine})
     del doctor.variables["CUDA_VISIBLE_DEVICES"]
-    arguments = ("--level", "quick", "--device", 0, "--only", "*/freetoken.*")
+    arguments = ("--level", "quick", "--device", 0, "--only", "moe_align/freetoken.*")
     report = doctor.report(
         *arguments, PYTHONPATH=doctor.home / "packages" / SITE, FMOE_NVRTC="none", expect=3
     )
