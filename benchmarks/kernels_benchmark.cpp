@@ -152,10 +152,12 @@ void on_gpu(benchmark::State& state) {
   }
 }
 
-void as_samples(benchmark::internal::Benchmark* family) {
-  family->ArgName("T")->UseManualTime()->Iterations(1)->Repetitions(9)->ReportAggregatesOnly()->Unit(
+benchmark::internal::Benchmark* sampled(benchmark::internal::Benchmark* family) {
+  return family->UseManualTime()->Iterations(1)->Repetitions(9)->ReportAggregatesOnly()->Unit(
       benchmark::kMicrosecond);
 }
+
+void as_samples(benchmark::internal::Benchmark* family) { sampled(family)->ArgName("T"); }
 
 BENCHMARK(on_gpu<align>)
     ->Name("moe_align")
@@ -168,8 +170,8 @@ BENCHMARK(on_gpu<experts>)
     ->Apply(as_samples);
 
 void as_lora_samples(benchmark::internal::Benchmark* family) {
-  as_samples(family);
-  family->ArgNames({"T", "r"})->ArgsProduct({{1024, 8192, 32768}, {32}})->ArgsProduct({{8192}, {8, 128}});
+  sampled(family)->ArgNames({"T", "r"});
+  family->ArgsProduct({{1024, 8192, 32768}, {32}})->ArgsProduct({{8192}, {8, 128}});
 }
 
 BENCHMARK(on_gpu<lora<false>>)->Name("grouped_lora_forward")->Apply(as_lora_samples);
