@@ -55,11 +55,13 @@ std::string expand(const std::string& text, const Scope& scope, Json& evidence) 
   return result + text.substr(done);
 }
 
-Truth passes(const std::string& test, const Json& fact, Json wanted, const Scope& scope) {
+Truth passes(const std::string& test, const Json& fact, Json wanted, const Scope& scope, Json& evidence) {
   const auto truth = [](bool value) { return value ? Truth::yes : Truth::no; };
   if (test == "exists") return truth(wanted == !fact.is_null());
-  if (const std::string text = as_text(wanted); wanted.is_string() && glob_match("{*}", text))
-    wanted = scope[text.substr(1, text.size() - 2)];
+  if (const std::string text = as_text(wanted); wanted.is_string() && glob_match("{*}", text)) {
+    const std::string path = text.substr(1, text.size() - 2);
+    wanted = evidence[path] = scope[path];
+  }
   if (fact.is_null() || wanted.is_null()) return Truth::unknown;
   if (test == "is" || test == "is_not") return truth((fact == wanted) == (test == "is"));
   if (test == "version_is_not") {
@@ -77,9 +79,9 @@ Truth passes(const std::string& test, const Json& fact, Json wanted, const Scope
 Truth holds(const Json& conditions, const Scope& scope, Json& evidence) {
   Truth all = Truth::yes;
   for (const Json& condition : conditions) {
-    const Json& fact = evidence[condition.at("fact").get<std::string>()] = scope[condition.at("fact")];
+    const Json fact = evidence[condition.at("fact").get<std::string>()] = scope[condition.at("fact")];
     for (const char* test : kTests) {
-      if (condition.contains(test)) all = std::min(all, passes(test, fact, condition[test], scope));
+      if (condition.contains(test)) all = std::min(all, passes(test, fact, condition[test], scope, evidence));
     }
   }
   return all;
