@@ -2,6 +2,7 @@
 // compare_*.py scripts time their peers the same way. Without a GPU every benchmark reports an error.
 
 #include <chrono>
+#include <map>
 
 #include <benchmark/benchmark.h>
 
@@ -115,23 +116,36 @@ void experts(Bench& bench, benchmark::State& state, int tokens) {
   bench.time(state, kExpertsTuned, shape, calls);
 }
 
-template <bool Backward>
-void lora(Bench& bench, benchmark::State& state, int tokens) {
+std::vector<LoraBuffers> lora_calls(Bench& bench, const LoraShape& shape) {
   // Together they are larger than the cache.
   constexpr int kCopies = 4;
-  const ExpertsShape layer = find_model("gpt-oss-20b").experts;
-  const LoraShape shape{
-      layer.experts, static_cast<int>(state.range(1)), layer.intermediate, layer.hidden, tokens, tokens, 2};
   const Tensors in = draw_lora_inputs(shape, LoraData::dense, 0);
   const auto input = [&](size_t i) { return bench.upload<uint16_t>(in[i]); };
   const int32_t* splits =
-      bench.upload<int32_t>(Buffer::of(draw_splits(shape.experts, tokens, Splits::uniform, 0)));
+      bench.upload<int32_t>(Buffer::of(draw_splits(shape.experts, shape.tokens, Splits::uniform, 0)));
   std::vector<LoraBuffers> calls;
   for (int i = 0; i < kCallsPerGraph; ++i) {
     calls.push_back(i >= kCopies ? calls[i - kCopies]
                                  : LoraBuffers{splits, nullptr, input(0), input(1), input(2), input(3),
                                                input(3), input(0), input(1), input(2)});
   }
+  return calls;
+}
+
+// Drawing takes seconds, so every repetition of both passes shares one draw.
+const std::vector<LoraBuffers>& shared_lora_calls(Bench& bench, const LoraShape& shape) {
+  static std::map<std::pair<int, int>, std::vector<LoraBuffers>> drawn;
+  std::vector<LoraBuffers>& calls = drawn[{shape.tokens, shape.rank}];
+  if (calls.empty()) calls = lora_calls(bench, shape);
+  return calls;
+}
+
+template <bool Backward>
+void lora(Bench& bench, benchmark::State& state, int tokens) {
+  const ExpertsShape layer = find_model("gpt-oss-20b").experts;
+  const LoraShape shape{
+      layer.experts, static_cast<int>(state.range(1)), layer.intermediate, layer.hidden, tokens, tokens, 2};
+  std::vector<LoraBuffers> calls = shared_lora_calls(bench, shape);
   const LoraBuffers both = calls.front();
   for (LoraBuffers& call : calls) (Backward ? call.y : call.dx) = nullptr;
   bench.time(state, kLoraTuned, shape, calls, &both);
