@@ -76,7 +76,7 @@ def _activation(function: Function, shape: Header) -> object:
     # Older versions take a string, and later ones a member of an enumeration.
     kind = type(inspect.signature(function).parameters["activation"].default)
     known = ["silu", "gelu", "swigluoai"] if kind is str else [member.value for member in kind]
-    require(name in known, f"its fused_experts has no {shape['activation']}")
+    require(name in known, f"its fused_experts is not checked with {shape['activation']}")
     require(name != "swigluoai" or shape["limit"] == 7, "its swigluoai has a limit of 7")
     return kind(name)
 
