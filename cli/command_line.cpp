@@ -102,6 +102,7 @@ class Parser {
             {"--redact snapshot"})
         .subject("dir", "DIR", "A new or empty folder")
         .installation()
+        .targets("TARGET", "What Triton is asked to compile for. Default: the host's AMD GPU")
         .redact();
     command("self-test", "Plant faults, and show that each is caught and avoided", self_test_command,
             {"--only histogram-fold"})

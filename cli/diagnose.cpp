@@ -93,6 +93,7 @@ class Subject {
     const bool has_interpreter = is_live && options.site_packages.empty();
     if (options.behaviour && !is_live)
       throw UsageError("--behaviour tries this host, so it cannot go with --root");
+    if (options.targets.size() > 1) throw UsageError("only one --target can be probed at a time");
     Examination examination{.targets = options.targets,
                             .timeout_seconds = run_options(options).timeout_seconds,
                             .compiles = has_interpreter,
@@ -113,7 +114,8 @@ class Subject {
     if (const Json driver = m_tree.remember("the driver", [] { return nullptr; }); !driver.is_null()) {
       for (const Json& finding : driver.at("findings")) report.findings.push_back(finding);
     }
-    report.facts["request"] = {{"command", "probe"}, {"workload", options.workload}};
+    report.facts["request"] = {
+        {"command", "probe"}, {"workload", options.workload}, {"targets", options.targets}};
   }
 
   void save(const fs::path& folder, bool redacted) const {
@@ -137,6 +139,7 @@ class Subject {
     if (backend == "hip" && !options.site_packages.empty()) return nullptr;
     std::vector<Finding> reported_elsewhere;
     if (backend == "hip") setup.host = probe_for(options, reported_elsewhere);
+    setup.only_lists = !options.behaviour;
     return driver_answer(find_devices(options, std::move(setup), ""));
   }
 
@@ -218,7 +221,6 @@ void redact(Report& report) {
 int probe_command(const Options& options) {
   const Output output(options);
   const std::vector<Json> rules = load_rules(options.rules);
-  if (options.targets.size() > 1) throw UsageError("probe takes one --target");
   Report report = read_subject(options).report;
   add_findings(rules, report);
 
@@ -245,8 +247,9 @@ int snapshot_command(const Options& options) {
   } catch (const fs::filesystem_error& error) {
     throw UsageError(fmt::format("cannot write {}: {}", folder.string(), error.code().message()));
   }
-  print(fmt::format("Saved. Read it anywhere with:\n  fmoe-doctor probe --root {}\n",
-                    shell_quote(folder.string())));
+  print(fmt::format("Saved. Read it anywhere with:\n  fmoe-doctor probe --root {}{}\n",
+                    shell_quote(folder.string()),
+                    options.targets.empty() ? "" : " --target " + shell_quote(options.targets.front())));
   return 0;
 }
 

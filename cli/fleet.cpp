@@ -44,17 +44,20 @@ Report report_of_node(const Options& options, const SlurmNode& node, const Captu
     return silent_node(
         node, fmt::format("stopped: no report within {} s and 64 MiB", options.fleet.deadline_seconds),
         run.complaint);
-  // A task prolog may print first.
+  // A task prolog may print first, and an epilog last.
   const size_t start = ("\n" + run.out).find("\n{");
   if (start == std::string::npos)
     return silent_node(node, fmt::format("no report (the node was {}; exit {})", node.state, *run.status),
                        run.complaint);
+  std::string_view answer = std::string_view(run.out).substr(start);
+  if (const size_t end = answer.find("\n}"); end != std::string::npos) answer = answer.substr(0, end + 2);
   Report report;
   try {
-    report = parse_report(std::string_view(run.out).substr(start), "its answer");
+    report = parse_report(answer, "its answer");
   } catch (const UsageError& error) {
     return silent_node(node, error.what());
   }
+  if (report.from_record) return silent_node(node, "its answer was written by status, and not by a check");
   if (report.verdict > Verdict::degraded) return report;
   if (*run.status != 0)
     return silent_node(node, fmt::format("the check ended with exit {} after its report", *run.status),
@@ -76,6 +79,7 @@ int fleet_command(const Options& options) {
   if (!folder.empty()) {
     if (const auto problem = prepare_directory(folder))
       throw UsageError(fmt::format("cannot write {}: {}", folder.string(), *problem));
+    for (const SlurmNode& node : nodes) output.require_apart("--reports", folder / (node.name + ".json"));
   }
   std::vector<HostSummary> hosts(nodes.size());
   std::string unwritten;

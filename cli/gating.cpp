@@ -38,7 +38,7 @@ Report read_whole_report(const std::string& path) {
 }
 
 GateRules gate_rules(const Options& options) {
-  GateRules rules;
+  GateRules rules{.strict = options.strict};
   if (!options.baseline.empty()) rules.baseline = read_whole_report(options.baseline);
   const std::vector<Implementation> known = builtin_implementations();
   for (const std::string& text : options.requirements)

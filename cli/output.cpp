@@ -36,9 +36,8 @@ void print(std::string_view text) {
 }
 
 Output::Output(const Options& options)
-    : m_paths(options.outputs), m_reads_saved_reports(!options.reports.empty()) {
-  std::vector<std::string> inputs = options.reports;
-  if (!options.baseline.empty()) inputs.push_back(options.baseline);
+    : m_paths(options.outputs), m_inputs(options.reports), m_reads_saved_reports(!options.reports.empty()) {
+  if (!options.baseline.empty()) m_inputs.push_back(options.baseline);
   for (const auto& [kind, path] : m_paths) {
     if (path == "-" || path == "/dev/stdout") {
       if (m_owner_of_stdout) {
@@ -49,15 +48,18 @@ Output::Output(const Options& options)
       continue;
     }
     require_writable(path);
-    for (const auto& [other, other_path] : m_paths) {
-      if (other < kind && same_file(path, other_path))
-        throw UsageError(fmt::format("--{} and --{} both name {}", name_of(other), name_of(kind), path));
-    }
-    for (const std::string& input : inputs) {
-      if (same_file(path, input))
-        throw UsageError(
-            fmt::format("--{} {} would replace a report that this command reads", name_of(kind), path));
-    }
+    require_apart("--" + name_of(kind), path);
+  }
+}
+
+void Output::require_apart(const std::string& option, const std::string& path) const {
+  for (const auto& [other, other_path] : m_paths) {
+    if (option != "--" + name_of(other) && same_file(path, other_path))
+      throw UsageError(fmt::format("{} and --{} both name {}", option, name_of(other), path));
+  }
+  for (const std::string& input : m_inputs) {
+    if (same_file(path, input))
+      throw UsageError(fmt::format("{} {} would replace a report that this command reads", option, path));
   }
 }
 

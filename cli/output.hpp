@@ -17,6 +17,9 @@ class Output {
  public:
   explicit Output(const Options& options);
 
+  // For a further file that `option` makes the command write. Throws UsageError.
+  void require_apart(const std::string& option, const std::string& path) const;
+
   bool colour() const;
   void text(std::string_view text) const;
 
@@ -29,6 +32,7 @@ class Output {
   void write_all(std::string_view for_people, const std::function<std::string(OutputKind)>& render) const;
 
   std::map<OutputKind, std::string> m_paths;
+  std::vector<std::string> m_inputs;
   std::optional<OutputKind> m_owner_of_stdout;
   bool m_reads_saved_reports;
 };

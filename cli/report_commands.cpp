@@ -38,12 +38,7 @@ int diff_command(const Options& options) {
   GateRules rules = gate_rules(options);
   rules.baseline = read_whole_report(options.reports.at(0));
   const Report report = read_whole_report(options.reports.at(1));
-  GateResult gate = apply_gate(rules, report).value_or(GateResult{});
-  if (options.strict && report.verdict != Verdict::safe && gate.passed()) {
-    gate.changes.insert(
-        gate.changes.begin(),
-        {ChangeKind::verdict, "", "--strict accepts only safe, and this is " + name_of(report.verdict)});
-  }
+  const GateResult gate = apply_gate(rules, report).value_or(GateResult{});
   Document document = gate_document(gate);
   document.reason = "verdict: " + name_of(rules.baseline->verdict) + " -> " + name_of(report.verdict);
   Json json = gate;
@@ -51,7 +46,9 @@ int diff_command(const Options& options) {
                {"baseline_verdict", rules.baseline->verdict},
                {"verdict", report.verdict}});
   output.document(document, json);
-  return gate.passed() ? 0 : 1;
+  if (!gate.passed()) return 1;
+  // A report that checked nothing has nothing to regress.
+  return report.verdict == Verdict::unverified ? exit_code(report.verdict, false) : 0;
 }
 
 int matrix_command(const Options& options) {

@@ -113,7 +113,7 @@ Setup set_up(const Options& options) {
 Setup find_devices(const Options& options, Setup setup, const std::string& cache) {
   const auto discover = [&](const std::string& backend) {
     setup.backend = backend;
-    DeviceRequest request{.backend = backend, .cache_directory = cache};
+    DeviceRequest request{.backend = backend, .cache_directory = cache, .only_lists = setup.only_lists};
     if (backend == "cuda") request.compilers = setup.host.nvrtc;
     if (backend == "hip") {
       request.library = setup.host.hip.runtime;

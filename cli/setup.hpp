@@ -16,6 +16,7 @@ struct Setup {
   std::vector<Finding> findings;
   std::vector<int> left_out;  // Integrated GPUs beside a card, which `mask` hides.
   Variables mask;
+  bool only_lists = false;  // No device will be opened.
 };
 
 // Throws UsageError when --python does not work.

@@ -26,6 +26,8 @@ Json parse_shallow(const Text& text, std::string_view source) {
   int depth = 0;
   bool quoted = false;
   for (size_t i = 0; i < text.size(); ++i) {
+    // The parser would take it for the end.
+    if (text[i] == 0) throw UsageError(fmt::format("{} is not valid JSON: it holds a NUL", source));
     if (text[i] == '\\') {
       ++i;
     } else if (text[i] == '"') {

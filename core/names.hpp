@@ -33,8 +33,10 @@ template <typename Enum>
 Enum from_name(std::string_view name) {
   constexpr auto kNames = names_of(Enum{});
   const auto found = std::ranges::find(kNames, name);
-  if (found == kNames.end()) throw std::invalid_argument("unknown name '" + std::string(name) + "'");
-  return static_cast<Enum>(found - kNames.begin());
+  if (found != kNames.end()) return static_cast<Enum>(found - kNames.begin());
+  std::string message = "unknown name '" + std::string(name) + "', which is none of:";
+  for (const std::string_view known : kNames) message.append(" ").append(known);
+  throw std::invalid_argument(message);
 }
 
 FMOE_NAMES(RouterKind, "softmax", "gpt_oss", "gemma4", "grouped_sigmoid", "grouped_max", "deepseek_v4",

@@ -155,10 +155,14 @@ bool WorkerProcess::ends_within(double seconds) {
   return true;
 }
 
-bool WorkerProcess::kill_group() {
+void WorkerProcess::abandon() {
   m_killed = true;
   kill(-m_pid, SIGKILL);
   if (!m_wait_status) kill(m_pid, SIGKILL);
+}
+
+bool WorkerProcess::kill_group() {
+  abandon();
   return ends_within(kSecondsToDie);
 }
 

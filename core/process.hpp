@@ -49,6 +49,8 @@ class WorkerProcess {
 
   // Throws WorkerLost.
   Message request(const Message& message, Clock::time_point deadline);
+  // Kills it without waiting: a GPU driver is slow to let a process go.
+  void abandon();
 
  private:
   void wait_for_socket(short events, Clock::time_point deadline);

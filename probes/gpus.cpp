@@ -30,6 +30,8 @@ std::vector<PciDevice> pci_devices(const Tree& tree) {
   std::vector<PciDevice> devices;
   for (const fs::path& device : tree.list("/sys/bus/pci/devices")) {
     const std::string vendor = tree.read(device / "vendor").value_or("");
+    if (!vendor.empty() && !glob_match("0x????", vendor))
+      tree.mark_unknown(device / "vendor", "it holds no vendor id");
     if ((vendor == "0x10de" || vendor == "0x1002") &&
         tree.resolve(device / "driver").value_or("").filename() != "vfio-pci")
       devices.push_back(

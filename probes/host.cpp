@@ -127,7 +127,8 @@ Variables fingerprint_parts(const Host& host, const std::vector<std::string>& ow
   for (const auto& [name, folder] : host.python.engines)
     parts[name + " files"] = engine_files_digest(name, folder);
   for (const auto& [name, value] : reportable_variables(process_variables())) {
-    if (changes_behaviour(name) && !contains(own_switches, name)) parts["$" + name] = value;
+    const bool has_no_reader = host.python.executable.empty() && name.starts_with("PYTHON");
+    if (changes_behaviour(name) && !contains(own_switches, name) && !has_no_reader) parts["$" + name] = value;
   }
   return parts;
 }

@@ -5,11 +5,26 @@
 namespace fmoe {
 namespace {
 
+// As Hugging Face, OpenAI, GitHub, GitLab, Slack and AWS issue them, or a JSON web token.
+bool holds_token(std::string text) {
+  constexpr size_t kShortestToken = 20;
+  std::ranges::replace_if(
+      text, [](char c) { return contains(std::string_view("=,;:\"'"), c); }, ' ');
+  return std::ranges::any_of(split(text, ' '), [](const std::string& word) {
+    return word.size() >= kShortestToken && !contains(word, '/') &&
+           matches_any({"hf_*", "sk-*", "gh?_*", "github_pat_*", "glpat-*", "xox?-*", "A[KS]IA*", "eyJ*"},
+                       word);
+  });
+}
+
 bool is_secret(const std::string& name, const std::string& value) {
   return matches_any({"*_KEY*", "*APIKEY*", "*SECRET*", "*PASSW*", "*_PASS", "*_TOKEN", "*_TOKEN_*", "*AUTH*",
                       "*CREDENTIAL*", "*COOKIE*"},
                      upper(name)) ||
-         matches_any({"*://*@*", "*://*token=*", "*://*key=*"}, lower(value));
+         matches_any({"*://*@*", "*://*[?]*=*", "*://*token=*", "*key=*", "*[-_]key *", "*[-_]token[ =]*",
+                      "token=*", "*secret[ =]*", "*password[ =]*", "*bearer *"},
+                     lower(value)) ||
+         holds_token(value);
 }
 
 }  // namespace

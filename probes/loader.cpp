@@ -31,9 +31,31 @@ Folders configured_folders(const Tree& tree) {
   return folders;
 }
 
+std::vector<std::string> listed_in(const Installation& installation, const char* variable,
+                                   char other_separator) {
+  std::string list = installation.variable(variable).value_or("");
+  std::ranges::replace(list, other_separator, ':');
+  return split(list, ':');
+}
+
+// A preloaded library answers to its soname, whatever its file is called.
+std::optional<LoadedLibrary> preloaded(const Installation& installation, const std::string& soname) {
+  const size_t version = soname.find(".so.");
+  for (const fs::path entry : listed_in(installation, "LD_PRELOAD", ' ')) {
+    const std::string name = entry.filename();
+    // The driver's file has the release in place of the soname's number.
+    const bool is_it = name == soname || name.starts_with(soname + ".") ||
+                       (version != std::string::npos && name == soname.substr(0, version + 3)) ||
+                       (soname == "libcuda.so.1" && name.starts_with("libcuda.so."));
+    if (!is_it || !entry.is_absolute()) continue;
+    if (const auto file = installation.tree.resolve(entry)) return LoadedLibrary{entry, *file, "LD_PRELOAD"};
+  }
+  return std::nullopt;
+}
+
 Folders between_variable_and_defaults(const Installation& installation, const Folders& middle) {
   Folders folders;
-  for (const std::string& entry : split(installation.variable("LD_LIBRARY_PATH").value_or(""), ':'))
+  for (const std::string& entry : listed_in(installation, "LD_LIBRARY_PATH", ';'))
     folders.push_back(
         {installation.tree.is_this_host() ? fs::absolute(entry) : fs::path(entry), "LD_LIBRARY_PATH"});
   folders.insert(folders.end(), middle.begin(), middle.end());
@@ -87,6 +109,7 @@ std::optional<LoadedLibrary> resolve_library(const Installation& installation, c
                                              const std::vector<LoaderFolder>& run_path,
                                              bool run_path_comes_first) {
   const Tree& tree = installation.tree;
+  if (auto library = preloaded(installation, soname)) return library;
   Folders middle = cached_or_configured(tree, soname);
   if (!run_path_comes_first) middle.insert(middle.begin(), run_path.begin(), run_path.end());
   Folders folders = between_variable_and_defaults(installation, middle);

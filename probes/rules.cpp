@@ -70,7 +70,10 @@ Truth passes(const std::string& test, const Json& fact, Json wanted, const Scope
                                                    : Truth::unknown;
   }
   if (test == "one_of") return truth(contains(wanted, fact));
-  if (test == "matches") return truth(glob_match(as_text(wanted), as_text(fact)));
+  if (test == "matches") {
+    const auto fits = [&](const Json& pattern) { return glob_match(as_text(pattern), as_text(fact)); };
+    return truth(wanted.is_array() ? std::ranges::any_of(wanted, fits) : fits(wanted));
+  }
   const auto ours = Version::parse(as_text(fact));
   const auto bound = Version::parse(as_text(wanted));
   return ours && bound ? truth((*ours < *bound) == (test == "below")) : Truth::unknown;
@@ -129,6 +132,12 @@ void validate_conditions(const Json& conditions) {
         throw std::invalid_argument(fmt::format("unknown test '{}'", key));
       if (key == "one_of" && !value.is_array()) throw std::invalid_argument("`one_of` takes a list");
       if (key == "exists" && !value.is_boolean()) throw std::invalid_argument("`exists` takes true or false");
+      // As a number, 2.20 would be 2.2.
+      const bool is_version =
+          value.is_number_integer() ||
+          (value.is_string() && (glob_match("{*}", as_text(value)) || Version::parse(as_text(value))));
+      if (matches_any({"below", "at_least", "version_is_not"}, key) && !is_version)
+        throw std::invalid_argument(fmt::format("`{}` takes a whole number, or a version in quotes", key));
     }
   }
 }

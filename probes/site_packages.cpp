@@ -131,6 +131,7 @@ std::vector<std::string> likely_python_path(const Installation& installation) {
   const bool is_apart = active != prefixes.end() && *active != "/usr";
   if (is_apart) add(*active);
   if (!is_apart || tree.field(*active / "pyvenv.cfg", "include-system-site-packages", '=') == "true") {
+    if (const auto home = variable("HOME")) add(fs::path(*home) / ".local");
     add("/usr/local");
     add("/usr");
   }

@@ -52,8 +52,11 @@ class DeviceComparison {
     using enum ChangeKind;
     const bool failed = before != nullptr && before->failed();
     const bool passed = before != nullptr && before->status == Status::pass;
-    if (after != nullptr && after->failed())
-      return failed ? Transition(known_failure, "still fails") : Transition(failure, "now fails");
+    if (after != nullptr && after->failed()) {
+      if (!failed) return Transition(failure, "now fails");
+      return Transition(known_failure,
+                        after->status == before->status ? "still fails" : "still fails, in another way");
+    }
     if (after != nullptr && after->status == Status::pass)
       return failed ? std::optional(Transition(fix, "is fixed")) : std::nullopt;
     if (failed) return Transition(note, "failed, and now did not run");
@@ -153,21 +156,34 @@ std::vector<std::pair<std::string, std::string>> pair_devices(const Report& base
 }
 
 void compare_findings(const Report& baseline, const Report& report, std::vector<Change>& changes) {
-  const auto has = [](const Report& other, const Finding& finding) {
-    return std::ranges::any_of(other.findings, [&](const Finding& known) {
+  const auto count = [](const Report& in, const Finding& finding) {
+    return std::ranges::count_if(in.findings, [&](const Finding& known) {
       return known.id == finding.id && known.severity >= finding.severity;
     });
   };
   for (const Finding& finding : report.findings) {
-    if (finding.severity == Severity::note || has(baseline, finding)) continue;
-    changes.push_back({finding.severity == Severity::error ? ChangeKind::failure : ChangeKind::note, "",
-                       fmt::format("new {} {}: {}", name_of(finding.severity), finding.id, finding.message)});
+    if (finding.severity == Severity::note) continue;
+    // Messages name paths and versions, so on another host the same fault has other words.
+    const bool is_new = count(report, finding) > count(baseline, finding);
+    const bool is_worded_alike = std::ranges::any_of(baseline.findings, [&](const Finding& known) {
+      return known.id == finding.id && known.severity >= finding.severity && known.message == finding.message;
+    });
+    if (is_worded_alike) continue;
+    changes.push_back({is_new && finding.severity == Severity::error ? ChangeKind::failure : ChangeKind::note,
+                       "",
+                       fmt::format("{} {} {}: {}", is_new ? "new" : "changed", name_of(finding.severity),
+                                   finding.id, finding.message)});
   }
   for (const Finding& finding : baseline.findings) {
-    if (finding.severity != Severity::note && !has(report, finding))
+    if (finding.severity != Severity::note && count(report, finding) == 0)
       changes.push_back(
           {ChangeKind::fix, "", fmt::format("the {} {} is gone", name_of(finding.severity), finding.id)});
   }
+}
+
+bool is_wedged(const Report& report, const std::string& id) {
+  const auto device = std::ranges::find(report.devices, id, &DeviceReport::id);
+  return device != report.devices.end() && device->wedged;
 }
 
 GateResult compare_reports(const Report& baseline, const Report& report,
@@ -175,6 +191,8 @@ GateResult compare_reports(const Report& baseline, const Report& report,
   GateResult gate{changes_between(stack_of(baseline), stack_of(report))};
   for (const auto& [was, is] : pair_devices(baseline, report)) {
     std::vector<Change> changes = DeviceComparison(baseline, was, report, is, best_first).changes;
+    if (is_wedged(report, is) && !is_wedged(baseline, was))
+      changes.push_back({ChangeKind::verdict, is, "a worker on this device now survives SIGKILL"});
     if (is.empty()) {
       Change gone{ChangeKind::missing, was, "the device is missing"};
       for (const Change& change : changes)
@@ -185,7 +203,7 @@ GateResult compare_reports(const Report& baseline, const Report& report,
     }
   }
   compare_findings(baseline, report, gate.changes);
-  // Such as a wedged worker, a model that is not covered, or a new GPU that could not be exercised.
+  // Such as a model that is not covered, or a new GPU that could not be exercised.
   if (gate.passed() && report.verdict > std::max(baseline.verdict, Verdict::degraded)) {
     gate.changes.push_back({ChangeKind::verdict, "",
                             fmt::format("the verdict went from {} to {}: {}", name_of(baseline.verdict),
@@ -233,6 +251,10 @@ std::optional<GateResult> apply_gate(const GateRules& rules, const Report& repor
     for (const DeviceReport& device : report.devices) {
       if (const auto why = why_unmet(required, report, device.id)) unmet(device.id, *why);
     }
+  }
+  if (rules.strict && report.verdict != Verdict::safe && gate.passed()) {
+    gate.changes.push_back(
+        {ChangeKind::verdict, "", "--strict accepts only safe, and this is " + name_of(report.verdict)});
   }
   std::ranges::stable_sort(gate.changes, {}, &Change::kind);
   return gate;

@@ -15,6 +15,7 @@ struct GateRules {
   std::optional<Report> baseline;
   std::vector<Requirement> requirements;
   std::vector<std::string> best_first;  // "op/impl": a move to a later one is a fall back.
+  bool strict = false;
 };
 
 // Nothing when the rules ask nothing. The changes that fail the gate come first.

@@ -67,6 +67,8 @@ class FactLines {
           when("/behaviour/c_compiler/works", "C builds"), when("/behaviour/nvcc/works", "nvcc builds"),
           when("/behaviour/peers_work", "peer writes arrive"),
           any_fact(m_report, "/triton/histogram_folds") == false ? "Triton does not fold histograms" : ""});
+    if (!items("/request/targets").empty() && any_fact(m_report, "/behaviour/triton").is_null())
+      show("not tried", {"Triton's histogram: it needs this host's own interpreter, with Triton installed"});
     for (const std::string& device : items("/behaviour/devices")) {
       show(value(device + "/id"),
            {phrase("{} of {} copies lost", device + "/lost_copies", device + "/copies"),

@@ -11,7 +11,7 @@
 namespace fmoe {
 
 DeviceList list_devices(const DeviceRequest& request) {
-  if (request.backend == "cuda") return cuda::list_devices();
+  if (request.backend == "cuda") return cuda::list_devices(request);
   if (request.backend == "hip") return hip::list_devices(request.library);
   return {.devices = {open_device(request)->info()}};
 }

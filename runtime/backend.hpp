@@ -14,6 +14,7 @@ struct DeviceRequest {
   std::string library;                 // The HIP runtime.
   std::vector<std::string> compilers;  // Run-time compiler libraries, best first.
   std::string cache_directory;         // Empty for no cache.
+  bool only_lists = false;  // No device will be opened, so it need not be known whether one is busy.
 };
 
 struct DeviceList {

@@ -7,15 +7,17 @@ report=fmoe-reports/$NAME
 mkdir -p fmoe-reports
 # An earlier job's report must not speak for this one.
 rm -f "$report".{json,xml,html}
-read -r -d '' -a arguments <<<"$ARGUMENTS" || true
-[[ -z $BASELINE ]] || arguments+=(--baseline "$BASELINE")
+read -r -d '' -a words <<<"$ARGUMENTS" || true
+[[ -z $BASELINE ]] || words+=(--baseline "$BASELINE")
 
 # What a driver or compiler printed must not be taken for a workflow command.
 token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
 echo "::stop-commands::$token"
 status=0
-"$doctor" check --backend "$BACKEND" --level "$LEVEL" "${arguments[@]}" --json "$report.json" --junit "$report.xml" \
-  --html "$report.html" --markdown - 2>&1 >>"$GITHUB_STEP_SUMMARY" || status=$?
+{
+  "$doctor" check --backend "$BACKEND" --level "$LEVEL" "${words[@]}" --json "$report.json" --junit "$report.xml" \
+    --html "$report.html" --markdown - >>"$GITHUB_STEP_SUMMARY"
+} 2>&1 || status=$?
 echo "::$token::"
 
 verdict=

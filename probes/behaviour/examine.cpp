@@ -100,7 +100,9 @@ Json examine(const Installation& installation, const Host& host, const Examinati
   const Json driver = tree.remember(
       "the driver", [&] { return examination.driver.valid() ? examination.driver.get() : Json(); });
   // The driver knows better than a table. What was read is remembered, so this is quick.
-  if (examination.targets.empty() && !targets_of(driver).empty())
+  std::vector<std::string> guessed;
+  for (const Json& target : facts["targets"]) guessed.push_back(target["name"]);
+  if (examination.targets.empty() && !targets_of(driver).empty() && targets_of(driver) != guessed)
     facts = installation_facts(installation, host, targets_of(driver));
   const std::string triton_target = target_for_triton(facts, examination);
   if (!facts["triton"].is_null() && !triton_target.empty()) facts["triton"]["target"] = triton_target;

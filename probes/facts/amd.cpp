@@ -22,6 +22,26 @@ bool is_integrated(const std::string& target) {
   return is_small_integrated_gpu(target) || target.starts_with("gfx115");
 }
 
+// RDNA's siblings share an instruction set from 10.3 on. Each CDNA generation has its own.
+bool can_run_as(const std::string& target, const std::string& forced) {
+  const auto family = [](const std::string& name) {
+    if (name == "gfx908" || name == "gfx90a") return name;
+    return name.substr(0, name.size() - (matches_any({"gfx9??", "gfx10??"}, name) ? 1 : 2));
+  };
+  return family(target) == family(forced);
+}
+
+// The GPUs that the work is meant for: the cards, or else an APU that ROCm supports.
+void mark_compute_gpus(bool beside_nvidia, Json& gpus) {
+  const bool has_card = std::ranges::any_of(gpus, [](const Json& gpu) { return gpu["integrated"] == false; });
+  for (Json& gpu : gpus) {
+    const std::string target = gpu["target"];
+    const bool is_capable =
+        target == "gfx1151" || (!beside_nvidia && matches_any({"gfx1103", "gfx115?"}, target));
+    gpu["for_compute"] = has_card ? gpu["integrated"] == false : is_capable;
+  }
+}
+
 Json access_facts(const Tree& tree, const fs::path& node) {
   Json facts = {{"path", node}, {"exists", tree.exists(node)}};
   const Json access = tree.summarise("access to", node, [](const fs::path& real) -> Json {
@@ -61,7 +81,7 @@ Json gpus_of(const Installation& installation) {
       gpu["render_node"] = access_facts(tree, fmt::format("/dev/dri/renderD{}", *minor));
     if (forced) {
       gpu["runs_as"] = target_name(forced->part(0), forced->part(1), forced->part(2));
-      gpu["runs_as_another_major"] = forced->part(0) != version / 10000;
+      gpu["runs_foreign_code"] = !can_run_as(target, gpu["runs_as"]);
     }
     gpus.push_back(gpu);
   }
@@ -96,6 +116,10 @@ void add_visibility(const Installation& installation, Json& facts) {
     const auto mask = installation.variable(name);
     if (mask && !devices.empty()) apply_mask(name, *mask, devices, has_serial, facts);
   };
+  std::vector<std::string> cards;
+  for (size_t i = 0; i < devices.size(); ++i) {
+    if (!gpus[devices[i]]["integrated"]) cards.push_back(std::to_string(i));
+  }
   apply("ROCR_VISIBLE_DEVICES");
   const std::vector<size_t> numbered = devices;
   apply(installation.variable("HIP_VISIBLE_DEVICES") ? "HIP_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES");
@@ -107,19 +131,20 @@ void add_visibility(const Installation& installation, Json& facts) {
       discrete.push_back(std::to_string(std::ranges::find(numbered, device) - numbered.begin()));
   }
   if (!discrete.empty()) facts["mask_for_discrete"] = join(discrete, ",");
+  if (discrete.empty() && !cards.empty()) facts["hidden_cards"] = join(cards, ",");
 }
 
 }  // namespace
 
-Json amd_facts(const Installation& installation) {
+Json amd_facts(const Installation& installation, bool beside_nvidia) {
   Json facts = {{"gpus", gpus_of(installation)}, {"kfd", access_facts(installation.tree, "/dev/kfd")}};
   facts["gpu_count"] = facts["gpus"].size();
-  // Strix Halo is a host for this work by itself.
-  facts["discrete_count"] = std::ranges::count_if(
-      facts["gpus"], [](const Json& gpu) { return !gpu["integrated"] || gpu["target"] == "gfx1151"; });
+  mark_compute_gpus(beside_nvidia, facts["gpus"]);
+  facts["compute_count"] =
+      std::ranges::count_if(facts["gpus"], [](const Json& gpu) { return gpu["for_compute"] == true; });
   // A container that was given only some of the GPUs cannot open the others, and need not.
   facts["openable_count"] = std::ranges::count_if(facts["gpus"], [](const Json& gpu) {
-    return gpu["integrated"] == false && gpu.value(Json::json_pointer("/render_node/openable"), false);
+    return gpu["for_compute"] == true && gpu.value(Json::json_pointer("/render_node/openable"), false);
   });
   add_visibility(installation, facts);
   return facts;

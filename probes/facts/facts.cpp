@@ -30,10 +30,12 @@ Json installation_facts(const Installation& installation, const Host& host,
   facts.update({{"system", system_facts(installation, host)},
                 {"variables", reportable_variables(installation.variables)},
                 {"pci", pci},
-                {"nvidia", nvidia_facts(installation, host, pci)},
-                {"amd", amd_facts(installation)}});
+                {"nvidia", nvidia_facts(installation, host, pci)}});
+  facts["amd"] = amd_facts(installation, facts["nvidia"]["gpu_count"] > 0);
+  // Any AMD desktop has a display controller, so it takes an Instinct card or a ROCm torch to ask for ROCm.
+  facts["amd"]["expected"] = host.gpus.amd_present || text_at(facts, "/torch/vendor") == "amd";
   facts["system"]["gpu_count"] =
-      facts["nvidia"]["gpu_count"].get<int>() + facts["amd"]["discrete_count"].get<int>();
+      facts["nvidia"]["gpu_count"].get<int>() + facts["amd"]["compute_count"].get<int>();
   facts["targets"] = Json::array();
   for (const std::string& target : targets.empty() ? visible_targets(facts) : targets) {
     const std::string name = target.substr(0, target.find(':'));

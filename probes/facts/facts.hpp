@@ -16,7 +16,7 @@ Json unknown_facts(const Installation& installation);
 
 Json system_facts(const Installation& installation, const Host& host);
 Json nvidia_facts(const Installation& installation, const Host& host, const Json& pci);
-Json amd_facts(const Installation& installation);
+Json amd_facts(const Installation& installation, bool beside_nvidia);
 // The keys packages, environment, torch, triton and freetoken.
 Json package_facts(const Installation& installation);
 // These two read the facts gathered before them.

@@ -93,6 +93,7 @@ void add_driver_facts(const Installation& installation, const Host& host, Json& 
   const bool forward = libcuda["compat"] && !module.empty() &&
                        Version::parse(libcuda.value("version", "")) > Version::parse(module);
   facts["forward_compatible"] = forward;
+  if (module.empty() && libcuda.contains("version")) facts["usable_driver"] = libcuda["version"];
   if (!forward) return;
   facts["usable_driver"] = libcuda["version"];
   if (!facts["gpus"].empty())
@@ -108,7 +109,7 @@ Json nvidia_facts(const Installation& installation, const Host& host, const Json
   // WSL reaches every vendor's GPU through one node, and brings a libcuda only for NVIDIA's.
   const bool through_wsl = tree.exists("/dev/dxg") && tree.exists("/usr/lib/wsl/lib/libcuda.so.1");
   facts["gpu_count"] = nodes > 0 ? nodes : std::max<size_t>(facts["gpus"].size(), through_wsl ? 1 : 0);
-  facts["device_nodes"] = nodes > 0 || through_wsl;
+  facts["device_nodes"] = (nodes > 0 && tree.exists("/dev/nvidiactl")) || through_wsl;
   facts["module_loaded"] = tree.exists("/proc/driver/nvidia") || tree.exists("/sys/module/nvidia");
   add_nvidia_visibility(installation, nodes, facts);
   add_driver_facts(installation, host, facts);

@@ -42,7 +42,9 @@ std::optional<std::string> target_of_pci_device(const std::string& id) {
                                                 {0x2680, 0x28FF, "sm_89"},
                                                 {0x2900, 0x297F, "sm_100"},
                                                 {0x2B80, 0x2DFF, "sm_120"},
-                                                {0x2F00, 0x2F7F, "sm_120"}});
+                                                {0x2E00, 0x2E7F, "sm_121"},
+                                                {0x2F00, 0x2F7F, "sm_120"},
+                                                {0x3180, 0x31FF, "sm_103"}});
   const unsigned long number = std::strtoul(id.c_str(), nullptr, 16);
   for (const auto& [first, last, target] : kChips) {
     if (number >= first && number <= last) return target;

@@ -10,12 +10,16 @@ using Distributions = std::map<std::string, Distribution>;
 
 constexpr std::array kTritonNames = {"triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"};
 
-// The first site-packages on the path. Its prefix is three levels up.
+// The interpreter's own first site-packages. Its prefix is three levels up.
 std::optional<fs::path> main_site(const Installation& installation) {
-  for (const fs::path folder : installation.python_path) {
-    if (glob_match("*/python3*/*-packages", folder.string())) return folder;
+  const std::vector<std::string> added = split(installation.variable("PYTHONPATH").value_or(""), ':');
+  std::optional<fs::path> site;
+  for (const std::string& folder : installation.python_path) {
+    if (!glob_match("*/python3*/*-packages", folder)) continue;
+    if (!contains(added, folder) && !glob_match("*/.local/lib/python3*", folder)) return folder;
+    if (!site) site = folder;
   }
-  return std::nullopt;
+  return site;
 }
 
 fs::path prefix_of(const fs::path& site) { return site.parent_path().parent_path().parent_path(); }
@@ -97,8 +101,10 @@ Json triton_facts(const Installation& installation, const Distributions& package
   if (!owners.empty()) facts["version"] = packages.at(owners.front()).version;
   if (!folder) return facts;
   // With several owners, the files are those of whichever came last.
-  set_if_known(facts, "version",
-               assigned_text(installation.package_tree, *folder / "__init__.py", "__version__"));
+  const fs::path source = *folder / "__init__.py";
+  const auto version = assigned_text(installation.package_tree, source, "__version__");
+  if (!version) installation.package_tree.mark_unknown(source, "it has no __version__");
+  set_if_known(facts, "version", version);
   set_if_known(facts, "python_header", has_python_header(installation, folder->parent_path()));
   facts.update({{"folder", *folder}, {"python", folder->parent_path().parent_path().filename()}});
   return facts;

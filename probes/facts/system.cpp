@@ -35,8 +35,9 @@ Json shared_memory_mib(const Tree& tree) {
   struct statvfs status {};
   if (tree.is_this_host() && statvfs("/dev/shm", &status) == 0)
     return status.f_bavail * status.f_frsize >> 20;
-  const std::vector<std::string> mounts = tree.lines("/proc/mounts", "* /dev/shm *size=*");
-  if (mounts.empty()) return nullptr;
+  const std::vector<std::string> mounts = tree.lines("/proc/mounts", "* /dev/shm *");
+  // The last hides the others.
+  if (mounts.empty() || !glob_match("*size=*", mounts.back())) return nullptr;
   const std::string size = lower(mounts.back().substr(mounts.back().find("size=") + 5)) + " ";
   const size_t unit = std::string_view("kmg").find(size[size.find_first_not_of("0123456789")]);
   const std::optional<int64_t> number = leading_integer(size);

@@ -82,13 +82,14 @@ Json triton_assembler(const Installation& installation, const Json& facts) {
     if (!needed || !bundled.is_absolute()) continue;
     const bool is_second = Version::parse(*needed) >= Version::parse("12.8") &&
                            installation.package_tree.exists(bundled / "ptxas-blackwell");
-    const std::string chosen =
-        installation.variable(is_second ? "TRITON_PTXAS_BLACKWELL_PATH" : "TRITON_PTXAS_PATH").value_or("");
-    Json ptxas = chosen.empty() ? cuda_program(installation.package_tree,
-                                               bundled / (is_second ? "ptxas-blackwell" : "ptxas"))
-                                : cuda_program(installation.tree, chosen);
+    const char* variable = is_second ? "TRITON_PTXAS_BLACKWELL_PATH" : "TRITON_PTXAS_PATH";
+    const std::string chosen = installation.variable(variable).value_or("");
+    // Triton passes over a path that is not there.
+    Json ptxas = chosen.empty() ? Json() : cuda_program(installation.tree, chosen);
+    if (ptxas.is_null())
+      ptxas = cuda_program(installation.package_tree, bundled / (is_second ? "ptxas-blackwell" : "ptxas"));
     if (ptxas.is_null()) continue;
-    ptxas.update({{"target", target["name"]}, {"needed", *needed}});
+    ptxas.update({{"target", target["name"]}, {"needed", *needed}, {"variable", variable}});
     return ptxas;
   }
   return nullptr;

@@ -58,6 +58,8 @@ def check(*arguments: str | os.PathLike[str], **options: Any) -> Report:
 
     A keyword is an option: `level="quick"`, `allow_busy=True`, `only=["router/*", "moe_align/*"]`.
     """
+    if "json" in options:
+        raise UsageError("check() takes no json option: the result holds the report")
     command = [str(executable()), "check", *map(os.fsdecode, arguments), "--json", "-"]
     if not any(word.split("=")[0] == "--python" for word in command):
         options = {"python": sys.executable, **options}

@@ -123,14 +123,14 @@ std::string api_version() {
 
 }  // namespace
 
-DeviceList list_devices() {
+DeviceList list_devices(const DeviceRequest& request) {
   driver().init(0);
   int count = 0;
   driver().device_count(&count);
   DeviceList list{.api_version = api_version()};
   for (int index = 0; index < count; ++index) {
     DeviceInfo& info = list.devices.emplace_back(describe(device_at(index)));
-    info.other_processes = count_compute_processes(info.uuid);
+    if (!request.only_lists) info.other_processes = count_compute_processes(info.uuid);
   }
   return list;
 }

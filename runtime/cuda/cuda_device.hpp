@@ -5,7 +5,7 @@
 
 namespace fmoe::cuda {
 
-DeviceList list_devices();
+DeviceList list_devices(const DeviceRequest& request);
 
 // Makes the device's primary context current on this thread, so plug-ins that use the CUDA runtime share it.
 std::unique_ptr<Device> open_device(const DeviceRequest& request);

@@ -17,9 +17,11 @@ struct Answer {
   bool survived_kill = false;
 };
 
-Answer ask_new_worker(const Json& request, double seconds) {
+Answer ask_new_worker(const Json& request, double seconds, bool waits_for_exit = true) {
   try {
-    const Json reply = WorkerProcess(native_worker_command()).request({request}, deadline_in(seconds)).header;
+    WorkerProcess worker(native_worker_command());
+    const Json reply = worker.request({request}, deadline_in(seconds)).header;
+    if (!waits_for_exit) worker.abandon();
     return {reply, reply.value("detail", "")};
   } catch (const WorkerLost& lost) {
     return {.error = lost.what(), .lost = true, .survived_kill = lost.survived_kill};
@@ -29,8 +31,8 @@ Answer ask_new_worker(const Json& request, double seconds) {
 }  // namespace
 
 Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds) {
-  const Answer answer =
-      ask_new_worker({{"do", "list_devices"}, {"device", request}}, std::max(timeout_seconds, 5.0));
+  const Answer answer = ask_new_worker({{"do", "list_devices"}, {"device", request}},
+                                       std::max(timeout_seconds, 5.0), !request.only_lists);
   if (!answer.error.empty()) return {.error = answer.error};
   const auto list = answer.reply.at("list").get<DeviceList>();
   Discovery discovery{

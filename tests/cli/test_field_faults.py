@@ -6,6 +6,7 @@ import pytest
 from staged_hosts import (
     AMD,
     CARD,
+    COMMON,
     COMPAT,
     LIB,
     NO_LIBCUDA,
@@ -39,6 +40,11 @@ RDMA = {**NVIDIA, "sys/class/infiniband/mlx5_0/node_type": "1: CA"}
 OLD_CPU = {**NVIDIA, "proc/cpuinfo": "flags : sse4_2 avx2 fma"}
 NO_NODES = {"dev/nvidia0": None, "dev/nvidiactl": None}
 FREETOKEN = {f"{SITE}/freetoken/__init__.py": "", **package("freetoken", "0.1.2")}
+UNDRIVEN_RADEON = {
+    **COMMON,
+    "sys/bus/pci/devices/0000:01:00.0/vendor": "0x1002",
+    "sys/bus/pci/devices/0000:01:00.0/class": "0x030000",
+}
 PIN = 'Requires-Dist: triton (==3.6.0) ; platform_system == "Linux"'
 
 
@@ -448,6 +454,63 @@ FAULTS = [
         model("B300 SXM6 AC"),
         model("B200"),
         "sm_103",
+    ),
+    ("cuda-torch-on-amd", {**AMD, **torch(cuda="13.0")}, node(1, 110003), node(1, 100306), "ROCm index"),
+    ("kfd-missing", {**AMD, "dev/kfd": None}, node(1, 110500), node(1, 100306), "--device /dev/kfd"),
+    ("render-node-not-openable", {**AMD, **node(1, 110501)}, closed("dev/dri/renderD128"), {}, "gfx1151"),
+    ("rocm-torch-on-nvidia", {**NVIDIA, **node(1, 100306)}, torch(hip="7.2.53211"), {}, "ROCm build"),
+    ("cuda-mask-dangling", {**NVIDIA, **node(1, 110003)}, {"$CUDA_VISIBLE_DEVICES": "1"}, {}, "names 1"),
+    ("cpu-torch-on-gpu-host", NVIDIA, torch(), {}, "neither CUDA nor ROCm"),
+    (
+        "gfx-override-incompatible",
+        {**AMD, "$HSA_OVERRIDE_GFX_VERSION": "9.4.2"},
+        node(1, 90010),
+        node(1, 90402),
+        "(gfx90a) run gfx942",
+    ),
+    (
+        "only-integrated-gpu-visible",
+        {**AMD, **node(1, 100306), **node(2, 110000)},
+        {"$HIP_VISIBLE_DEVICES": "0"},
+        {"$HIP_VISIBLE_DEVICES": "1"},
+        "HIP_VISIBLE_DEVICES=1",
+    ),
+    ("amdgpu-not-loaded", UNDRIVEN_RADEON, torch(hip="7.2.53211"), torch(), "modprobe amdgpu"),
+    ("libcuda-stub", NVIDIA, {"$LD_LIBRARY_PATH": f"/x;/{STUBS}"}, {}, "from LD_LIBRARY_PATH"),
+    (
+        "libcuda-stub",
+        NVIDIA,
+        {"$LD_PRELOAD": f"/{STUBS}/libcuda.so"},
+        {"$LD_PRELOAD": f"/{LIB}/libcuda.so.580.126.09"},
+        "from LD_PRELOAD",
+    ),
+    (
+        "no-code-for-gpu",
+        {**NVIDIA, **chip("0x3182")},
+        cuda_code("compute_90a/8.8"),
+        cuda_code("sm_103"),
+        "no code for sm_103",
+    ),
+    (
+        "forward-compat-on-geforce",
+        NVIDIA,
+        compat("590.48.01", "TITAN RTX"),
+        compat("590.48.01", "L40S"),
+        "TITAN",
+    ),
+    (
+        "nvidia-container-without-devices",
+        {**NVIDIA, ".dockerenv": ""},
+        {"dev/nvidiactl": None},
+        {},
+        "nvidiactl",
+    ),
+    (
+        "shm-too-small",
+        {**NVIDIA, **SECOND},
+        SMALL_SHM,
+        {"proc/mounts": SMALL_SHM["proc/mounts"] + "\ntmpfs /dev/shm tmpfs rw 0 0"},
+        "64 MiB",
     ),
 ]
 

@@ -97,6 +97,20 @@ def test_findings_and_the_verdict_count_too(doctor):
     assert kinds(diff(doctor, healthy(), {**healthy(), "verdict": "unverified"}, expect=1)) == ["verdict"]
 
 
+def test_an_unsafe_baseline_hides_no_further_fault(doctor):
+    unsafe = {**healthy(), "verdict": "unsafe", "findings": [ERROR]}
+    reworded = {**ERROR, "message": "another library"}
+    assert kinds(diff(doctor, unsafe, {**unsafe, "findings": [reworded]}, expect=0)) == ["note"]
+    assert kinds(diff(doctor, unsafe, {**unsafe, "findings": [ERROR, reworded]}, expect=1)) == ["failure"]
+    wedged = {**unsafe, "devices": [{**unsafe["devices"][0], "wedged": True}]}
+    assert kinds(diff(doctor, unsafe, wedged, expect=1)) == ["verdict"]
+
+
+def test_two_unverified_reports_do_not_exit_0(doctor):
+    report = save(doctor, "a", {**healthy(), "verdict": "unverified"})
+    assert "unverified -> unverified" in doctor("diff", report, report, expect=3).stdout
+
+
 def test_a_baseline_holds_on_other_hosts_and_devices(doctor):
     other = on_devices(healthy(host="n2"), "cuda:3", "cuda:4")
     other.update(created="2031-01-01T00:00:00Z", fingerprint="other", seconds=1, backend="cuda")
@@ -143,6 +157,7 @@ def test_check_gates_itself(doctor):
     bad = save(doctor, "bad", report)
     assert "gate failed" in doctor("render", bad).stdout
     assert "still fails" in doctor(*TINY, *fault, "--baseline", bad).stdout
+    assert "--strict accepts only" in doctor(*TINY, *fault, "--baseline", bad, "--strict", expect=1).stdout
     fixed = doctor(*TINY, "--baseline", bad, GPU_MAX_HW_QUEUES=2).stdout
     assert "is fixed" in fixed
     assert "$GPU_MAX_HW_QUEUES none -> 2" in fixed
@@ -165,6 +180,7 @@ def test_check_gates_itself(doctor):
         ("diff a.json a.json a.json", "reports"),
         ("diff a.json a.json --junit out", "not expected"),
         ("render a.json --html a.json", "would replace"),
+        ("render nul.json", "NUL"),
         ("matrix empty", "no .json"),
         ("fleet --deadline 0", "--deadline"),
     ],
@@ -172,6 +188,7 @@ def test_check_gates_itself(doctor):
 def test_bad_usage_shows_before_any_work(doctor, arguments, cause):
     saved = save(doctor, "a", degraded()).read_text()
     save(doctor, "status", {**degraded(), "from_record": True})
+    (doctor.home / "nul.json").write_text(saved + "\0junk")
     (doctor.home / "empty").mkdir()
     result = doctor(*arguments.split(), expect=2)
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)

@@ -11,6 +11,9 @@ SECRETS = {
     "HF_TOKEN": "hush",
     "FREETOKEN_API_KEY": "hush",
     "FREETOKEN_MIRROR": "https://me:hush@example.invalid/",
+    "FREETOKEN_ARGS": "--model m --api-key hush",
+    "FREETOKEN_HUB": "hf_hushhushhushhushhush",
+    "FREETOKEN_WEIGHTS": "https://example.invalid/w?sig=hush",
     "MY_NOTES": "hush",
 }
 

@@ -150,6 +150,10 @@ def test_nodes_are_chosen_and_gated(doctor, fleet):
     assert list(hosts) == ["n1", "n4", "typo"]
     assert "moe_align/tuned now fails" in hosts["n4"]["reason"]
     assert "no such node" in hosts["typo"]["reason"]
+    for clash in ("--baseline", "--json"):
+        assert (
+            "nodes/n3.json" in doctor("fleet", "--reports", "nodes", clash, "nodes/n3.json", expect=2).stderr
+        )
     assert "no node" in doctor("fleet", "--partition", "typo", expect=2).stderr
     assert "--nodes" in doctor("fleet", "--nodes", "n[1", expect=2).stderr
 
@@ -164,3 +168,15 @@ def test_ending_fleet_frees_the_nodes(doctor, fleet):
         wait_for((doctor.home / "gpus-n5").exists)
         process.kill()
     wait_for(lambda: not slurm("squeue", "-h"))
+
+
+def test_a_report_may_have_text_around_it_and_must_be_a_check(doctor, fleet):
+    program = doctor.home / "wrapper"
+    for edit, verdict, expect in (
+        ("", "safe", 0),
+        ('s/^{/{"from_record": true,/; /^  "from_record"/d', "unverified", 3),
+    ):
+        program.write_text(f"#!/bin/sh\necho before\n{doctor.program} \"$@\" | sed '{edit}'\necho after\n")
+        program.chmod(0o755)
+        hosts, _ = fleet("--nodes", "n1", "--program", "./wrapper", expect=expect)
+        assert hosts["n1"]["verdict"] == verdict

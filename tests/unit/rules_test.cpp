@@ -73,7 +73,7 @@ TEST(Rules, BehaviourOutranksVersionsInBothDirections) {
 
 TEST(Rules, AClosedKfdExplainsItsRenderNodes) {
   std::vector<Finding> findings = findings_for(
-      R"({"amd": {"discrete_count": 1, "openable_count": 0, "kfd": {"exists": true, "openable": false, "gid": 992},
+      R"({"amd": {"compute_count": 1, "openable_count": 0, "kfd": {"exists": true, "openable": false, "gid": 992},
       "gpus": [{"visible": true, "integrated": false, "render_node": {"openable": false}}]}})");
   std::ranges::reverse(findings);
   fold_consequences(load_rules({}), findings);
@@ -92,7 +92,7 @@ TEST(Rules, ALinkThatStaysSlowUnderLoadIsAWarning) {
 TEST(Rules, ACheckOnCudaSaysThatItLeftAnAmdCardOut) {
   const auto with_cards = [](int count) {
     Json facts = Json::parse(R"({"request": {"command": "check"}, "behaviour": {"cuda_works": true}})");
-    facts["amd"]["discrete_count"] = count;
+    facts["amd"]["compute_count"] = count;
     return apply_rules(load_rules({}), facts).findings;
   };
   EXPECT_EQ(with_cards(1).at(0).id, "amd-gpu-not-checked");
