@@ -44,15 +44,13 @@ Json undecided_contract(const std::string& reason, const char* fix) {
       {"fix", fix}};
 }
 
-Json read_contract(const Installation& installation, const fs::path& modules, const Interpreter& parser) {
+Json read_contract(const Installation& installation, const std::optional<fs::path>& modules, bool has_bridge,
+                   const Interpreter& parser) {
   const Tree& tree = installation.package_tree;
   const auto outside = [&](const fs::path& path) {
     const std::optional<fs::path> real = tree.resolve(path);
     return real ? Json(tree.outside(*real)) : Json();
   };
-  if (!tree.exists(modules / "grouped_linear.py"))
-    return undecided_contract("grouped_linear.py is not installed, or its links loop",
-                              "Install TransformerEngine with its Python source.");
   if (parser.executable.empty())
     return undecided_contract("there is no Python to parse it",
                               "Install python3, or name one with --python.");
@@ -63,9 +61,9 @@ Json read_contract(const Installation& installation, const fs::path& modules, co
       neighbours.push_back(path);
   }
   const Json answer = ask_python(parser, "contract",
-                                 {{"callee", outside(modules / "grouped_linear.py")},
-                                  {"base", outside(modules / "base.py")},
-                                  {"has_caller", peft.has_value()},
+                                 {{"callee", modules ? outside(*modules / "grouped_linear.py") : Json()},
+                                  {"base", modules ? outside(*modules / "base.py") : Json()},
+                                  {"has_caller", has_bridge},
                                   {"caller", peft ? outside(*peft / "utils.py") : Json()},
                                   {"neighbours", neighbours}});
   return answer.contains("error") ? undecided_contract(answer["error"], "Name a newer Python with --python.")
@@ -78,13 +76,17 @@ Json transformer_engine_facts(const Installation& installation, const Json& pack
                               const Interpreter& parser) {
   Json facts = te_distribution_facts(packages);
   const std::optional<fs::path> modules = find_module(installation, "transformer_engine/pytorch/module", ".");
-  if (!modules) return facts.empty() ? Json() : facts;
+  // An editable install can have its metadata here and its source elsewhere.
+  const bool has_bridge =
+      packages.contains("megatron-bridge") || find_module(installation, "megatron/bridge/peft", ".");
+  if (!modules && (facts.empty() || !has_bridge)) return facts.empty() ? Json() : facts;
   const std::optional<Version> version = Version::parse(facts.value("version", ""));
   if (version && version < Version::parse("1.9") &&
-      !installation.package_tree.exists(*modules / "grouped_linear.py"))
+      !(modules && installation.package_tree.exists(*modules / "grouped_linear.py")))
     return facts;
-  const Json contract = installation.package_tree.remember(
-      "the TransformerEngine contract", [&] { return read_contract(installation, *modules, parser); });
+  const Json contract = installation.package_tree.remember("the TransformerEngine contract", [&] {
+    return read_contract(installation, modules, has_bridge, parser);
+  });
   facts.update(contract);
   if (contract.value("mentions_hip", false)) facts.emplace("vendor", "amd");
   return facts;

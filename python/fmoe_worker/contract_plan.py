@@ -35,6 +35,11 @@ NEVER_BOOLEAN = (
     "out",
     "dgrad_out",
 )
+FLAGS = re.findall(
+    r"\w+",
+    """use_bias fp8 fp8_calibration fuse_wgrad_accumulation cpu_offloading sequence_parallel is_grad_enabled
+    cache_weight save_original_input debug unpad_output""",
+)
 MODULE_METHODS = ("train", "eval", "to", "cuda", "requires_grad_", "parameters", "named_parameters")
 
 
@@ -144,6 +149,12 @@ def _compare(
         and name not in (*FAMILIAR, "inp", "_", callee.tuple_name)
         and row["value"] != callee.defaults.get(name)
     ]
+    # Constants have no names, so this is the only sign that two of them changed places.
+    plan.doubts += [
+        f"it passes None for the flag {name}"
+        for place, name in enumerate(wanted)
+        if name in FLAGS and place in paired and values[paired[place]] is None
+    ]
     return rows
 
 
@@ -193,6 +204,10 @@ def _compare_call(arguments: list[Any], callee: Callee, plan: Plan) -> None:
 def _plan_call(trace: Trace, arguments: list[Any], callee: Callee) -> Plan:
     problems = _method_problems(trace, callee)
     plan = Plan(problems=problems, has_other_faults=bool(problems))
+    if trace.methods and not callee.knows_every_member:
+        plan.doubts.append(
+            "it calls GroupedLinear's methods, and that class or its base in base.py cannot be read"
+        )
     wanted = callee.fields or []
     if trace.table:
         plan.style, plan.unused = "lookup", [name for name in trace.table if name not in wanted]

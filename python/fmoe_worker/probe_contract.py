@@ -7,7 +7,7 @@ import contextlib
 import os
 from typing import Iterator
 
-from .contract_callee import Callee, Undecided, mentions, read_callee, read_source
+from .contract_callee import Callee, Source, Undecided, mentions, read_callee, read_source
 from .contract_plan import Plan, make_plan
 from .contract_sites import PRIVATE, Sites
 from .contract_tracer import Tracer
@@ -98,18 +98,32 @@ def _judge(function: ast.FunctionDef, file: str, tracer: Tracer, sites: Sites) -
     }
 
 
+def _read_caller(path: str | None) -> Source:
+    source = read_source(path) if path else None
+    if not source or not source.tree.body:
+        raise Undecided(f"{FOLDER}/utils.py is not installed as source")
+    return source
+
+
+def _surely_calls_nothing(request: Header) -> bool:
+    try:
+        if PRIVATE in _read_caller(request["caller"]).text:
+            return False
+    except Undecided:
+        return False
+    return not any(mentions(path, PRIVATE) for path in request["neighbours"])
+
+
 def _verdicts(path: str | None, callee: Callee) -> Iterator[Header]:
     """One for each function of the file that makes the call."""
     try:
-        if not path:
-            raise Undecided(f"{FOLDER}/utils.py is not installed as source")
-        source = read_source(path)
+        source = _read_caller(path)
         tracer = Tracer(source, callee)
         aliases = {name for name, value in tracer.globals.items() if getattr(value, "role", "") == "autograd"}
         sites = Sites(source.tree, aliases)
         for function in sites.callers():
             try:
-                yield _judge(function, f"{FOLDER}/{os.path.basename(path)}", tracer, sites)
+                yield _judge(function, f"{FOLDER}/{os.path.basename(path or '')}", tracer, sites)
             except Undecided as reason:
                 yield _undecided_call(reason)
     except (Undecided, RecursionError) as reason:
@@ -121,9 +135,13 @@ def probe(request: Header) -> Header:
     with contextlib.suppress(Undecided):
         base = read_source(request["base"]) if request["base"] else None
     try:
+        if not request["callee"]:
+            raise Undecided("grouped_linear.py is not installed, or its links loop")
         source = read_source(request["callee"])
         callee = read_callee(source, base)
     except (Undecided, RecursionError) as reason:
+        if _surely_calls_nothing(request):
+            return {"status": "no-caller"}
         return _unknown("what TransformerEngine's private grouped linear expects", reason)
     facts = {
         "params": callee.params,

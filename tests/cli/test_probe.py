@@ -145,6 +145,8 @@ def test_a_file_adds_rules(doctor):
     [
         ({"when": [{"fact": "/a", "under": 1}]}, "unknown test 'under'"),
         ({"severity": "fatal"}, "'fatal'"),
+        ({"when": [{"fact": "/a", "below": 2.2}]}, "a version in quotes"),
+        ({"when": [{"fact": "/a", "at_least": "new"}]}, "a version in quotes"),
         ({"id": "libcuda-stub"}, "taken"),
         ({"fix": "x"}, "'fix' is unknown"),
         ({"when": []}, "must list"),

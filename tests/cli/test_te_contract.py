@@ -460,3 +460,23 @@ def test_the_packages_must_agree_in_version_and_vendor(doctor, files, vendor, fo
         facts, findings = probe(doctor, engine(TE_2_17), files, options=options, expect=status)
         assert facts.get("vendor") == vendor
         assert {name: one["severity"] for name, one in findings.items()} == dict.fromkeys(found, severity)
+
+
+@pytest.mark.parametrize("base", [None, "", "def broken("], ids=["absent", "empty", "garbled"])
+def test_no_match_without_the_base_class(doctor, base):
+    assert_unknown(doctor, engine(TE_2_14), bridge(literal(TE_2_14)), {BASE: base}, why="base.py")
+
+
+def test_metadata_without_source_is_no_pass(doctor):
+    assert_unknown(doctor, engine(TE_2_14), distributions(megatron_bridge="0.5.1"), why="utils.py")
+    assert_unknown(doctor, engine(TE_2_14), {CALLER: ""}, why="utils.py")
+    metadata = distributions(transformer_engine="2.14.1")
+    assert_unknown(doctor, metadata, bridge(literal(TE_2_14)), why="grouped_linear.py")
+    facts, findings = probe(doctor, metadata, {CALLER: "import torch"})
+    assert (facts["status"], findings) == ("no-caller", {})
+
+
+def test_constants_that_changed_places_are_no_match(doctor):
+    swap = {"is_first_microbatch": "debug", "debug": "is_first_microbatch"}
+    swapped = TE_2_14.but(fields=[swap.get(name, name) for name in TE_2_14.fields])
+    assert_unknown(doctor, engine(swapped), bridge(literal(TE_2_14)), why="None for the flag debug")
