@@ -487,7 +487,7 @@ FAULTS = [
     (
         "no-code-for-gpu",
         {**NVIDIA, **chip("0x3182")},
-        cuda_code("compute_90a/8.8"),
+        cuda_code("sm_90"),
         cuda_code("sm_103"),
         "no code for sm_103",
     ),
