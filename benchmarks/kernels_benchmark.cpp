@@ -124,6 +124,7 @@ std::vector<LoraBuffers> lora_calls(Bench& bench, const LoraShape& shape) {
   const int32_t* splits =
       bench.upload<int32_t>(Buffer::of(draw_splits(shape.experts, shape.tokens, Splits::uniform, 0)));
   std::vector<LoraBuffers> calls;
+  calls.reserve(kCallsPerGraph);
   for (int i = 0; i < kCallsPerGraph; ++i) {
     calls.push_back(i >= kCopies ? calls[i - kCopies]
                                  : LoraBuffers{splits, nullptr, input(0), input(1), input(2), input(3),

@@ -22,7 +22,7 @@ Json te_distribution_facts(const Json& packages) {
         !matches_any({"transformer-engine", "transformer-engine-*torch", "transformer-engine-*jax"}, name))
       continue;
     const std::string version = package["version"];
-    named.push_back(name + " " + version);
+    named.push_back(join({name, version}, " "));
     versions.insert(version.substr(0, version.find('+')));
     // AMD's 2.2 and 2.4 wheels come with bindings under the names that NVIDIA's have.
     const bool is_neutral = name == "transformer-engine" || (!is_core && packages.contains(kFirstRocmCore));

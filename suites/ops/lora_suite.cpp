@@ -54,7 +54,7 @@ class LoraTrial final : public Trial {
       input_sets.push_back(std::move(set));
       m_data.push_back(data);
       // Each expert takes its neighbour's rows. A graph keeps the host's splits, so those stay.
-      if (!spec.host) std::ranges::rotate(real, real.begin() + 1);
+      if (!spec.host) std::rotate(real.begin(), real.begin() + 1, real.end());
     };
     Tensors inputs;
     for (const LoraData data : {LoraData::exact, LoraData::mixed, LoraData::dense}) {

@@ -322,7 +322,8 @@ TEST_F(Library, AnySizeIsMeasuredOrRefusedAndNoneRunsWithoutBuffers) {
 TEST(KeptCode, OutlastsTheCacheAndIsOnlyWhatPassed) {
   const Scratch cache;
   const Scratch state;
-  for (const std::string code : {"old", "new", "other"}) cached_code(cache.root, code, [&] { return code; });
+  for (const char* code : {"old", "new", "other"})
+    cached_code(cache.root, code, [&] { return std::string(code); });
   const fs::path kept = state.root / "code";
   keep_code({digest("old")}, cache.root, kept);
   EXPECT_EQ(kept_code(kept, digest("old")), "old");
