@@ -74,7 +74,7 @@ TEST(Rules, BehaviourOutranksVersionsInBothDirections) {
 TEST(Rules, AClosedKfdExplainsItsRenderNodes) {
   std::vector<Finding> findings = findings_for(
       R"({"amd": {"compute_count": 1, "openable_count": 0, "kfd": {"exists": true, "openable": false, "gid": 992},
-      "gpus": [{"visible": true, "integrated": false, "render_node": {"openable": false}}]}})");
+      "gpus": [{"visible": true, "for_compute": true, "render_node": {"openable": false}}]}})");
   std::ranges::reverse(findings);
   fold_consequences(load_rules({}), findings);
   ASSERT_EQ(findings.size(), 2U);
