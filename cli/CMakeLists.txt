@@ -1,5 +1,5 @@
 fmoe_layer(cli USES core probes behaviour suites selection reports SOURCES
-  capture.cpp catalog_commands.cpp check.cpp command_line.cpp compile.cpp completion.cpp diagnose.cpp
+  bench.cpp capture.cpp catalog_commands.cpp check.cpp command_line.cpp compile.cpp completion.cpp diagnose.cpp
   fleet.cpp gating.cpp option_groups.cpp output.cpp recorder.cpp report_commands.cpp saved.cpp self_test.cpp
   setup.cpp slurm.cpp soak.cpp)
 target_link_libraries(fmoe_cli PRIVATE CLI11::CLI11)

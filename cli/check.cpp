@@ -1,3 +1,5 @@
+#include <future>
+
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
@@ -109,16 +111,18 @@ std::string reproduce_command(const Options& options, const RunOptions& run, con
   return join(words, " ");
 }
 
-void run_suites(const Options& options, RunOptions run, std::vector<Target>& targets, Report& report) {
+void prepare_targets(std::vector<Target>& targets, Report& report) {
   std::vector<std::vector<Finding>> findings(targets.size());
   parallel_for(targets.size(), targets.size(), [&](size_t i) {
     if (targets[i].usable()) findings[i] = prepare_target(targets[i]);
   });
   for (const std::vector<Finding>& more : findings) append(report.findings, more);
+}
 
+void run_suites(const Options& options, RunOptions run, const std::vector<Target>& targets, Report& report) {
   Progress progress;
   run.progress = [&](size_t done, size_t total, const std::string& id) { progress.show(done, total, id); };
-  RunResults results = run_phases(plan_run(targets, run), run);
+  RunResults results = run_tracks(plan_run(targets, run), run);
   append(report.findings, results.findings);
   report.cases = std::move(results.cases);
   for (CaseResult& result : report.cases) {
@@ -141,6 +145,7 @@ Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOpti
     const DeviceRecord before = known == earlier.devices.end() ? DeviceRecord{} : known->second;
     add_standing_failures(device.id, before.outcomes, report.cases);
     outcomes[device.id] = tally(device.id, known_implementations(run), report.cases);
+    keep_timings(before.outcomes, outcomes[device.id]);
     Decision decision = decide(device, outcomes[device.id], overrides);
     device.coverage = coverage_of(device.id, report.cases, decision.choices, run.model);
     // An earlier run of the same code still vouches for the models that it covered.
@@ -197,8 +202,12 @@ Report perform_check(const Options& options) {
     }
     return handshake_for(tally(device, own_implementations(), cases), overrides);
   };
+  prepare_targets(setup.targets, report);
+  const bool has_room = std::ranges::none_of(setup.targets, &Target::exclusive);
+  std::future<Json> facts = std::async(has_room ? std::launch::async : std::launch::deferred,
+                                       [&] { return examine_host(options, setup); });
   run_suites(options, run, setup.targets, report);
-  diagnose_host(options, setup, rules, report);
+  diagnose_host(options, setup, facts.get(), rules, report);
   recorder.finish(report, [&](const Record& earlier) { return conclude(report, earlier, run, overrides); });
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   return report;

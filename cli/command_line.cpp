@@ -118,6 +118,14 @@ class Parser {
         .cases()
         .inject()
         .outputs({json});
+    command("bench", "Time the implementations that passed, and select the faster", bench_command,
+            {"--json speed.json", "--model gpt-oss-120b", "--only 'moe_align/*'"})
+        .host()
+        .model()
+        .level()
+        .cases()
+        .filters()
+        .outputs({json, markdown, html});
     command("compile", "Build every kernel with the installed NVRTC or hipRTC; needs no GPU", compile_command,
             {"--target sm_90,gfx942"})
         .targets("T,...", "Default: every supported one")

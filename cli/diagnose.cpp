@@ -173,17 +173,22 @@ Subject read_subject(const Options& options) {
 
 }  // namespace
 
-void diagnose_host(const Options& options, const Setup& setup, std::vector<Json> rules, Report& report) {
+Json examine_host(const Options& options, const Setup& setup) {
   const bool has_gpu = setup.backend != "cpu";
   std::promise<Json> driver;
   driver.set_value(driver_answer(setup));
   const Tree here("/");
-  Json facts = examine({here, process_variables(), here, setup.host.python.path}, setup.host,
-                       {.driver = driver.get_future(),
-                        .parser = setup.host.python.executable,
-                        .timeout_seconds = std::max(run_options(options).timeout_seconds, 60.0),
-                        .compiles = has_gpu,
-                        .opens_devices = has_gpu && !options.is_partial()});
+  return examine({here, process_variables(), here, setup.host.python.path}, setup.host,
+                 {.driver = driver.get_future(),
+                  .parser = setup.host.python.executable,
+                  .timeout_seconds = std::max(run_options(options).timeout_seconds, 60.0),
+                  .compiles = has_gpu,
+                  .opens_devices = has_gpu && !options.is_partial()});
+}
+
+void diagnose_host(const Options& options, const Setup& setup, Json facts, std::vector<Json> rules,
+                   Report& report) {
+  const bool has_gpu = setup.backend != "cpu";
   // The check has added to these.
   facts.update(report.facts, true);
   report.facts = facts;

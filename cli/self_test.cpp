@@ -92,7 +92,7 @@ class SelfTest {
   }
 
   Attempt run(const RunOptions& options) const {
-    const std::vector<CaseResult> cases = run_phases(plan_run({m_target}, options), options).cases;
+    const std::vector<CaseResult> cases = run_tracks(plan_run({m_target}, options), options).cases;
     Attempt attempt{.outcomes = tally(m_target.report.id, builtin_implementations(), cases)};
     attempt.choices = decide(m_target.report, attempt.outcomes, {}).choices;
     std::ranges::copy_if(cases, std::back_inserter(attempt.failures), &CaseResult::failed);

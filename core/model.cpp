@@ -13,8 +13,8 @@ std::vector<Model> make_presets() {
   using enum Format;
   std::vector<Model> all;
   // The first format is the plain name's. The others get a suffix.
-  const auto add = [&](std::initializer_list<const char*> names, const std::vector<Format>& formats,
-                       ExpertsShape experts, RouterShape router = {}) {
+  const auto add = [&](std::initializer_list<const char*> names, int layers,
+                       const std::vector<Format>& formats, ExpertsShape experts, RouterShape router = {}) {
     router.experts = experts.experts;
     router.top_k = experts.top_k;
     for (const std::string name : names) {
@@ -22,16 +22,17 @@ std::vector<Model> make_presets() {
         experts.format = format;
         const std::string suffix =
             format == formats.front() ? "" : "-" + (format == fp8_block ? "fp8" : name_of(format));
-        all.push_back({name + suffix, router, experts});
+        all.push_back({name + suffix, router, experts, "", layers});
       }
     }
   };
-  add({"qwen3-30b-a3b"}, {bf16}, {.top_k = 8, .experts = 128, .hidden = 2048, .intermediate = 768});
-  add({"qwen3.5-35b-a3b", "qwen3.6-35b-a3b"}, {bf16, fp8_block, nvfp4},
+  add({"qwen3-30b-a3b"}, 48, {bf16}, {.top_k = 8, .experts = 128, .hidden = 2048, .intermediate = 768});
+  add({"qwen3.5-35b-a3b", "qwen3.6-35b-a3b"}, 40, {bf16, fp8_block, nvfp4},
       {.top_k = 8, .experts = 256, .hidden = 2048, .intermediate = 512});
-  add({"qwen3-next-80b-a3b"}, {bf16}, {.top_k = 10, .experts = 512, .hidden = 2048, .intermediate = 512});
-  for (const auto& [name, experts] : {std::pair("gpt-oss-20b", 32), std::pair("gpt-oss-120b", 128)}) {
-    add({name}, {mxfp4},
+  add({"qwen3-next-80b-a3b"}, 48, {bf16}, {.top_k = 10, .experts = 512, .hidden = 2048, .intermediate = 512});
+  for (const auto& [name, experts, layers] :
+       {std::tuple("gpt-oss-20b", 32, 24), std::tuple("gpt-oss-120b", 128, 36)}) {
+    add({name}, layers, {mxfp4},
         {.top_k = 4,
          .experts = experts,
          .hidden = 2880,
@@ -39,10 +40,10 @@ std::vector<Model> make_presets() {
          .activation = Activation::gpt_oss_swiglu},
         {.kind = gpt_oss});
   }
-  add({"mixtral-8x7b"}, {bf16}, {.top_k = 2, .experts = 8, .hidden = 4096, .intermediate = 14336});
-  add({"deepseek-v3"}, {fp8_block}, {.top_k = 8, .experts = 256, .hidden = 7168, .intermediate = 2048},
+  add({"mixtral-8x7b"}, 32, {bf16}, {.top_k = 2, .experts = 8, .hidden = 4096, .intermediate = 14336});
+  add({"deepseek-v3"}, 58, {fp8_block}, {.top_k = 8, .experts = 256, .hidden = 7168, .intermediate = 2048},
       {.kind = grouped_sigmoid, .groups = 8, .top_groups = 4, .scale = 2.5F});
-  add({"deepseek-v4-flash"}, {ds_fp4},
+  add({"deepseek-v4-flash"}, 43, {ds_fp4},
       {.top_k = 6,
        .experts = 256,
        .hidden = 4096,
@@ -50,13 +51,13 @@ std::vector<Model> make_presets() {
        .activation = Activation::silu_clamp,
        .limit = 10},
       {.kind = deepseek_v4, .scale = 1.5F});
-  add({"glm-4.5", "glm-4.7"}, {bf16, nvfp4},
+  add({"glm-4.5", "glm-4.7"}, 89, {bf16, nvfp4},
       {.top_k = 8, .experts = 160, .hidden = 5120, .intermediate = 1536},
       {.kind = grouped_sigmoid, .scale = 2.5F});
-  add({"gemma-4-26b-a4b"}, {bf16, q4_0, nvfp4},
+  add({"gemma-4-26b-a4b"}, 30, {bf16, q4_0, nvfp4},
       {.top_k = 8, .experts = 128, .hidden = 2816, .intermediate = 704, .activation = Activation::gelu_tanh},
       {.kind = gemma4});
-  add({"kimi-k2.5"}, {bf16}, {.top_k = 8, .experts = 384, .hidden = 7168, .intermediate = 2048},
+  add({"kimi-k2.5"}, 60, {bf16}, {.top_k = 8, .experts = 384, .hidden = 7168, .intermediate = 2048},
       {.kind = grouped_sigmoid, .scale = 2.827F});
   all.back().other_format = "int4";
   return all;
@@ -85,9 +86,12 @@ Model find_model(const std::string& name_or_path) {
   if (std::filesystem::exists(name_or_path, ignored)) {
     Model model = read_model_config(name_or_path);
     for (const Model& preset : model_presets()) {
-      if (preset.experts == model.experts && preset.router == model.router &&
-          preset.other_format == model.other_format)
-        return preset;
+      if (preset.experts != model.experts || preset.router != model.router ||
+          preset.other_format != model.other_format)
+        continue;
+      model.name = preset.name;
+      if (model.layers == 0) model.layers = preset.layers;
+      break;
     }
     return model;
   }

@@ -14,6 +14,7 @@ struct Model {
   RouterShape router;
   ExpertsShape experts;
   std::string other_format;  // Set when the experts are stored in a format that we do not have.
+  int layers = 0;            // That have experts. Zero when unknown.
 
   std::string format_name() const;
 };

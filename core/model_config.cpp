@@ -63,6 +63,8 @@ class ConfigReader {
     Model model{.experts = experts(family->router)};
     model.router = router(*family, model.experts);
     set_format(model);
+    const int layers = count({"num_hidden_layers", "n_layers"}, 0, 4096, 0);
+    model.layers = std::max(layers - count({"first_k_dense_replace", "n_dense_layers"}, 0, 4096, 0), 0);
     const ExpertsShape& e = model.experts;
     const RouterShape& r = model.router;
     const std::string layer =

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/timings.hpp"
+
 namespace fmoe {
 
 std::string tool_version() { return FMOE_VERSION; }
@@ -30,7 +32,7 @@ int exit_code(Verdict verdict, bool strict) {
 FMOE_DEFINE_GROWING_JSON(Finding, severity, id, message, fix, evidence, caused_by)
 FMOE_DEFINE_GROWING_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
                          eager_arguments, only_if_forced, needs_replay)
-FMOE_DEFINE_JSON(Outcome, implementation, passed, skipped, failures, replayed, why_skipped, notes)
+FMOE_DEFINE_JSON(Limits, device_read, arithmetic, upload, host_read, threads, device_memory, host_memory)
 FMOE_DEFINE_GROWING_JSON(Coverage, models, gaps, ranges)
 FMOE_DEFINE_GROWING_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict,
                          coverage)
@@ -79,11 +81,30 @@ void from_json(const Json& json, CaseResult& value) {
   FMOE_READ_OPTIONAL(seed, intermittent, in_graph, reproduce, wrong_at)
 }
 
+void to_json(Json& json, const Outcome& value) {
+  json = {{"implementation", value.implementation},
+          {"passed", value.passed},
+          {"skipped", value.skipped},
+          {"failures", value.failures},
+          {"replayed", value.replayed},
+          {"why_skipped", value.why_skipped},
+          {"notes", value.notes}};
+  if (!value.microseconds.empty()) json["microseconds"] = value.microseconds;
+}
+
+// A record that has lost its failures must not read as a pass, so only the timings may be absent.
+void from_json(const Json& json, Outcome& value) {
+  value = {json.at("implementation"), json.at("passed"),      json.at("skipped"), json.at("failures"),
+           json.at("replayed"),       json.at("why_skipped"), json.at("notes")};
+  FMOE_READ_OPTIONAL(microseconds)
+}
+
 void to_json(Json& json, const Choice& value) {
   json = {
       {"device", value.device},  {"op", value.op},         {"impl", value.impl ? Json(*value.impl) : Json()},
       {"forced", value.forced},  {"reason", value.reason}, {"variables", value.variables},
       {"verdict", value.verdict}};
+  if (value.by_speed) json["by_speed"] = true;
   if (!value.engine.empty()) {
     json.update({{"engine", value.engine},
                  {"arguments", value.arguments},
@@ -95,7 +116,7 @@ void from_json(const Json& json, Choice& value) {
   value = {.device = json.at("device"), .op = json.at("op")};
   if (!json.at("impl").is_null()) value.impl = json["impl"];
   value.verdict = value.impl ? Verdict::safe : Verdict::unverified;
-  FMOE_READ_OPTIONAL(engine, forced, reason, variables, arguments, plain_start_safe, verdict)
+  FMOE_READ_OPTIONAL(engine, forced, reason, variables, arguments, plain_start_safe, verdict, by_speed)
 }
 
 void to_json(Json& json, const Report& report) {

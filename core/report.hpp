@@ -96,9 +96,10 @@ struct Outcome {
   int passed = 0;
   int skipped = 0;
   std::vector<CaseResult> failures;
-  int replayed = 0;                        // Of those that passed.
-  std::array<std::string, 2> why_skipped;  // The first reason in each mode.
-  std::vector<std::string> notes;          // What passing cases said about how they ran.
+  int replayed = 0;                            // Of those that passed.
+  std::array<std::string, 2> why_skipped;      // The first reason in each mode.
+  std::vector<std::string> notes;              // What passing cases said about how they ran.
+  std::map<std::string, double> microseconds;  // From `bench`, by parameters.
 };
 
 struct Choice {
@@ -112,6 +113,7 @@ struct Choice {
   std::vector<std::string> arguments;  // The engine must be started with these too.
   bool plain_start_safe = false;
   Verdict verdict = Verdict::unverified;
+  bool by_speed = false;  // It was timed faster than the first that passed.
 };
 
 struct Coverage {

@@ -3,7 +3,7 @@
 set(FMOE_AMD_TARGETS gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1151 gfx1200 gfx1201
     CACHE STRING "AMD targets to embed code objects for")
 set(programs moe_align router experts_bf16 experts_mxfp4 experts_ds_fp4 experts_q4_0 experts_nvfp4
-             experts_fp8_block handshake hybrid grouped_lora)
+             experts_fp8_block handshake hybrid grouped_lora limits)
 set(prebuilt_files "")
 
 # prebuild(<ending> <compiler and flags>...)

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <csignal>
 
 #include "kernels/device/arguments.cuh"
@@ -24,6 +25,7 @@ size_t counts_bytes(const AlignShape& shape, int chunks) { return sizeof(int) * 
 
 AlignArguments arguments(const AlignShape& shape, const AlignBuffers& buffers, std::byte* workspace,
                          int chunks) {
+  const auto block = static_cast<unsigned>(shape.block);
   return {.ids = buffers.ids,
           .sorted_ids = buffers.sorted_ids,
           .expert_ids = buffers.expert_ids,
@@ -33,6 +35,7 @@ AlignArguments arguments(const AlignShape& shape, const AlignBuffers& buffers, s
           .top_k = shape.top_k,
           .bins = shape.bins(),
           .block = shape.block,
+          .block_bits = std::has_single_bit(block) ? std::countr_zero(block) : -1,
           .capacity = shape.capacity(),
           .chunks = chunks,
           .chunk_routes = ceil_div(shape.routes(), chunks)};

@@ -106,14 +106,29 @@ class Layer {
           portable ? Start::in_order : Start::early);
       return quantized;
     };
+    const auto arrange = [&](const bf16* values, int rows, int depth) {
+      constexpr int kThreads = 256;
+      if (m_arranged_bytes == 0) return;
+      auto* arranged = reinterpret_cast<bf16*>(workspace + m_arranged);
+      launcher.launch("experts_" + format, format + "_" + path + "_arrange",
+                      static_cast<int>(ceil_div<size_t>(arranged_values(rows, depth) / kTileDepth, kThreads)),
+                      kThreads, 0, ArrangeArguments{values, arranged, rows, depth}, Start::early);
+      a.arranged = arranged;
+    };
     if (block > 0)
       a.x = quantize(a.x, reinterpret_cast<bf16*>(workspace + m_quantized_x), int64_t{a.tokens} * a.hidden);
+    arrange(a.x, a.tokens, a.hidden);
     stage("_gate_up", gate_up);
     if (block > 0) quantize(a.activations, a.activations, int64_t{a.routes} * a.intermediate);
+    arrange(a.activations, a.routes, a.intermediate);
     stage("_down", down);
   }
 
  private:
+  static size_t arranged_values(size_t rows, int depth) {
+    return rows * ceil_div(depth, kDecodeDepth) * kDecodeDepth;
+  }
+
   size_t reserve(size_t bytes) {
     const size_t offset = ceil_div<size_t>(m_end, 256) * 256;
     m_end = offset + bytes;
@@ -135,32 +150,68 @@ class Layer {
   size_t m_quantized_x = reserve(quantized_block(m_shape.format) > 0 ? sizeof(bf16) * m_x_count : 0);
   size_t m_input_scales =
       reserve(m_shape.format == Format::q4_0 ? sizeof(float) * std::max(m_x_count, m_a_count) / 32 : 0);
+  // Only the packed prefill has its inputs arranged.
+  size_t m_arranged_bytes = m_shape.format != Format::bf16 && m_alignment.block > kTile
+                                ? sizeof(bf16) * std::max(arranged_values(m_shape.tokens, m_shape.hidden),
+                                                          arranged_values(m_shape.routes(),
+                                                                          m_shape.intermediate))
+                                : 0;
+  size_t m_arranged = reserve(m_arranged_bytes);
 };
 
-// Decode while most experts' routes fit in one tile.
+// Decode while most experts' routes fit in one tile. A second pass over packed weights is cheaper than a
+// prefill block that is mostly padding.
 bool is_decode(const ExpertsShape& shape) {
-  return shape.tokens <= kTile || shape.routes() <= 12 * shape.experts;
+  const int routes_of_expert = shape.format == Format::bf16 ? 12 : 24;
+  return shape.tokens <= kTile || shape.routes() <= routes_of_expert * shape.experts;
 }
 
-Layer tuned_layer(const ExpertsShape& shape) {
-  return {shape, kAlignTuned, is_decode(shape) ? kTile : kPrefillRoutes};
+// Without it there is a block for every route, and most are idle where experts repeat. They take issue slots
+// from unpacking.
+bool needs_alignment(const ExpertsShape& shape) {
+  const int most = shape.format == Format::bf16 ? kMostUnalignedRoutes
+                                                : std::clamp(shape.experts / 2, kTile, kMostUnalignedRoutes);
+  return !is_decode(shape) || shape.routes() > most;
+}
+
+PrefillShape prefill_shape(Format format, bool wide) {
+  PrefillShape shape = wide ? kWidePrefill : kNarrowPrefill;
+  if (format == Format::q4_0 || format == Format::fp8_block) shape.routes = kScaledPrefillRoutes;
+  return shape;
+}
+
+Layer tuned_layer(const ExpertsShape& shape, bool wide) {
+  return {shape, kAlignTuned, is_decode(shape) ? kTile : prefill_shape(shape.format, wide).routes};
 }
 Layer portable_layer(const ExpertsShape& shape) { return {shape, kAlignPortable, kPortableRoutes}; }
 
-Tiling decode_tiling(int wave, int groups, int width, int units_per_block, int depth) {
-  // The fewest waves that finish the depth in as few rounds as the most would.
-  const int pieces = ceil_div(depth, kDecodeDepth);
-  const int waves = ceil_div(pieces, ceil_div(pieces, kDecodeMostWaves));
-  return {
-      groups,      width, units_per_block, waves * wave, sizeof(float) * (kTile + waves * 2 * kTile * kTile),
-      Start::early};
+// Few blocks need many waves each to fill the GPU. With many, each further wave only adds to the final sum.
+int most_decode_waves(Format format, int blocks, int pieces) {
+  constexpr int kWavesOfLargeGpu = 2640;
+  if (format == Format::bf16) return kDecodeMostWaves;
+  return std::clamp(kWavesOfLargeGpu / blocks, pieces > 16 ? 4 : 2, kPackedDecodeMostWaves);
 }
 
-Tiling prefill_tiling(int wave, Format format, int blocks, int width, int units_per_block) {
-  const size_t shared_bytes =
-      format == Format::bf16 ? sizeof(bf16) * kPrefillStages * (kPrefillRows + kPrefillRoutes) * kTileDepth
-                             : sizeof(int) * kPrefillRoutes;
-  return {blocks, width, units_per_block, kPrefillWaves * wave, shared_bytes};
+Tiling decode_tiling(int wave, Format format, int groups, int width, int units_per_pair, int depth) {
+  const int pairs = format == Format::mxfp4 ? kMxfp4DecodePairs : 1;
+  const int pieces = ceil_div(depth, kDecodeDepth);
+  const int most = most_decode_waves(format, groups * ceil_div(width, pairs * units_per_pair), pieces);
+  // The fewest waves that finish the depth in as few rounds as the most would.
+  const int waves = ceil_div(pieces, ceil_div(pieces, most));
+  const size_t shared_bytes = sizeof(float) * (kTile + pairs * waves * 2 * kTile * kTile);
+  return {groups, width, pairs * units_per_pair, waves * wave, shared_bytes, Start::early};
+}
+
+Tiling prefill_tiling(int wave, Format format, const PrefillShape& shape, int blocks, int width,
+                      int units_per_wave) {
+  const size_t rows = size_t{2} * kTile * shape.waves;
+  // The sums, and then each route's index and weight, take the place of the stages.
+  size_t shared_bytes = sizeof(float) * shape.routes * (rows + kStagedPadding + 2);
+  shared_bytes =
+      std::max(shared_bytes, format == Format::bf16
+                                 ? sizeof(bf16) * shape.stages * (rows + shape.routes) * kStageDepth
+                                 : 2 * shape.routes * (sizeof(bf16) * kDecodeDepth + sizeof(float) * 4));
+  return {blocks, width, units_per_wave * shape.waves, shape.waves * wave, shared_bytes, Start::early};
 }
 
 bool is_rare_call() {
@@ -171,20 +222,23 @@ bool is_rare_call() {
 void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers,
                   std::byte* workspace) {
   if (shape.tokens == 0) return;
-  const Layer layer = tuned_layer(shape);
+  const bool wide = launcher.has_wide_prefill("experts_" + name_of(shape.format));
+  const Layer layer = tuned_layer(shape, wide);
   ExpertsArguments a = layer.arguments(buffers, workspace);
   if (launcher.planted(KernelFault::rare_wrong_call) && is_rare_call()) a.activation.slope *= 1.25F;
-  const bool aligned = !is_decode(shape) || a.routes > kMostUnalignedRoutes;
+  const bool aligned = needs_alignment(shape);
   if (aligned) layer.align(launcher, a, workspace);
   const int groups = aligned ? layer.most_blocks() : a.routes;
   const int wave = launcher.wave();
   if (is_decode(shape)) {
-    layer.project(launcher, "decode", decode_tiling(wave, groups, a.intermediate, kTile, a.hidden),
-                  decode_tiling(wave, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
+    layer.project(
+        launcher, "decode", decode_tiling(wave, shape.format, groups, a.intermediate, kTile, a.hidden),
+        decode_tiling(wave, shape.format, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
   } else {
-    layer.project(launcher, "prefill",
-                  prefill_tiling(wave, shape.format, groups, a.intermediate, kPrefillRows / 2),
-                  prefill_tiling(wave, shape.format, groups, a.hidden, kPrefillRows), a, workspace);
+    const PrefillShape block = prefill_shape(shape.format, wide);
+    layer.project(launcher, wide ? "wide" : "narrow",
+                  prefill_tiling(wave, shape.format, block, groups, a.intermediate, kTile),
+                  prefill_tiling(wave, shape.format, block, groups, a.hidden, 2 * kTile), a, workspace);
   }
   const int threads = is_decode(shape) ? 64 : 128;
   launch_tiled(launcher, kCombineProgram, "experts_tuned_combine",
@@ -218,7 +272,11 @@ const ExpertsPath kExpertsTuned = {
     .description = "weights streamed into matrix units for decode; a pipelined grouped GEMM for prefill",
     .uses = "moe_align/tuned",
     .why_unsupported = why_tuned_unsupported,
-    .workspace_bytes = [](const ExpertsShape& shape) { return tuned_layer(shape).workspace_bytes(); },
+    .workspace_bytes =
+        [](const ExpertsShape& shape) {
+          return std::max(tuned_layer(shape, false).workspace_bytes(),
+                          tuned_layer(shape, true).workspace_bytes());
+        },
     .launch = launch_tuned,
 };
 

@@ -11,6 +11,7 @@
 #include "kernels/device/grouped_lora.cuh"
 #include "kernels/device/handshake.cuh"
 #include "kernels/device/hybrid.cuh"
+#include "kernels/device/limits.cuh"
 #include "kernels/device/moe_align.cuh"
 #include "kernels/device/router.cuh"
 

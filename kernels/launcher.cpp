@@ -13,7 +13,7 @@ std::vector<Program> kernel_programs() {
   std::vector<Program> programs;
   for (const char* name :
        {"moe_align", "router", "experts_bf16", "experts_mxfp4", "experts_ds_fp4", "experts_q4_0",
-        "experts_nvfp4", "experts_fp8_block", "handshake", "hybrid", "grouped_lora"}) {
+        "experts_nvfp4", "experts_fp8_block", "handshake", "hybrid", "grouped_lora", "limits"}) {
     programs.push_back({name, device_sources(), prebuilt_code(), host_kernels<32>(), host_kernels<64>()});
   }
   return programs;

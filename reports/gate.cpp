@@ -107,6 +107,9 @@ class DeviceComparison {
     } else if (before.impl != after->impl) {
       const std::string was = before.impl.value_or("none");
       const std::string is = after->impl.value_or("none");
+      // Timings differ between hosts. Had the other one failed, its cases would say so.
+      if (after->by_speed)
+        return add(ChangeKind::note, fmt::format("went from {} to {}, which is faster", was, is));
       const bool better =
           after->impl && (!before.impl || is_better(before.op + "/" + is, before.op + "/" + was));
       add(better ? ChangeKind::fix : ChangeKind::fallback,

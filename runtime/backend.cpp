@@ -36,9 +36,13 @@ std::optional<std::string> backend_of_target(const std::string& target) {
   return std::nullopt;
 }
 
-std::string compile_for(const std::string& target, const std::string& compiler, const Program& program) {
-  if (backend_of_target(target) == "hip") return hip::compile(compiler, program, target, false, "").compiler;
-  return cuda::compile(compiler, program, {.arch = std::stoi(target.substr(3))}).compiler;
+std::string compile_for(const std::string& target, const std::string& compiler, const Program& program,
+                        const std::string& cache_directory) {
+  if (backend_of_target(target) == "hip")
+    return hip::compile(compiler, program, target, false, cache_directory).compiler;
+  return cuda::compile(compiler, program,
+                       {.arch = std::stoi(target.substr(3)), .cache_directory = cache_directory})
+      .compiler;
 }
 
 }  // namespace fmoe

@@ -32,8 +32,9 @@ std::unique_ptr<Device> open_device(const DeviceRequest& request);
 // "cuda" for sm_90, "hip" for gfx942, and nothing for what is no target's name.
 std::optional<std::string> backend_of_target(const std::string& target);
 
-// With no device and no cache. Returns the compiler's name. Throws Unsupported if it says that it lacks the
+// With no device. Returns the compiler's name. Throws Unsupported if it says that it lacks the
 // target.
-std::string compile_for(const std::string& target, const std::string& compiler, const Program& program);
+std::string compile_for(const std::string& target, const std::string& compiler, const Program& program,
+                        const std::string& cache_directory);
 
 }  // namespace fmoe

@@ -73,6 +73,8 @@ class Module {
   virtual ~Module() = default;
   virtual Kernel kernel(const std::string& name) = 0;
   virtual const CodeOrigin& origin() const = 0;
+  // Whether it was built for Hopper's matrix instructions and shared memory.
+  virtual bool has_wide_prefill() const = 0;
 };
 
 struct Launch {
@@ -153,6 +155,7 @@ class Device {
   virtual std::vector<Signal> allocate_signals(size_t count) = 0;
   // On a GPU this counts every process.
   virtual size_t used_memory() = 0;
+  virtual size_t total_memory() { return 0; }
   virtual std::optional<std::string> why_unsupported(Capability capability) = 0;
   virtual std::unique_ptr<Stream> create_stream() = 0;
   // A non-zero `planted_fault` loads the build that has faults compiled in, and turns that one on.

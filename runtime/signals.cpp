@@ -9,7 +9,8 @@ void Backoff::pause() {
   using namespace std::chrono_literals;
   const auto idle = std::chrono::steady_clock::now() - m_start;
   if (idle < 1ms) {
-    std::this_thread::yield();
+    // Under some sandboxes a yield takes as long as the whole exchange.
+    if (idle > 20us) std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(idle / 32, 500us));
   }

@@ -30,6 +30,15 @@ std::vector<Outcome> tally(const std::string& device, const std::vector<Implemen
   return outcomes;
 }
 
+void keep_timings(const std::vector<Outcome>& earlier, std::vector<Outcome>& outcomes) {
+  for (Outcome& outcome : outcomes) {
+    for (const Outcome& before : earlier) {
+      if (before.implementation.key() == outcome.implementation.key())
+        outcome.microseconds = before.microseconds;
+    }
+  }
+}
+
 std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& devices) {
   std::vector<Outcome> common = devices.empty() ? std::vector<Outcome>{} : devices.front();
   for (size_t i = 1; i < devices.size(); ++i) {

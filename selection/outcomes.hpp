@@ -8,6 +8,8 @@ namespace fmoe {
 std::vector<Outcome> tally(const std::string& device, const std::vector<Implementation>& implementations,
                            const std::vector<CaseResult>& cases);
 
+void keep_timings(const std::vector<Outcome>& earlier, std::vector<Outcome>& outcomes);
+
 // What holds on all of the devices at once.
 std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& devices);
 

@@ -1,5 +1,7 @@
 #include "selection/select.hpp"
 
+#include <cmath>
+
 #include <fmt/format.h>
 
 #include "core/text.hpp"
@@ -8,6 +10,21 @@ namespace fmoe {
 namespace {
 
 using Group = std::vector<const Outcome*>;
+
+// Less could be noise, and the selection would change with every `bench`.
+constexpr double kLeastSpeedUp = 1.1;
+
+// The geometric mean over the benchmarks that both ran. One when there are none.
+double speed_up(const Outcome& outcome, const Outcome& over) {
+  double logarithms = 0;
+  int count = 0;
+  for (const auto& [parameters, microseconds] : outcome.microseconds) {
+    if (!over.microseconds.contains(parameters) || microseconds <= 0) continue;
+    logarithms += std::log(over.microseconds.at(parameters) / microseconds);
+    ++count;
+  }
+  return std::exp(logarithms / std::max(count, 1));
+}
 
 class Selector {
  public:
@@ -29,6 +46,8 @@ class Selector {
       rejected_any = rejected_any || is_rejected(*outcome);
       if (is_usable(*outcome)) choice.impl = name;
     }
+    // The other operations were checked with the first handshake that passed, so that one stays.
+    if (choice.impl && !choice.forced && choice.op != "handshake") prefer_faster(group, choice, reasons);
     if (choice.impl) {
       choice.variables = {{override_variable(choice.op), *choice.impl}};
       choice.verdict =
@@ -107,6 +126,22 @@ class Selector {
   }
 
  private:
+  void prefer_faster(const Group& group, Choice& choice, std::vector<std::string>& reasons) const {
+    const Outcome* first =
+        *std::ranges::find(group, choice.impl, [](const Outcome* o) { return o->implementation.name; });
+    const Outcome* best = first;
+    for (const Outcome* other : group) {
+      if (is_usable(*other) && !other->implementation.only_if_forced &&
+          speed_up(*other, *best) >= kLeastSpeedUp)
+        best = other;
+    }
+    if (best == first) return;
+    choice.impl = best->implementation.name;
+    choice.by_speed = true;
+    reasons.push_back(
+        fmt::format("{}, and is {:.1f} times as fast", describe(*best), speed_up(*best, *first)));
+  }
+
   static bool skipped_every_replay(const Outcome& outcome) {
     return outcome.replayed == 0 && !outcome.why_skipped.at(static_cast<size_t>(Mode::replay)).empty();
   }
@@ -201,6 +236,10 @@ Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes
     decision.choices.push_back(choice);
   }
   return decision;
+}
+
+bool has_passed(const Outcome& outcome, const std::vector<Outcome>& all) {
+  return Selector(all, {}).is_usable(outcome);
 }
 
 void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings) {

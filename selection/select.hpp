@@ -23,6 +23,9 @@ struct Decision {
 // Chooses for each operation that has outcomes: ours, then each engine's. Only what ran and passed is chosen.
 Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes, const Overrides& overrides);
 
+// Whether it passed, and so did whatever it calls.
+bool has_passed(const Outcome& outcome, const std::vector<Outcome>& all);
+
 // An error finding makes a host unsafe, unless it is already unverified.
 void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings);
 

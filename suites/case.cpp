@@ -26,6 +26,15 @@ size_t Signature::bytes() const {
   return total;
 }
 
+void add_batch_sizes(int most_tokens, const std::function<Case(int tokens)>& make, std::vector<Case>& all) {
+  for (int tokens = 1; tokens <= most_tokens; ++tokens) {
+    Case test = make(tokens);
+    test.reach = Reach::gpu;
+    test.deep_for_engines = true;
+    if (std::ranges::count(all, test.parameters, &Case::parameters) == 0) all.push_back(std::move(test));
+  }
+}
+
 std::string Case::id(const std::string& impl, Mode mode) const {
   return join({op, impl, name_of(mode), parameters}, "/");
 }

@@ -47,6 +47,8 @@ class Trial {
   // Nothing when the outputs are right for that input set. Thread-safe.
   virtual std::optional<std::string> judge(size_t set, const Tensors& outputs,
                                            reference::Rounding rounding) = 0;
+  // Works out beforehand what `judge` will need. Thread-safe.
+  virtual void expect(reference::Rounding) {}
   // Where outputs that `judge` refused are wrong.
   virtual ErrorMap locate(size_t /*set*/, const Tensors& /*outputs*/, reference::Rounding) { return {}; }
 
@@ -74,6 +76,7 @@ struct Case {
   std::vector<std::string> models;
   bool with_its_model = false;       // --model runs it, whatever the level.
   bool too_slow_to_emulate = false;  // Even for --model.
+  bool deep_for_engines = false;     // They would compile for each.
   int handshakes = 0;                // In one call.
   Json shape;                        // What the worker is told.
   Signature signature;
@@ -82,6 +85,10 @@ struct Case {
 
   std::string id(const std::string& impl, Mode mode) const;
 };
+
+// Servers capture a graph for every batch size up to some limit, and kernels switch paths among them. Adds
+// `make(tokens)` for each size that `all` does not have yet.
+void add_batch_sizes(int most_tokens, const std::function<Case(int tokens)>& make, std::vector<Case>& all);
 
 // The calls of an endurance case. A fault that strikes one call in 50 escapes both modes once in 30,000 runs.
 constexpr int kEnduranceCalls = 256;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/model.hpp"
+#include "suites/benchmark.hpp"
 #include "suites/binding.hpp"
 
 namespace fmoe {
@@ -19,6 +19,8 @@ struct Suite {
   std::function<std::vector<Case>(const std::vector<Model>&)> cases;
   std::vector<OwnPath> paths;   // Best first.
   bool has_device_code = true;  // Otherwise the cpu back end runs it natively, at one wave size.
+  // The fewest tokens first. Null where nothing is timed.
+  std::function<std::vector<Benchmark>(const std::optional<Model>&)> benchmarks;
 
   // Null where the operation has no plug-in interface.
   const char* plugin_symbol = nullptr;

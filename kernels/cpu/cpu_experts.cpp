@@ -23,6 +23,14 @@ float gate_factor(const ActivationArguments& f, float g) {
          (1 + std::exp(f.gate == Gate::tanh ? -1.5957691216F * (g + 0.044715F * g * g * g) : -f.slope * g));
 }
 
+// Long enough for prefetching to pay, and short enough for the threads to finish together.
+int64_t rows_of_task(const MatrixShape& shape) {
+  constexpr int64_t kBytes = 64 << 10;
+  // Transposed rows lie side by side, and should fill several cache lines.
+  if (shape.format == Format::mxfp4) return 128;
+  return std::clamp<int64_t>(kBytes * shape.rows / shape.data_bytes() / 8 * 8, 8, 256);
+}
+
 void apply_row_terms(const RowJob& job) {
   for (int64_t row = job.first; row < job.end; ++row) {
     if (job.shape.format == Format::mxfp4) job.sums[row] += widen_bf16(job.matrix.row_terms[row]);
@@ -45,20 +53,24 @@ CpuExperts::CpuExperts(const ExpertsShape& shape, Isa isa, int threads, KernelFa
 void CpuExperts::run(int tokens, const ExpertsBuffers& buffers) {
   if (tokens < 0 || tokens > m_shape.tokens)
     throw std::invalid_argument("the batch is larger than was configured");
-  // The element-wise stages cost about this many multiplications for each value.
-  constexpr int64_t kCost = 16;
   const size_t hidden = m_shape.hidden;
   group_routes(tokens, buffers.ids);
-  for_each(tokens, kCost * m_shape.hidden, [&](size_t token) {
-    std::copy_n(buffers.x + token * hidden, hidden, m_tokens[token].halves());
-    m_tokens[token].prepare();
+  if (m_routes.empty()) {
+    std::fill_n(buffers.y, tokens * hidden, 0);
+    return;
+  }
+  for_pieces(tokens, hidden, [&](size_t token, size_t first, size_t end) {
+    std::copy_n(buffers.x + token * hidden + first, end - first, m_tokens[token].halves() + first);
+    m_tokens[token].prepare(first, end);
   });
   project(m_shape.gate_up(), buffers.gate_up, m_tokens, m_shape.top_k);
-  for_each(m_routes.size(), 4 * kCost * m_shape.intermediate, [&](size_t i) {
-    activate(m_routes[i].index, m_shape.weight_on_input ? buffers.weights[m_routes[i].index] : 1);
+  for_pieces(m_routes.size(), m_shape.intermediate, [&](size_t i, size_t first, size_t end) {
+    activate(m_routes[i].index, m_shape.weight_on_input ? buffers.weights[m_routes[i].index] : 1, first, end);
   });
   project(m_shape.down(), buffers.down, m_activations, 1);
-  for_each(tokens, kCost * m_shape.hidden, [&](size_t token) { combine(static_cast<int>(token), buffers); });
+  for_pieces(tokens, hidden, [&](size_t token, size_t first, size_t end) {
+    combine(static_cast<int>(token), buffers, first, end);
+  });
 }
 
 void CpuExperts::group_routes(int tokens, const int32_t* ids) {
@@ -82,11 +94,23 @@ void CpuExperts::for_each(size_t count, int64_t operations, const std::function<
   for (size_t index = 0; index < count; ++index) task(index);
 }
 
+// A single token's element-wise stages would otherwise leave all but one thread idle.
+void CpuExperts::for_pieces(size_t vectors, size_t length,
+                            const std::function<void(size_t, size_t, size_t)>& task) {
+  constexpr size_t kPiece = 256;
+  constexpr int64_t kOperationsPerValue = 64;
+  const size_t pieces = ceil_div(length, kPiece);
+  for_each(vectors * pieces, kOperationsPerValue * static_cast<int64_t>(std::min(kPiece, length)),
+           [&](size_t i) {
+             const size_t first = i % pieces * kPiece;
+             task(i / pieces, first, std::min(first + kPiece, length));
+           });
+}
+
 // A task takes some rows of one expert through all of its routes, so the weights leave memory once.
 void CpuExperts::project(const MatrixShape& shape, const Matrix& all,
                          const std::vector<PreparedInput>& inputs, int routes_per_input) {
-  // Transposed rows lie side by side, and should fill several cache lines.
-  const int64_t rows = shape.format == Format::mxfp4 ? 256 : 32;
+  const int64_t rows = rows_of_task(shape);
   const size_t tasks = ceil_div(shape.rows, rows);
   for_each(tasks * (m_groups.size() - 1), std::min(rows, shape.rows) * shape.depth, [&](size_t task) {
     const auto first = static_cast<int64_t>(task % tasks) * rows;
@@ -105,30 +129,37 @@ void CpuExperts::project(const MatrixShape& shape, const Matrix& all,
   });
 }
 
-void CpuExperts::activate(int route, float weight) {
+void CpuExperts::activate(int route, float weight, size_t first, size_t end) {
   const ActivationArguments f = activation_arguments(m_shape);
   const size_t units = m_shape.intermediate;
   const float* sums = sums_of(route);
-  for (size_t i = 0; i < units; ++i) {
+  for (size_t i = first; i < end; ++i) {
     const float g = std::min(weight * sums[m_shape.interleaved() ? 2 * i : i], f.gate_limit);
     const float u =
         std::clamp(weight * sums[m_shape.interleaved() ? 2 * i + 1 : units + i], -f.up_limit, f.up_limit);
     m_activations[route].halves()[i] =
         narrow_to_bf16(std::min(g * gate_factor(f, g), f.product_limit) * (u + f.up_offset));
   }
-  m_activations[route].prepare();
+  m_activations[route].prepare(first, end);
 }
 
-void CpuExperts::combine(int token, const ExpertsBuffers& buffers) {
+void CpuExperts::combine(int token, const ExpertsBuffers& buffers, size_t first, size_t end) {
   const size_t hidden = m_shape.hidden;
-  for (size_t h = 0; h < hidden; ++h) {
-    float sum = 0;
-    for (int route = token * m_shape.top_k; route < (token + 1) * m_shape.top_k; ++route) {
-      if (m_ids[route] >= 0)
-        sum += sums_of(route)[h] * (m_shape.weight_on_input ? 1 : buffers.weights[route]);
+  // The sums of the token's first route become its total.
+  float* total = sums_of(token * m_shape.top_k);
+  for (int j = 0; j < m_shape.top_k; ++j) {
+    const int route = token * m_shape.top_k + j;
+    const float weight = m_shape.weight_on_input ? 1 : buffers.weights[route];
+    const float* sums = sums_of(route);
+    if (m_ids[route] < 0) {
+      if (j == 0) std::fill(total + first, total + end, 0.0F);
+    } else if (j == 0) {
+      for (size_t h = first; h < end; ++h) total[h] *= weight;
+    } else {
+      for (size_t h = first; h < end; ++h) total[h] += sums[h] * weight;
     }
-    buffers.y[token * hidden + h] = narrow_to_bf16(sum);
   }
+  std::transform(total + first, total + end, buffers.y + token * hidden + first, narrow_to_bf16);
 }
 
 }  // namespace fmoe

@@ -27,8 +27,10 @@ class CpuExperts {
   void for_each(size_t count, int64_t operations, const std::function<void(size_t)>& task);
   void project(const MatrixShape& shape, const Matrix& all, const std::vector<PreparedInput>& inputs,
                int routes_per_input);
-  void activate(int route, float weight);
-  void combine(int token, const ExpertsBuffers& buffers);
+  void for_pieces(size_t vectors, size_t length,
+                  const std::function<void(size_t vector, size_t first, size_t end)>& task);
+  void activate(int route, float weight, size_t first, size_t end);
+  void combine(int token, const ExpertsBuffers& buffers, size_t first, size_t end);
   float* sums_of(int route) { return m_sums.data() + route * m_stride; }
 
   ExpertsShape m_shape;

@@ -20,14 +20,14 @@ class PreparedInput {
  public:
   PreparedInput(Format format, size_t depth);
 
-  // Write the bf16 values here, then call prepare().
+  // Write the bf16 values here, then call prepare() for ranges that start at multiples of 128.
   uint16_t* halves() { return m_halves.data(); }
-  void prepare();
+  void prepare(size_t first, size_t end);
   RowInput view() const;
 
  private:
-  void round_trip_fp8();
-  void quantize_int8();
+  void round_trip_fp8(size_t first);
+  void quantize_int8(size_t first);
 
   Format m_format;
   std::vector<uint16_t> m_halves;

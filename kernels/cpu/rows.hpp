@@ -17,14 +17,14 @@ struct RowInput {
   const float* evens;      // DS-FP4 and NVFP4: the values that meet the low nibbles,
   const float* odds;       // and the high ones.
   const int8_t* codes;     // Q4_0,
-  const float* scales;     // with one for each 32 codes,
-  const int32_t* offsets;  // and -8 times the sum of each four.
+  const float* scales;     // with their block's scale for each four,
+  const int32_t* offsets;  // and -8 times the sum of those.
 };
 
 struct RowJob {
   MatrixShape shape;
   Matrix matrix;  // Of one expert.
-  int64_t first;  // A multiple of 32.
+  int64_t first;  // For MXFP4, a multiple of 32.
   int64_t end;
   RowInput input;
   float* sums;  // Indexed by row. Biases and global scales are left to the caller.
@@ -44,6 +44,7 @@ float row_tail(const RowJob& job, int64_t row, int64_t from);
 
 float float_from_fp16(uint16_t bits);
 const float* e2m1_values();
+const float* e8m0_values();
 const float* e4m3_values(bool fnuz);
 
 }  // namespace fmoe

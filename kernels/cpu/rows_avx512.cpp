@@ -39,6 +39,7 @@ void multiply_rows_avx512(const RowJob& job) { Rows<Avx512>::multiply(job); }
     __m512 total = {};
     int64_t i = 0;
     for (; i + 32 <= job.shape.depth; i += 32) {
+      read_ahead(weights + 2 * i);
       total = _mm512_dpbf16_ps(total, load<__m512bh>(weights + 2 * i), load<__m512bh>(job.input.halves + i));
     }
     job.sums[row] = plus_tail(Avx512::sum(total), job, row, i);
@@ -46,18 +47,23 @@ void multiply_rows_avx512(const RowJob& job) { Rows<Avx512>::multiply(job); }
 }
 
 [[gnu::target("avx512vnni")]] void multiply_q4_rows_avx512_vnni(const RowJob& job) {
+  // Two blocks' scales lie at bytes 0 and 18.
+  const __m256i spread_scales = _mm256_set_m128i(_mm_set1_epi16(0x0302), _mm_set1_epi16(0x0100));
   for (int64_t row = job.first; row < job.end; ++row) {
     const uint8_t* block = job.matrix.data + row * job.shape.depth / 32 * kQ4BlockBytes;
     __m512 total = {};
     int64_t i = 0;
     for (; i + 64 <= job.shape.depth; i += 64) {
       const uint8_t* next = block + kQ4BlockBytes;
-      const __m512i nibbles =
-          _mm512_inserti64x4(_mm512_castsi256_si512(q4_nibbles(block)), q4_nibbles(next), 1);
+      // Each block's bytes twice: for the low nibbles, and then for the high ones.
+      const __m512i bytes = _mm512_mask_broadcast_i32x4(_mm512_broadcast_i32x4(load<__m128i>(block + 2)),
+                                                        0xFF00, load<__m128i>(next + 2));
+      const __m512i nibbles = _mm512_mask_srli_epi32(bytes, 0xF0F0, bytes, 4) & _mm512_set1_epi32(0x0F0F0F0F);
       const __m512i sums = _mm512_dpbusd_epi32(load<__m512i>(job.input.offsets + i / 4), nibbles,
                                                load<__m512i>(job.input.codes + i));
-      total +=
-          _mm512_cvtepi32_ps(sums) * Avx512::halves(q4_scale(job, block, i), q4_scale(job, next, i + 32));
+      const __m512 scales = _mm512_cvtph_ps(_mm256_shuffle_epi8(load<__m256i>(block), spread_scales));
+      read_ahead(block);
+      total += _mm512_cvtepi32_ps(sums) * (scales * load<__m512>(job.input.scales + i / 4));
       block = next + kQ4BlockBytes;
     }
     job.sums[row] = plus_tail(Avx512::sum(total), job, row, i);

@@ -19,6 +19,11 @@ T load(const void* address) {
 
 inline float shifted_into_float(uint32_t bits, int shift) { return __builtin_bit_cast(float, bits << shift); }
 
+// The processor's own prefetcher stops at each page, and one core has too few misses in flight without help.
+inline void read_ahead(const uint8_t* address, int64_t bytes = 2048) {
+  __builtin_prefetch(address + bytes, 0, 2);
+}
+
 template <typename Row>
 void for_rows(const RowJob& job, Row sum_of_row) {
   for (int64_t row = job.first; row < job.end; ++row) job.sums[row] = sum_of_row(row);
@@ -34,10 +39,6 @@ inline __m256i q4_nibbles(const uint8_t* block) {
   return _mm256_set_m128i(_mm_srli_epi16(bytes, 4), bytes) & _mm256_set1_epi8(15);
 }
 
-inline float q4_scale(const RowJob& job, const uint8_t* block, int64_t column) {
-  return _cvtsh_ss(load<uint16_t>(block)) * job.input.scales[column / 32];
-}
-
 inline float sum_of_lanes(__m256 lanes) {
   __m128 sum = _mm256_castps256_ps128(lanes) + _mm256_extractf128_ps(lanes, 1);
   sum += _mm_movehl_ps(sum, sum);
@@ -51,7 +52,9 @@ inline float q4_row(const RowJob& job, int64_t row) {
     const __m256i pairs = _mm256_maddubs_epi16(q4_nibbles(block), load<__m256i>(job.input.codes + i));
     const __m256i sums = _mm256_add_epi32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)),
                                           load<__m256i>(job.input.offsets + i / 4));
-    total += _mm256_cvtepi32_ps(sums) * q4_scale(job, block, i);
+    const __m256 scale = _mm256_cvtph_ps(_mm_set1_epi16(load<int16_t>(block)));
+    read_ahead(block);
+    total += _mm256_cvtepi32_ps(sums) * (scale * load<__m256>(job.input.scales + i / 4));
   }
   return sum_of_lanes(total);
 }
@@ -71,6 +74,7 @@ struct Rows {
     Floats second = {};
     int64_t i = 0;
     for (; i + 2 * kLanes <= job.shape.depth; i += 2 * kLanes) {
+      read_ahead(weights + 2 * i);
       first += product(i);
       second += product(i + kLanes);
     }
@@ -78,8 +82,8 @@ struct Rows {
   }
 
   // A scale covers BlockBytes bytes, which is at least half a vector's worth.
-  template <int64_t BlockBytes, typename Scale>
-  static float fp4_row(const RowJob& job, int64_t row, Scale scale_of) {
+  template <int64_t BlockBytes>
+  static float fp4_row(const RowJob& job, int64_t row, const float* scale_of) {
     const int64_t bytes = job.shape.depth / 2;
     const uint8_t* weights = job.matrix.data + row * bytes;
     const uint8_t* scales = job.matrix.scales + row * bytes / BlockBytes;
@@ -87,17 +91,28 @@ struct Rows {
     const float* low = swapped ? job.input.odds : job.input.evens;
     const float* high = swapped ? job.input.evens : job.input.odds;
     const auto table = load<Floats>(e2m1_values());
-    Floats total = {};
-    int64_t i = 0;
-    for (; i + kLanes <= bytes; i += kLanes) {
+    const auto product = [&](uint64_t i) {
       const auto codes = V::from_bytes(weights + i);
       const Floats sum = V::from_e2m1(table, codes) * load<Floats>(low + i) +
                          V::from_e2m1(table, codes >> 4) * load<Floats>(high + i);
-      total += kLanes > BlockBytes
-                   ? sum * V::halves(scale_of(scales[i / BlockBytes]), scale_of(scales[i / BlockBytes + 1]))
-                   : sum * scale_of(scales[i / BlockBytes]);
+      return kLanes > BlockBytes
+                 ? sum * V::halves(scale_of[scales[i / BlockBytes]], scale_of[scales[i / BlockBytes + 1]])
+                 : sum * scale_of[scales[i / BlockBytes]];
+    };
+    Floats first = {};
+    Floats second = {};
+    int64_t i = 0;
+    for (; i + 2 * kLanes <= bytes; i += 2 * kLanes) {
+      read_ahead(weights + i);
+      first += product(i);
+      second += product(i + kLanes);
     }
-    return plus_tail(V::sum(total), job, row, 2 * i);
+    read_ahead(scales, 256);
+    if (i + kLanes <= bytes) {
+      first += product(i);
+      i += kLanes;
+    }
+    return plus_tail(V::sum(first + second), job, row, 2 * i);
   }
 
   static float fp8_row(const RowJob& job, int64_t row) {
@@ -107,6 +122,8 @@ struct Rows {
     Floats total = {};
     for (int64_t first = 0; first < job.shape.depth; first += 128, scales += 2) {
       Floats sum = {};
+      read_ahead(weights + first);
+      read_ahead(weights + first + 64);
       for (int64_t i = first; i < first + 128; i += kLanes)
         sum += V::e4m3_as_fp16(weights + i) * load<Floats>(job.input.values + i);
       total += sum * (shifted_into_float(load<uint16_t>(scales), 16) * exponent_bias);
@@ -121,12 +138,18 @@ struct Rows {
     for (int64_t first = 0; first < job.shape.depth; first += 32) {
       for (int64_t row = job.first; row < job.end; row += kLanes) {
         Floats sum = {};
-        for (int64_t i = first; i < first + 32; i += 2) {
-          const auto codes = V::from_bytes(job.matrix.data + i / 2 * rows + row);
-          sum += V::from_e2m1(table, codes) * job.input.values[i] +
-                 V::from_e2m1(table, codes >> 4) * job.input.values[i + 1];
+        Floats odd_sum = {};
+        const uint8_t* line = job.matrix.data + first / 2 * rows + row;
+        const uint8_t* scales = job.matrix.scales + first / 32 * rows + row;
+        read_ahead(scales, 2 * rows);
+#pragma GCC unroll 16
+        for (int64_t i = first; i < first + 32; i += 2, line += rows) {
+          const auto codes = V::from_bytes(line);
+          read_ahead(line, 32 * rows);
+          sum += V::from_e2m1(table, codes) * job.input.values[i];
+          odd_sum += V::from_e2m1(table, codes >> 4) * job.input.values[i + 1];
         }
-        sum *= __builtin_bit_cast(Floats, V::from_bytes(job.matrix.scales + first / 32 * rows + row) << 23);
+        sum = (sum + odd_sum) * __builtin_bit_cast(Floats, V::from_bytes(scales) << 23);
         if (first > 0) sum += load<Floats>(job.sums + row);
         __builtin_memcpy(job.sums + row, &sum, sizeof sum);
       }
@@ -134,8 +157,8 @@ struct Rows {
   }
 
   static void multiply(const RowJob& job) {
-    const auto e8m0 = [](uint8_t code) { return shifted_into_float(code, 23); };
-    const auto e4m3 = [values = e4m3_values(false)](uint8_t code) { return values[code]; };
+    const float* e8m0 = e8m0_values();
+    const float* e4m3 = e4m3_values(false);
     switch (job.shape.format) {
       case Format::bf16:
         return for_rows(job, [&](int64_t row) { return bf16_row(job, row); });

@@ -1,5 +1,7 @@
 #include "kernels/cpu/thread_pool.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 
 #include "core/environment.hpp"
@@ -7,11 +9,19 @@
 namespace fmoe {
 namespace {
 
-// A layer's stages follow each other faster than a sleeping thread wakes.
-template <typename Ready>
-void spin_briefly(Ready ready) {
-  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
-  while (!ready() && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+// New threads start beside their creator, and a scheduler is slow to part threads that spin.
+void move_cores_away(int origin, int distance) {
+  cpu_set_t allowed;
+  if (origin < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  int core = origin;
+  while (distance > 0) {
+    core = (core + 1) % CPU_SETSIZE;
+    if (CPU_ISSET(core, &allowed)) --distance;
+  }
+  cpu_set_t one;
+  CPU_ZERO(&one);
+  CPU_SET(core, &one);
+  if (sched_setaffinity(0, sizeof one, &one) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 }  // namespace
@@ -19,7 +29,12 @@ void spin_briefly(Ready ready) {
 ThreadPool::ThreadPool(int threads) {
   const int total = threads > 0 ? std::min(threads, usable_cores()) : usable_cores();
   try {
-    for (int i = 1; i < total; ++i) m_helpers.emplace_back([this] { help(); });
+    for (int i = 1; i < total; ++i) {
+      m_helpers.emplace_back([this, i, origin = sched_getcpu()] {
+        move_cores_away(origin, i);
+        help();
+      });
+    }
   } catch (const std::system_error&) {
     // A limit on processes costs only speed.
     return;
@@ -27,45 +42,52 @@ ThreadPool::ThreadPool(int threads) {
 }
 
 ThreadPool::~ThreadPool() {
-  const std::lock_guard lock(m_mutex);
   m_stopping = true;
-  ++m_runs;
-  m_started.notify_all();
+  wake_sleepers();
+}
+
+// A layer's stages follow each other faster than a sleeping thread wakes.
+template <typename Ready>
+void ThreadPool::wait_until(Ready ready) {
+  using namespace std::chrono_literals;
+  const auto start = std::chrono::steady_clock::now();
+  for (auto now = start; now - start < 200us; now = std::chrono::steady_clock::now()) {
+    if (ready()) return;
+    if (now - start > 10us) std::this_thread::yield();
+  }
+  std::unique_lock lock(m_mutex);
+  ++m_sleepers;
+  m_changed.wait(lock, ready);
+  --m_sleepers;
+}
+
+void ThreadPool::wake_sleepers() {
+  if (m_sleepers == 0) return;
+  const std::lock_guard lock(m_mutex);
+  m_changed.notify_all();
 }
 
 void ThreadPool::run(size_t count, const std::function<void(size_t)>& task) {
-  std::unique_lock lock(m_mutex);
   m_task = &task;
   m_count = count;
-  m_next = 0;
-  ++m_runs;
-  lock.unlock();
-  m_started.notify_all();
+  m_unfinished = count;
+  m_tickets = static_cast<int64_t>(count);
+  wake_sleepers();
   take_tasks();
-  spin_briefly([&] { return m_working == 0; });
-  lock.lock();
-  // A helper that has not joined in by now is not waited for.
-  m_finished.wait(lock, [&] { return m_working == 0; });
-  m_task = nullptr;
+  wait_until([&] { return m_unfinished == 0; });
 }
 
 void ThreadPool::take_tasks() {
-  for (size_t index = m_next++; index < m_count; index = m_next++) (*m_task)(index);
+  size_t finished = 0;
+  for (int64_t ticket = m_tickets--; ticket > 0; ticket = m_tickets--, ++finished)
+    (*m_task)(m_count - ticket);
+  if (finished > 0 && (m_unfinished -= finished) == 0) wake_sleepers();
 }
 
 void ThreadPool::help() {
-  for (uint64_t seen = 0;;) {
-    spin_briefly([&] { return m_runs != seen; });
-    std::unique_lock lock(m_mutex);
-    m_started.wait(lock, [&] { return m_runs != seen; });
-    if (m_stopping) return;
-    seen = m_runs;
-    if (m_task == nullptr) continue;
-    ++m_working;
-    lock.unlock();
+  while (!m_stopping) {
+    wait_until([&] { return m_tickets > 0 || m_stopping; });
     take_tasks();
-    lock.lock();
-    if (--m_working == 0) m_finished.notify_one();
   }
 }
 

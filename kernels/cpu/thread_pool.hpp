@@ -9,7 +9,8 @@
 
 namespace fmoe {
 
-// Threads that stay for the pool's life. They inherit the creator's affinity, and are never pinned within it.
+// Threads that stay for the pool's life. They inherit the creator's affinity, and do not stay pinned within
+// it.
 class ThreadPool {
  public:
   // The caller of run() counts as one. No more are started than usable_cores() allows; zero takes them all.
@@ -24,16 +25,19 @@ class ThreadPool {
  private:
   void help();
   void take_tasks();
+  template <typename Ready>
+  void wait_until(Ready ready);
+  void wake_sleepers();
 
-  std::mutex m_mutex;
-  std::condition_variable m_started;
-  std::condition_variable m_finished;
-  const std::function<void(size_t)>* m_task = nullptr;  // Null between runs.
+  // Whoever draws a ticket above zero holds the run open, and so may read these two.
+  const std::function<void(size_t)>* m_task = nullptr;
   size_t m_count = 0;
-  std::atomic<size_t> m_next = 0;
-  std::atomic<uint64_t> m_runs = 0;
-  std::atomic<int> m_working = 0;
-  bool m_stopping = false;
+  alignas(64) std::atomic<int64_t> m_tickets = 0;
+  alignas(64) std::atomic<size_t> m_unfinished = 0;
+  alignas(64) std::atomic<int> m_sleepers = 0;
+  std::atomic<bool> m_stopping = false;
+  std::mutex m_mutex;
+  std::condition_variable m_changed;
   std::vector<std::jthread> m_helpers;
 };
 

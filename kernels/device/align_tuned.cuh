@@ -17,6 +17,15 @@ FMOE_DEVICE int bin_of(const AlignArguments& a, int route) {
   return id >= 0 && id < a.bins ? id : -1;
 }
 
+// A division takes as long as a barrier, and blocks are nearly always a power of two.
+FMOE_DEVICE int block_of(const AlignArguments& a, int slot) {
+  return a.block_bits >= 0 ? slot >> a.block_bits : slot / a.block;
+}
+
+FMOE_DEVICE int padded(const AlignArguments& a, int count) {
+  return block_of(a, count + a.block - 1) * a.block;
+}
+
 FMOE_DEVICE void clear_shared(int* values, int count) {
   for (int i = thread_index(); i < count; i += thread_count()) values[i] = 0;
   sync_block();
@@ -25,11 +34,11 @@ FMOE_DEVICE void clear_shared(int* values, int count) {
 // Calls visit(bin, offset, count) once for each bin, and returns the padded total to every thread.
 template <typename Visit>
 FMOE_DEVICE int scan_bins(const AlignArguments& a, const int* counts, int* wave_totals, Visit visit) {
-  const int per_thread = divide_up(a.bins, thread_count());
+  const int per_thread = a.bins <= thread_count() ? 1 : divide_up(a.bins, thread_count());
   const int first = thread_index() * per_thread;
   const int end = smaller(first + per_thread, a.bins);
   int mine = 0;
-  for (int bin = first; bin < end; ++bin) mine += round_up(counts[bin], a.block);
+  for (int bin = first; bin < end; ++bin) mine += padded(a, counts[bin]);
   const int within_wave = wave_inclusive_scan(mine);
   if (lane_index() == kWave - 1) wave_totals[wave_index()] = within_wave;
   sync_block();
@@ -39,7 +48,7 @@ FMOE_DEVICE int scan_bins(const AlignArguments& a, const int* counts, int* wave_
   for (int bin = first; bin < end; ++bin) {
     const int count = counts[bin];
     visit(bin, offset, count);
-    offset += round_up(count, a.block);
+    offset += padded(a, count);
   }
   return static_cast<int>(shuffle(across_waves, kWave - 1));
 }
@@ -47,7 +56,8 @@ FMOE_DEVICE int scan_bins(const AlignArguments& a, const int* counts, int* wave_
 FMOE_DEVICE void place_route(const AlignArguments& a, int route, int bin, int slot) {
   a.sorted_ids[slot] = planted(KernelFault::align_token_indices) ? route / a.top_k : route;
   const bool folded = planted(KernelFault::histogram_fold) && a.routes <= kFoldSwitch;
-  if (slot % a.block == 0) a.expert_ids[slot / a.block] = folded ? 0 : bin;
+  const int block = block_of(a, slot);
+  if (slot == block * a.block) a.expert_ids[block] = folded ? 0 : bin;
 }
 
 FMOE_DEVICE void publish_total(const AlignArguments& a, int total) {
@@ -59,9 +69,11 @@ FMOE_DEVICE void publish_total(const AlignArguments& a, int total) {
 }
 
 FMOE_KERNEL(align_tuned_small, 1024, AlignArguments, a) {
-  take_turn();
   int* wave_totals = shared_memory<int>();
   int* counts = wave_totals + kAlignWaveTotals;
+  if (planted(KernelFault::divergent_barrier) && thread_index() == 1) return;
+  clear_shared(counts, a.bins);
+  take_turn();
   int bins[kAlignRoutesPerThread];
   int ranks[kAlignRoutesPerThread];
   FMOE_UNROLL
@@ -69,8 +81,10 @@ FMOE_KERNEL(align_tuned_small, 1024, AlignArguments, a) {
     const int route = i * thread_count() + thread_index();
     bins[i] = route < a.routes ? bin_of(a, route) : -1;
   }
-  if (planted(KernelFault::divergent_barrier) && thread_index() == 1) return;
-  clear_shared(counts, a.bins);
+  // While the ids arrive. Filling every slot is coalesced, and so cheaper than finding the gaps.
+  if (!planted(KernelFault::align_no_sentinel)) {
+    for (int slot = thread_index(); slot < a.capacity; slot += thread_count()) a.sorted_ids[slot] = a.routes;
+  }
   FMOE_UNROLL
   for (int i = 0; i < kAlignRoutesPerThread; ++i) {
     ranks[i] = bins[i] >= 0 ? shared_fetch_add(counts + bins[i], 1) : 0;
@@ -81,10 +95,6 @@ FMOE_KERNEL(align_tuned_small, 1024, AlignArguments, a) {
   const int total =
       scan_bins(a, counts, wave_totals, [&](int bin, int offset, int) { offsets[bin] = offset; });
   publish_total(a, total);
-  // Filling every slot is coalesced, and so cheaper than finding the gaps.
-  if (!planted(KernelFault::align_no_sentinel)) {
-    for (int slot = thread_index(); slot < total; slot += thread_count()) a.sorted_ids[slot] = a.routes;
-  }
   sync_block();
   FMOE_UNROLL
   for (int i = 0; i < kAlignRoutesPerThread; ++i) {
@@ -106,9 +116,9 @@ FMOE_DEVICE void for_routes_of_chunk(const AlignArguments& a, Visit visit) {
 
 // Each block writes a whole row of counts, so the scratch needs no clearing.
 FMOE_KERNEL(align_tuned_count, 1024, AlignArguments, a) {
-  take_turn();
   int* counts = shared_memory<int>();
   clear_shared(counts, a.bins);
+  take_turn();
   for_routes_of_chunk(a, [&](int, int bin) { shared_fetch_add(counts + bin, 1); });
   sync_block();
   for (int bin = thread_index(); bin < a.bins; bin += thread_count()) {
@@ -118,12 +128,12 @@ FMOE_KERNEL(align_tuned_count, 1024, AlignArguments, a) {
 
 // Every block repeats the scan, which costs less than a launch between the two.
 FMOE_KERNEL(align_tuned_scatter, 1024, AlignArguments, a) {
-  take_turn();
   int* wave_totals = shared_memory<int>();
   int* totals = wave_totals + kAlignWaveTotals;
   int* cursors = totals + a.bins;
   clear_shared(totals, 2 * a.bins);
   const int slices = larger(thread_count() / a.bins, 1);
+  take_turn();
   for (int i = thread_index(); i < slices * a.bins; i += thread_count()) {
     const int bin = i % a.bins;
     int total = 0;
@@ -147,7 +157,7 @@ FMOE_KERNEL(align_tuned_scatter, 1024, AlignArguments, a) {
       a, [&](int route, int bin) { place_route(a, route, bin, shared_fetch_add(cursors + bin, 1)); });
   for (int bin = wave_index() * block_count() + block_index(); bin < a.bins;
        bin += block_count() * wave_count()) {
-    const int end = round_up(first_gaps[bin], a.block);
+    const int end = padded(a, first_gaps[bin]);
     for (int slot = first_gaps[bin] + lane_index(); slot < end; slot += kWave) a.sorted_ids[slot] = a.routes;
   }
 }

@@ -23,6 +23,7 @@ struct AlignArguments {
   int top_k;
   int bins;
   int block;
+  int block_bits;  // Its logarithm, or -1 when it is no power of two.
   int capacity;
   int chunks;
   int chunk_routes;
@@ -82,6 +83,7 @@ struct ExpertsArguments {
   const bf16* x;
   MatrixArguments gate_up;
   MatrixArguments down;
+  const bf16* arranged;       // Packed prefill only: the inputs of the stage.
   const float* input_scales;  // Q4_0 only: one for each 32 inputs of the stage.
   const float* weights;
   const int* ids;
@@ -110,6 +112,24 @@ struct QuantizeArguments {
   i64 count;
 };
 
+// A projection's inputs, put in the order in which the packed prefill kernels meet them.
+struct ArrangeArguments {
+  const bf16* values;
+  bf16* arranged;  // Its rows are padded to a multiple of kDecodeDepth.
+  int rows;
+  int depth;
+};
+
+// Between device and pinned memory. The size is even.
+struct Transfer {
+  void* destination;
+  const void* source;
+  u64 bytes;
+};
+
+constexpr int kMostTransfers = 3;
+constexpr int kTransferThreads = 512;
+
 struct SignalArguments {
   u64* ready;
   u64* done;
@@ -117,6 +137,7 @@ struct SignalArguments {
   bf16* result;  // Poisoned when the wait runs out.
   int result_count;
   u64 duration_ns;  // Of a pause, or the limit of a wait.
+  Transfer transfers[kMostTransfers];
 };
 
 // A layer's experts in device memory: which slot holds which, and what this step does about the rest.
@@ -156,16 +177,43 @@ struct MergeArguments {
   i64 count;
 };
 
+struct LimitArguments {
+  const void* values;
+  u32* sink;  // Written only if the result is `unlikely`, which keeps the work from being optimised away.
+  u32 unlikely;
+  int steps;
+};
+
+constexpr int kLimitThreads = 256;
+constexpr int kLimitLoads = 8;
+constexpr int kLimitWaves = 4;
+constexpr int kLimitRoutes = 128;
+
 constexpr int kPortableRoutes = 4;
 constexpr int kTile = 16;
 constexpr int kTileDepth = 32;
 constexpr int kDecodeDepth = 4 * kTileDepth;  // What a wave loads before it multiplies.
 constexpr int kDecodeMostWaves = 4;
+constexpr int kPackedDecodeMostWaves = 8;
+// Of tiles, in a decode block. MXFP4 is transposed, so wider blocks make fewer and longer requests of L2.
+constexpr int kMxfp4DecodePairs = 2;
 constexpr int kMostUnalignedRoutes = 64;
-constexpr int kPrefillRoutes = 64;
-constexpr int kPrefillRows = 128;
-constexpr int kPrefillWaves = 4;
-constexpr int kPrefillStages = 4;
+constexpr int kStageDepth = 2 * kTileDepth;  // Of the rows in shared memory.
+
+// A prefill block. Each wave owns a pair of weight tiles, and takes it through all of the routes.
+struct PrefillShape {
+  int waves;
+  int routes;
+  int stages;  // In flight for bf16. Packed weights skip shared memory, and their inputs have two.
+};
+
+constexpr PrefillShape kNarrowPrefill = {4, 64, 2};
+// For Hopper, whose matrix units outrun L2 on anything smaller.
+constexpr PrefillShape kWidePrefill = {8, 128, 4};
+// Where scales multiply the products, these need registers beside the sums.
+constexpr int kScaledPrefillRoutes = 64;
+// Spreads a wave's sums over the banks.
+constexpr int kStagedPadding = 4;
 
 }  // namespace fmoe
 

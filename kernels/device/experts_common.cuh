@@ -12,7 +12,7 @@ enum class Stage { gate_up, down };
 // Abramowitz and Stegun 7.1.26, within 1.5e-7. ROCm's compilers have no erff without a device library.
 FMOE_DEVICE float normal_cdf(float x) {
   const float z = larger(x, -x) * 0.7071067811865476F;
-  const float t = 1.0F / (1.0F + 0.3275911F * z);
+  const float t = reciprocal(1.0F + 0.3275911F * z);
   const float series =
       t * (0.254829592F + t * (-0.284496736F + t * (1.421413741F + t * (-1.453152027F + t * 1.061405429F))));
   const float tail = 0.5F * series * exponential(-z * z);
@@ -27,7 +27,8 @@ FMOE_DEVICE float activate(const ActivationArguments& f, float gate, float up) {
     factor = normal_cdf(g);
   } else {
     // (1 + tanh(z)) / 2 = sigmoid(2z).
-    factor = sigmoid(f.gate == Gate::tanh ? 1.5957691216F * (g + 0.044715F * g * g * g) : f.slope * g);
+    const float z = f.gate == Gate::tanh ? 1.5957691216F * (g + 0.044715F * g * g * g) : f.slope * g;
+    factor = reciprocal(1.0F + exponential(-z));
   }
   return smaller(g * factor, f.product_limit) * (u + f.up_offset);
 }
@@ -104,13 +105,40 @@ FMOE_DEVICE const bf16* weight_row(const ExpertsArguments& a, int expert, int pa
          i64{matrix_row<S>(a, pair, half, row)} * depth_of<S>(a);
 }
 
-FMOE_DEVICE bf16 tuned_activation(const ExpertsArguments& a, float gate, float up) {
+FMOE_DEVICE float tuned_activation(const ExpertsArguments& a, float gate, float up) {
   ActivationArguments f = a.activation;
   if (planted(KernelFault::gelu_as_tanh) && f.gate == Gate::erf) f.gate = Gate::tanh;
   if (planted(KernelFault::clamp_ignored)) f.up_limit = 3e38F;
   const float value = activate(f, gate, up);
-  return narrow(planted(KernelFault::fp16_range) ? larger(smaller(value, 65504.0F), -65504.0F) : value);
+  return planted(KernelFault::fp16_range) ? larger(smaller(value, 65504.0F), -65504.0F) : value;
 }
+
+// The bias or global scale of a unit's row.
+template <typename F, typename Layout, Stage S>
+FMOE_DEVICE float unit_term(const ExpertsArguments& a, const MatrixArguments& m, int unit, int half) {
+  if (planted(KernelFault::shared_global_scale) && !a.interleaved) half = 0;
+  return Layout::kTermScale * F::row_term(m, S == Stage::gate_up ? gate_up_row(a, unit, half) : unit);
+}
+
+template <typename F>
+FMOE_DEVICE float finished(float sum, float term, float weight) {
+  return planted(KernelFault::bias_after_weight) ? F::finish(sum * weight, term)
+                                                 : F::finish(sum, term) * weight;
+}
+
+// Which rows of a matrix a wave's tiles hold, unless a format says otherwise.
+struct PlainLayout {
+  static constexpr float kTermScale = 1;  // Makes up for a factor that the operands leave out.
+
+  template <Stage S>
+  FMOE_DEVICE int unit(int pair, int half, int row) {
+    return unit_of<S>(pair, half, row);
+  }
+  template <Stage S>
+  FMOE_DEVICE int row(const ExpertsArguments& a, int pair, int half, int row) {
+    return matrix_row<S>(a, pair, half, row);
+  }
+};
 
 }  // namespace fmoe::device
 

@@ -64,7 +64,7 @@ FMOE_DEVICE void decode_stage(const ExpertsArguments& a) {
   const int pair = block_index() % a.tiles;
   const int index = block_index() / a.tiles;
   const RouteGroup group = route_group(a, index);
-  if (group.expert < 0) return;
+  if (group.expert < 0) return leave_idle();
   Result sums[2] = {};
   multiply_my_depth<S>(a, group, pair, sums);
 
@@ -86,7 +86,7 @@ FMOE_DEVICE void decode_stage(const ExpertsArguments& a) {
     const int unit = unit_of<S>(pair, 0, cell % kTile);
     bf16* output = output_row<S>(a, route);
     if (S == Stage::gate_up) {
-      if (unit < a.intermediate) output[unit] = tuned_activation(a, first * weight, second * weight);
+      if (unit < a.intermediate) output[unit] = narrow(tuned_activation(a, first * weight, second * weight));
     } else {
       if (unit < a.hidden) output[unit] = narrow(first * weight);
       if (unit + kTile < a.hidden) output[unit + kTile] = narrow(second * weight);

@@ -18,7 +18,7 @@ FMOE_DEVICE float portable_row(const ExpertsArguments& a, const MatrixArguments&
         F::kInputs == InputCodes::int8 ? a.input_scales[(input_offset<S>(a, route) + i) / 32] : 1.0F;
     sum += F::weight(m, row, i) * (widen(input[i]) * scale);
   }
-  return F::finish(m, row, sum) * stage_weight<S>(a, route);
+  return F::finish(sum, F::row_term(m, row)) * stage_weight<S>(a, route);
 }
 
 template <typename F, Stage S>

@@ -139,6 +139,11 @@ FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand&
   multiply_amd_tiles(result, a, b);
 }
 
+template <int Columns>
+FMOE_DEVICE void multiply_columns(Result& result, const Operand& a, const Operand& b) {
+  multiply_tiles(result, a, b);
+}
+
 }  // namespace fmoe::device
 
 #endif

@@ -15,7 +15,10 @@
 // Internal linkage, because the two wave sizes meet in one executable.
 #define FMOE_DEVICE [[maybe_unused]] static inline
 #define FMOE_UNROLL
+#define FMOE_KEEP_ROLLED
 #define FMOE_HAS_TILES 1
+#define FMOE_WIDE_PREFILL (FMOE_WAVE == 32)
+#define FMOE_NARROW_PREFILL 1
 #define FMOE_KERNEL(name, most_threads, Arguments, parameter)                                              \
   static void name(const Arguments&);                                                                      \
   static const bool name##_registered = register_kernel(                                                   \
@@ -108,6 +111,11 @@ FMOE_DEVICE float float_from_bits(u32 bits) { return std::bit_cast<float>(bits);
 FMOE_DEVICE float power_of_two(float x) { return std::exp2(x); }
 FMOE_DEVICE float square_root(float x) { return std::sqrt(x); }
 FMOE_DEVICE Pack load_streaming(const void* source) { return *reinterpret_cast<const Pack*>(source); }
+FMOE_DEVICE u32 load_streaming_word(const void* source) { return *reinterpret_cast<const u32*>(source); }
+FMOE_DEVICE u64 load_streaming_words(const u8* first, u32 line, u32 pitch) {
+  return *reinterpret_cast<const u64*>(first + u64{line} * pitch);
+}
+FMOE_DEVICE float reciprocal(float x) { return 1.0F / x; }
 
 FMOE_DEVICE void copy_async(Pack* destination, const bf16* source, bool present) {
   cpu::copy_async(destination, present ? source : nullptr);

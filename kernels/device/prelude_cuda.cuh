@@ -10,12 +10,13 @@
 #define __global__ __attribute__((global))
 #define __shared__ __attribute__((shared))
 #define __forceinline__ inline __attribute__((always_inline))
-#define __launch_bounds__(threads) __attribute__((launch_bounds(threads)))
+#define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
 #define FMOE_SPECIAL_REGISTER(builtin, ptx) __nvvm_read_ptx_sreg_##ptx##_x()
 #endif
 
 #define FMOE_DEVICE static __device__ __forceinline__
 #define FMOE_UNROLL _Pragma("unroll")
+#define FMOE_KEEP_ROLLED _Pragma("unroll 1")
 #define FMOE_HAS_TILES (__CUDA_ARCH__ >= 800)
 #define FMOE_KERNEL(name, most_threads, Arguments, parameter) \
   extern "C" __global__ void __launch_bounds__(most_threads) name(const Arguments parameter)
@@ -36,7 +37,20 @@ __device__ int fmoe_waits_for_previous_kernel;
 #define FMOE_GRID_CONTROL(action)
 #endif
 
-extern __shared__ fmoe::device::Pack fmoe_shared_memory[];
+// Only Hopper has the matrix instructions of the wide prefill, and it needs no other.
+#if defined(__CUDACC_RTC__) && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define FMOE_WIDE_PREFILL 1
+#define FMOE_NARROW_PREFILL 0
+extern "C" {
+__device__ int fmoe_has_wide_prefill;
+}
+#else
+#define FMOE_WIDE_PREFILL 0
+#define FMOE_NARROW_PREFILL 1
+#endif
+
+// The swizzle of shared_tiles.cuh repeats every 1024 bytes.
+extern __shared__ __attribute__((aligned(1024))) fmoe::device::Pack fmoe_shared_memory[];
 
 namespace fmoe::device {
 
@@ -138,6 +152,12 @@ FMOE_DEVICE float power_of_two(float x) {
   return result;
 }
 
+FMOE_DEVICE float reciprocal(float x) {
+  float result;
+  asm("rcp.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
 FMOE_DEVICE float square_root(float x) {
   float result;
   asm("sqrt.rn.f32 %0, %1;" : "=f"(result) : "f"(x));
@@ -155,6 +175,32 @@ FMOE_DEVICE Pack load_streaming(const void* source) {
 #else
   // The embedded PTX is version 7.0, which has no cache hints.
   return *reinterpret_cast<const Pack*>(source);
+#endif
+}
+
+// For a word whose neighbours other blocks are about to read.
+FMOE_DEVICE u32 load_streaming_word(const void* source) {
+#if FMOE_HAS_TILES && defined(__CUDACC_RTC__)
+  u32 word;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.u32 %0, [%1];" : "=r"(word) : "l"(source));
+  return word;
+#else
+  return *reinterpret_cast<const u32*>(source);
+#endif
+}
+
+// Likewise, from line `line` of `pitch` bytes. One multiplication spares the busier integer units two
+// additions.
+FMOE_DEVICE u64 load_streaming_words(const u8* first, u32 line, u32 pitch) {
+#if FMOE_HAS_TILES && defined(__CUDACC_RTC__)
+  u64 words;
+  asm volatile(
+      "{.reg .u64 at; mad.wide.u32 at, %2, %3, %1; ld.global.nc.L1::no_allocate.L2::128B.u64 %0, [at];}"
+      : "=l"(words)
+      : "l"(first), "r"(line), "r"(pitch));
+  return words;
+#else
+  return *reinterpret_cast<const u64*>(first + u64{line} * pitch);
 #endif
 }
 
@@ -200,11 +246,13 @@ FMOE_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(GroupsLeftPending) : "memory");
 }
 
-FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b) {
+// Only the result's first columns need be right.
+template <int Columns>
+FMOE_DEVICE void multiply_columns(Result& result, const Operand& a, const Operand& b) {
   FMOE_UNROLL
   for (int word = 0; word < 4; word += 2) {
     FMOE_UNROLL
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < Columns / 8; ++half) {
       float* c = result.values + 4 * half;
       asm volatile(
           "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
@@ -215,6 +263,10 @@ FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand&
             "r"(b.packs[half].words[word + 1]));
     }
   }
+}
+
+FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b) {
+  multiply_columns<kTile>(result, a, b);
 }
 
 }  // namespace fmoe::device

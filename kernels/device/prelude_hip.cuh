@@ -6,6 +6,9 @@
 
 #define FMOE_DEVICE static __attribute__((device, always_inline)) inline
 #define FMOE_UNROLL _Pragma("unroll")
+#define FMOE_KEEP_ROLLED _Pragma("unroll 1")
+#define FMOE_WIDE_PREFILL 0
+#define FMOE_NARROW_PREFILL 1
 #define FMOE_KERNEL(name, most_threads, Arguments, parameter)                                 \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, most_threads))) void name( \
       const Arguments parameter)
@@ -106,6 +109,11 @@ FMOE_DEVICE float float_from_bits(u32 bits) { return __builtin_bit_cast(float, b
 FMOE_DEVICE float power_of_two(float x) { return __builtin_exp2f(x); }
 FMOE_DEVICE float square_root(float x) { return __builtin_sqrtf(x); }
 FMOE_DEVICE Pack load_streaming(const void* source) { return *reinterpret_cast<const Pack*>(source); }
+FMOE_DEVICE u32 load_streaming_word(const void* source) { return *reinterpret_cast<const u32*>(source); }
+FMOE_DEVICE u64 load_streaming_words(const u8* first, u32 line, u32 pitch) {
+  return *reinterpret_cast<const u64*>(first + u64{line} * pitch);
+}
+FMOE_DEVICE float reciprocal(float x) { return 1.0F / x; }
 
 }  // namespace fmoe::device
 
@@ -188,6 +196,11 @@ namespace fmoe::device {
 
 FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b) {
   multiply_amd_tiles(result, a, b);
+}
+
+template <int Columns>
+FMOE_DEVICE void multiply_columns(Result& result, const Operand& a, const Operand& b) {
+  multiply_tiles(result, a, b);
 }
 
 }  // namespace fmoe::device

@@ -48,7 +48,12 @@ FMOE_DEVICE RouteGroup route_group(const ExpertsArguments& a, int index) {
   return a.sorted_ids != nullptr ? aligned_group(a, index) : group_led_by(a, index);
 }
 
-// Shared memory holds the group's routes, then partial sums as [wave][half][route][row].
+// One block always waits, so that a kernel that started early cannot also end first.
+FMOE_DEVICE void leave_idle() {
+  if (block_index() == 0) wait_for_previous_kernel();
+}
+
+// Shared memory holds the group's routes, then partial sums as [pair][wave][half][route][row].
 FMOE_DEVICE void share_routes(const RouteGroup& group) {
   if (wave_index() != 0 || operand_depth(lane_index()) != 0) return;
   FMOE_UNROLL
@@ -56,22 +61,22 @@ FMOE_DEVICE void share_routes(const RouteGroup& group) {
     shared_memory<int>()[operand_row(lane_index(), pack)] = group.routes[pack];
 }
 
-FMOE_DEVICE float& partial_sum(int wave, int half, int cell) {
-  return shared_memory<float>()[kTile + (wave * 2 + half) * kTile * kTile + cell];
+FMOE_DEVICE float& partial_sum(int pair, int wave, int half, int cell) {
+  return shared_memory<float>()[kTile + ((pair * wave_count() + wave) * 2 + half) * kTile * kTile + cell];
 }
 
-FMOE_DEVICE void share_partial_sums(const Result (&sums)[2]) {
+FMOE_DEVICE void share_partial_sums(const Result (&sums)[2], int pair = 0) {
   FMOE_UNROLL
   for (int i = 0; i < kResultValues; ++i) {
     const int cell = result_column(lane_index(), i) * kTile + result_row(lane_index(), i);
-    partial_sum(wave_index(), 0, cell) = sums[0].values[i];
-    partial_sum(wave_index(), 1, cell) = sums[1].values[i];
+    partial_sum(pair, wave_index(), 0, cell) = sums[0].values[i];
+    partial_sum(pair, wave_index(), 1, cell) = sums[1].values[i];
   }
 }
 
-FMOE_DEVICE float total_of_waves(int half, int cell) {
+FMOE_DEVICE float total_of_waves(int half, int cell, int pair = 0) {
   float total = 0;
-  for (int wave = 0; wave < wave_count(); ++wave) total += partial_sum(wave, half, cell);
+  for (int wave = 0; wave < wave_count(); ++wave) total += partial_sum(pair, wave, half, cell);
   return total;
 }
 

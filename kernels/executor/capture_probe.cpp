@@ -25,10 +25,8 @@ std::optional<std::string> replay_with_slow_cpu(Launcher& launcher, HandshakeKin
       },
       10s);
   const std::unique_ptr<Graph> graph = capture_graph(stream, [&] {
-    stream.copy(question.get(), on_device.get(), kBytes);
-    handshake->ring(0);
-    handshake->wait(0);
-    stream.copy(on_device.get(), answer.get(), kBytes);
+    handshake->ring(0, {Transfer{question.get(), on_device.get(), kBytes}});
+    handshake->wait(0, {on_device.get(), answer.get(), kBytes});
   });
   for (uint16_t value = 1; value <= 4; ++value) {
     uint16_t result = 0;

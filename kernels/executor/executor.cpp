@@ -112,13 +112,17 @@ void Executor::submit(int layer, const Batch& batch) {
 
   const size_t slot = (size - sizes.begin()) * config().layers.size() + layer;
   const size_t routes = static_cast<size_t>(batch.tokens) * config().shape.top_k;
-  const bool early = m_handshake->planted(KernelFault::early_doorbell);
-  stream.copy(m_cpu->ids.get(), batch.ids, routes * sizeof(int32_t));
-  stream.copy(m_cpu->weights.get(), batch.weights, routes * sizeof(float));
-  if (early) m_handshake->ring(slot);
-  m_handshake->pause_device();
-  stream.copy(m_cpu->x.get(), batch.x, m_cpu->values(batch.tokens) * sizeof(uint16_t));
-  if (!early) m_handshake->ring(slot);
+  const Transfer ids{m_cpu->ids.get(), batch.ids, routes * sizeof(int32_t)};
+  const Transfer weights{m_cpu->weights.get(), batch.weights, routes * sizeof(float)};
+  const Transfer x{m_cpu->x.get(), batch.x, m_cpu->values(batch.tokens) * sizeof(uint16_t)};
+  if (m_handshake->planted(KernelFault::early_doorbell)) {
+    m_handshake->ring(slot, {ids, weights});
+    m_handshake->pause_device();
+    m_handshake->transfer({x});
+  } else {
+    m_handshake->pause_device();
+    m_handshake->ring(slot, {x, ids, weights});
+  }
   m_submitted = slot;
 }
 
@@ -129,8 +133,8 @@ void Executor::collect(uint16_t* y) {
   Stream& stream = m_launcher.stream();
   const bool overflows = m_handshake->planted(KernelFault::sixteen_slots) && m_cpu->size_index(slot) >= 16 &&
                          stream.is_capturing();
-  if (!overflows) m_handshake->wait(slot);
-  stream.copy(y, m_cpu->y.get(), m_cpu->values(m_cpu->tokens_of(slot)) * sizeof(uint16_t));
+  const Transfer answer{y, m_cpu->y.get(), m_cpu->values(m_cpu->tokens_of(slot)) * sizeof(uint16_t)};
+  overflows ? m_handshake->transfer({answer}) : m_handshake->wait(slot, answer);
 }
 
 }  // namespace fmoe

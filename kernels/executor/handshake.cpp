@@ -1,6 +1,5 @@
 #include "kernels/executor/handshake.hpp"
 
-#include "kernels/device/arguments.cuh"
 #include "runtime/signals.hpp"
 
 namespace fmoe {
@@ -10,6 +9,9 @@ using SignalKind = SignalOperation::Kind;
 
 // Spares self-test the full wait for a fault that ends at the deadline.
 constexpr std::chrono::milliseconds kPlantedDeadline{300};
+
+// Up to here, one block is quicker than the copy engine, which takes microseconds to start on each array.
+constexpr size_t kMostKernelBytes = size_t{64} << 10;
 
 std::vector<Slot> make_slots(Device& device, HandshakeKind kind, const std::vector<PinnedResult>& results) {
   if (const auto reason = Handshake::why_unsupported(device, kind)) throw DeviceError(*reason);
@@ -50,7 +52,7 @@ std::optional<std::string> Handshake::why_unsupported(Device& device, HandshakeK
   return kind == HandshakeKind::graph_nodes ? device.why_unsupported(Capability::signal_nodes) : std::nullopt;
 }
 
-void Handshake::ring(size_t slot) {
+void Handshake::ring(size_t slot, const Transfers& question) {
   Stream& stream = m_launcher.stream();
   Slot& own = m_slots.at(slot);
   if (stream.is_capturing()) {
@@ -58,13 +60,16 @@ void Handshake::ring(size_t slot) {
     stream.keep_alive(shared_from_this());
   }
   if (planted(KernelFault::executor_leaks)) m_leak = shared_from_this();
+  const bool is_fused = m_kind == HandshakeKind::spin_kernel && fits_one_kernel(question);
+  if (!is_fused) transfer(question);
   pause_device();
   if (m_kind == HandshakeKind::eager) {
     stream.synchronize();
     return ring_from_host(&own);
   }
   if (m_kind == HandshakeKind::host_callback) return stream.call_host(ring_from_host, &own);
-  if (m_kind == HandshakeKind::spin_kernel) return launch_signal_kernel("handshake_ring", own);
+  if (m_kind == HandshakeKind::spin_kernel)
+    return launch_signal_kernel("handshake_ring", own, is_fused ? question : Transfers{});
   // In the other order, the reset could erase a quick answer.
   std::array<SignalOperation, 2> writes = {
       {{SignalKind::write, own.done.get(), 0}, {SignalKind::write, own.ready.get(), 1}}};
@@ -74,14 +79,36 @@ void Handshake::ring(size_t slot) {
   enqueue(slot, 1, writes[1]);
 }
 
-void Handshake::wait(size_t slot) {
+void Handshake::wait(size_t slot, const Transfer& answer) {
   Stream& stream = m_launcher.stream();
   Slot& own = m_slots.at(slot);
-  if (stream.is_capturing() && planted(KernelFault::replay_drops_wait)) return;
-  if (m_kind == HandshakeKind::eager) return wait_on_host(&own);
-  if (m_kind == HandshakeKind::host_callback) return stream.call_host(wait_on_host, &own);
-  if (m_kind == HandshakeKind::spin_kernel) return launch_signal_kernel("handshake_wait", own);
-  enqueue(slot, 2, {SignalKind::wait, own.done.get(), 1});
+  if (stream.is_capturing() && planted(KernelFault::replay_drops_wait)) return transfer({answer});
+  if (m_kind == HandshakeKind::eager) {
+    wait_on_host(&own);
+  } else if (m_kind == HandshakeKind::host_callback) {
+    stream.call_host(wait_on_host, &own);
+  } else if (m_kind != HandshakeKind::spin_kernel) {
+    enqueue(slot, 2, {SignalKind::wait, own.done.get(), 1});
+  } else if (fits_one_kernel({answer})) {
+    return launch_signal_kernel("handshake_wait", own, {answer});
+  } else {
+    launch_signal_kernel("handshake_wait", own, {});
+  }
+  transfer({answer});
+}
+
+void Handshake::transfer(const Transfers& transfers) {
+  if (fits_one_kernel(transfers)) return launch_signal_kernel("handshake_transfer", {}, transfers);
+  for (const Transfer& one : transfers) {
+    if (one.bytes > 0) m_launcher.stream().copy(one.destination, one.source, one.bytes);
+  }
+}
+
+// The last resort must not depend on kernels reaching pinned memory.
+bool Handshake::fits_one_kernel(const Transfers& transfers) const {
+  size_t bytes = 0;
+  for (const Transfer& one : transfers) bytes += one.bytes;
+  return m_kind != HandshakeKind::eager && bytes <= kMostKernelBytes;
 }
 
 std::optional<std::string> Handshake::failure() const {
@@ -125,13 +152,18 @@ void Handshake::enqueue(size_t slot, int step, const SignalOperation& operation)
   stream.add_signal_node(node);
 }
 
-void Handshake::launch_signal_kernel(const char* name, const Slot& slot) {
+void Handshake::launch_signal_kernel(const char* name, const Slot& slot, const Transfers& transfers) {
   const auto word = [](const Signal& signal) { return reinterpret_cast<u64*>(signal.get()); };
   // The watchdog comes first. This bound frees the device even if the whole process is stopped.
   const auto bound = static_cast<u64>(std::chrono::nanoseconds(2 * m_deadline).count());
-  m_launcher.launch("handshake", name, 1, m_launcher.wave(), 0,
-                    SignalArguments{word(slot.ready), word(slot.done), word(m_timed_out), slot.result.get(),
-                                    static_cast<int>(slot.result_count), bound});
+  SignalArguments arguments{word(slot.ready),
+                            word(slot.done),
+                            word(m_timed_out),
+                            slot.result.get(),
+                            static_cast<int>(slot.result_count),
+                            bound};
+  std::ranges::copy(transfers, arguments.transfers);
+  m_launcher.launch("handshake", name, 1, kTransferThreads, 0, arguments);
 }
 
 }  // namespace fmoe

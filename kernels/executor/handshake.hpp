@@ -3,6 +3,7 @@
 // How a stream and the CPU take turns. docs/synchronisation.md explains each kind.
 
 #include "core/names.hpp"
+#include "kernels/device/arguments.cuh"
 #include "kernels/executor/coordinator.hpp"
 #include "kernels/launcher.hpp"
 
@@ -28,10 +29,13 @@ class Handshake : public std::enable_shared_from_this<Handshake> {
 
   static std::optional<std::string> why_unsupported(Device& device, HandshakeKind kind);
 
-  // After the stream's earlier work, the CPU starts on the slot.
-  void ring(size_t slot);
-  // The stream's later work starts once the CPU has answered.
-  void wait(size_t slot);
+  using Transfers = std::array<Transfer, kMostTransfers>;
+
+  // After the stream's earlier work and the transfers, the CPU starts on the slot.
+  void ring(size_t slot, const Transfers& question);
+  // The transfer and the stream's later work start once the CPU has answered.
+  void wait(size_t slot, const Transfer& answer);
+  void transfer(const Transfers& transfers);
 
   // Why answers are NaN, if they are.
   std::optional<std::string> failure() const;
@@ -47,7 +51,8 @@ class Handshake : public std::enable_shared_from_this<Handshake> {
  private:
   CpuTask with_planted_faults(CpuTask task) const;
   void enqueue(size_t slot, int step, const SignalOperation& operation);
-  void launch_signal_kernel(const char* name, const Slot& slot);
+  bool fits_one_kernel(const Transfers& transfers) const;
+  void launch_signal_kernel(const char* name, const Slot& slot, const Transfers& transfers);
 
   Launcher& m_launcher;
   HandshakeKind m_kind;

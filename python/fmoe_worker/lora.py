@@ -22,6 +22,10 @@ def _places_of_real_rows(splits: torch.Tensor, real_splits: torch.Tensor, tokens
     return rows + (padding.cumsum(0) - padding)[experts]
 
 
+def _joined(gradients: Sequence[torch.Tensor]) -> torch.Tensor:
+    return gradients[0] if len(gradients) == 1 else torch.stack(list(gradients))
+
+
 def bind_lora(project: Project, shape: Header, tensors: Tensors, why_not_captured: str) -> Bound:
     """The library sees the padded splits. The side that has no padding gets zeros, and loses them again."""
     names = [name for name in ("splits", "real_splits") if name in tensors]
@@ -41,8 +45,11 @@ def bind_lora(project: Project, shape: Header, tensors: Tensors, why_not_capture
             rows = x.new_zeros(shape["padded_rows"], shape["inputs"]).index_copy(0, places, x)
         h, a = project(rows, "a", splits["splits"])
         y, b = project(h, "b", splits["splits"])
-        y = (y.index_select(0, places) if shape["padded"] == "input" else y) * shape["scale"]
+        if shape["padded"] == "input":
+            y = y.index_select(0, places)
+        if shape["scale"] != 1:
+            y = y * shape["scale"]
         dx, *weights = torch.autograd.grad(y, [x, *a, *b], tensors["dy"])
-        return y.detach(), dx, torch.stack(weights[: len(a)]), torch.stack(weights[len(a) :])
+        return y.detach(), dx, _joined(weights[: len(a)]), _joined(weights[len(a) :])
 
     return Bound([call], prepare=prepare, why_not_captured=why_not_captured)

@@ -10,10 +10,11 @@ from typing import Sequence
 
 import torch
 
-from .adapter import Absent, Bound, Function, Path, Unbuildable
+from .adapter import Absent, Bound, Function, Path, Tensors, Unbuildable
 from .memory import POISON, Guarded, GuardedAllocations, require_intact, to_bytes
 from .protocol import Header, Message, Skip, Violation
 from .server import describe
+from .timing import Timer
 
 
 class Session:
@@ -51,6 +52,7 @@ class Session:
         self._capturing = False
         self._outputs: Sequence[torch.Tensor] = ()
         self._allocated: list[Guarded] = []
+        self._timer = Timer(self._device)
 
     def _warn(self, finding: str, message: str, fix: str, severity: str = "warning") -> None:
         self.findings.append(
@@ -118,6 +120,12 @@ class Session:
             require_intact(self._fixed)
             reply.header["detail"] = self._bound.note()
             self._release()
+        elif verb == "hold":
+            self._timer.hold(request)
+        elif verb == "time":
+            reply.header["seconds"] = self._timer.seconds(
+                request, lambda tensors: self._bind(request.header, tensors)
+            )
         else:
             raise ValueError(f"unknown request {verb}")
         return reply
@@ -159,11 +167,9 @@ class Session:
         self._bound, self._outputs, self._allocated, self._inputs = Bound([]), (), [], []
 
     def _begin(self, request: Message) -> None:
-        key = f"{request.header['op']}/{request.header['impl']}"
         signature = request.header["signature"]
         self._release()
-        if key not in self._functions:
-            raise Skip("its entry point is not as this release expects")
+        self._overwrites = self._paths[self._key(request.header)].overwrites
         if request.blobs or not signature["fixed"]:
             self._fixed = []
             self._fixed = self._allocate(signature["fixed"])
@@ -172,11 +178,21 @@ class Session:
             self._synchronize()
         self._inputs = self._allocate(signature["inputs"])
         self._output_specs = signature["outputs"]
-        self._overwrites = self._paths[key].overwrites
+        self._bound = self._bind(
+            request.header, {buffer.name: buffer.tensor for buffer in self._fixed + self._inputs}
+        )
+
+    def _key(self, request: Header) -> str:
+        key = f"{request['op']}/{request['impl']}"
+        if key not in self._functions:
+            raise Skip("its entry point is not as this release expects")
+        return key
+
+    def _bind(self, request: Header, tensors: Tensors) -> Bound:
+        key = self._key(request)
         self._set_switches(key)
-        tensors = {buffer.name: buffer.tensor for buffer in self._fixed + self._inputs}
-        bound = self._paths[key].bind(self._functions[key], request.header["shape"], tensors)
-        self._bound = bound if isinstance(bound, Bound) else Bound([bound])
+        bound = self._paths[key].bind(self._functions[key], request["shape"], tensors)
+        return bound if isinstance(bound, Bound) else Bound([bound])
 
     def _launch(self, part: int) -> None:
         allocations = GuardedAllocations(self._device)

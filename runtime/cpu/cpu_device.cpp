@@ -14,7 +14,7 @@ namespace {
 
 class CpuModule final : public Module {
  public:
-  CpuModule(const Program& program, int wave, int planted_fault) {
+  CpuModule(const Program& program, int wave, bool is_wide, int planted_fault) : m_is_wide(is_wide) {
     for (const HostKernel& code : wave == 64 ? program.wave64 : program.wave32) {
       m_kernels.push_back({&code, planted_fault});
     }
@@ -31,8 +31,10 @@ class CpuModule final : public Module {
   }
 
   const CodeOrigin& origin() const override { return m_origin; }
+  bool has_wide_prefill() const override { return m_is_wide; }
 
  private:
+  bool m_is_wide;
   std::vector<LoadedKernel> m_kernels;
   CodeOrigin m_origin;
 };
@@ -66,7 +68,8 @@ class CpuDevice final : public Device {
   }
 
   std::unique_ptr<Module> load(const Program& program, int planted_fault) override {
-    return std::make_unique<CpuModule>(program, m_info.wave, planted_fault);
+    const bool is_nvidia = m_info.wave == 32 && m_rdna_generation == 0;
+    return std::make_unique<CpuModule>(program, m_info.wave, is_nvidia, planted_fault);
   }
 
   // Foreign code has no way to queue work here.

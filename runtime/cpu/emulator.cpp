@@ -17,7 +17,9 @@ namespace fmoe::cpu {
 
 constexpr int kMostThreads = 1024;
 // What every supported GPU grants without an opt-in.
+// What every GPU has, and what Hopper has for the wide prefill.
 constexpr size_t kMostSharedBytes = size_t{48} << 10;
+constexpr size_t kMostWideSharedBytes = size_t{227} << 10;
 
 enum class Waiting { no, at_barrier, for_wave };
 
@@ -166,7 +168,10 @@ Emulator::~Emulator() = default;
 void Emulator::run(const HostKernel& kernel, const Launch& launch, int planted_fault) {
   State& state = *m_state;
   if (launch.blocks < 1 || launch.threads < 1 || launch.threads > kMostThreads ||
-      launch.threads % state.wave_size != 0 || launch.shared_bytes > kMostSharedBytes) {
+      launch.threads % state.wave_size != 0 ||
+      launch.shared_bytes > (std::string_view(kernel.name).find("_wide_") == std::string_view::npos
+                                 ? kMostSharedBytes
+                                 : kMostWideSharedBytes)) {
     throw DeviceError(fmt::format("invalid launch of {}: {} blocks, {} threads, {} bytes of shared memory",
                                   kernel.name, launch.blocks, launch.threads, launch.shared_bytes));
   }

@@ -36,9 +36,11 @@ gpu::Code compile(const std::string& library, const Program& program, const Code
   // NVRTC opens its builtins by soname, which the loader cannot find inside a pip wheel.
   dlopen((fs::path(library).parent_path() / ("libnvrtc-builtins.so." + version)).c_str(),
          RTLD_NOW | RTLD_LOCAL);
-  const std::vector<std::string> flags = {fmt::format("--gpu-architecture=sm_{}", target.arch), "--std=c++17",
-                                          "-lineinfo",
-                                          fmt::format("-DFMOE_PLANTABLE={:d}", target.plantable)};
+  // The suffix allows wgmma.
+  const bool is_hopper = target.arch == 90 && major >= 12;
+  const std::vector<std::string> flags = {
+      fmt::format("--gpu-architecture=sm_{}{}", target.arch, is_hopper ? "a" : ""), "--std=c++17",
+      "-lineinfo", fmt::format("-DFMOE_PLANTABLE={:d}", target.plantable)};
   return {fmt::format("NVRTC {} ({})", version, library),
           nvrtc.compile(program, flags, target.cache_directory)};
 }

@@ -39,6 +39,13 @@ class Driver final : public gpu::Api {
     return context;
   }
 
+  void allow_shared_memory(const Launch& launch) const override {
+    constexpr int kMostDynamicSharedBytes = 8;
+    if (launch.shared_bytes <= size_t{48} << 10) return;
+    set_function_attribute(static_cast<const gpu::LoadedKernel*>(launch.kernel)->function,
+                           kMostDynamicSharedBytes, static_cast<int>(launch.shared_bytes));
+  }
+
   bool launch_early(const Launch& launch, Handle stream) const override {
     static constexpr LaunchAttribute kProgrammaticLaunch = {6, {1}};
     const auto& kernel = *static_cast<const gpu::LoadedKernel*>(launch.kernel);
@@ -63,6 +70,7 @@ class Driver final : public gpu::Api {
   gpu::Call<Handle> context_set_current{library, "cuCtxSetCurrent"};
   gpu::Call<Handle*> context_get_current{library, "cuCtxGetCurrent"};
   gpu::Call<void*, const void*, size_t, Handle> copy_any{library, "cuMemcpyAsync"};
+  gpu::OptionalCall<Handle, int, int> set_function_attribute{library, "cuFuncSetAttribute"};
   gpu::OptionalCall<Handle, unsigned> enable_peer{library, "cuCtxEnablePeerAccess"};
   gpu::OptionalCall<Handle, void*, uint64_t, unsigned> wait{library, "cuStreamWaitValue64_v2"};
   gpu::OptionalCall<const LaunchConfig*, Kernel, const void**, void**> launch_extended{library,

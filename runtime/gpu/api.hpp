@@ -91,6 +91,8 @@ class Api {
   virtual void copy(void* destination, const void* source, size_t bytes, Handle stream) const = 0;
   virtual void wait_value(Handle stream, void* signal, uint64_t least) const = 0;
   virtual Handle current_context() const = 0;
+  // Lets a kernel have more shared memory than every GPU gives.
+  virtual void allow_shared_memory(const Launch&) const {}
   // Returns false, having launched nothing, when this kernel cannot overlap the one before it.
   virtual bool launch_early(const Launch&, Handle) const { return false; }
 

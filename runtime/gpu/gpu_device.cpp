@@ -30,6 +30,7 @@ class GpuModule final : public Module {
   }
 
   const CodeOrigin& origin() const override { return m_origin; }
+  bool has_wide_prefill() const override { return m_is_wide; }
 
  private:
   bool defines(const char* symbol) const {
@@ -46,6 +47,7 @@ class GpuModule final : public Module {
   std::string m_image;  // HIP may read it as late as the first launch.
   // Only code that really waits defines this.
   bool m_waits = defines("fmoe_waits_for_previous_kernel");
+  bool m_is_wide = defines("fmoe_has_wide_prefill");
   std::deque<LoadedKernel> m_kernels;
 };
 
@@ -70,6 +72,13 @@ size_t GpuDevice::used_memory() {
   size_t total = 0;
   m_api.memory_info(&free, &total);
   return total - free;
+}
+
+size_t GpuDevice::total_memory() {
+  size_t free = 0;
+  size_t total = 0;
+  m_api.memory_info(&free, &total);
+  return total;
 }
 
 std::optional<std::string> GpuDevice::why_unsupported(Capability capability) {

@@ -14,6 +14,7 @@ class GpuDevice : public Device {
   std::shared_ptr<std::byte> allocate(size_t bytes) final;
   std::shared_ptr<std::byte> allocate_pinned(size_t bytes) final;
   size_t used_memory() final;
+  size_t total_memory() final;
   std::optional<std::string> why_unsupported(Capability capability) final;
   std::unique_ptr<Stream> create_stream() final;
   std::unique_ptr<Module> load(const Program& program, int planted_fault) final;

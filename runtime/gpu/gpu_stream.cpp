@@ -41,6 +41,7 @@ class GpuStream final : public Stream {
   }
 
   void launch(const Launch& launch) override {
+    m_api.allow_shared_memory(launch);
     if (launch.may_start_early && m_api.launch_early(launch, m_stream)) return;
     const void* parameter = launch.arguments.data();
     m_api.launch(static_cast<const LoadedKernel*>(launch.kernel)->function, launch.blocks, 1, 1,

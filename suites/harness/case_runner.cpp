@@ -32,9 +32,14 @@ CaseRunner::Reply CaseRunner::request(const Message& message) {
 }
 
 CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding rounding) {
+  std::optional<GpuTurns::Turn> turn;
+  // An engine compiles in its first call.
+  if (std::exchange(m_has_run, true) && m_turns != nullptr) turn.emplace(*m_turns, m_case->op == "handshake");
   Reply reply = request({{{"do", "call"}}, trial.input_sets[set]});
+  turn.reset();
   if (reply.status != Status::pass) return reply;
-  if (const auto problem = size_mismatch(m_signature->outputs, reply.outputs, trial.judges_sizes(rounding)))
+  if (const auto problem =
+          size_mismatch(m_case->signature.outputs, reply.outputs, trial.judges_sizes(rounding)))
     return {Status::fail, *problem};
   const auto problem = trial.judge(set, reply.outputs, rounding);
   if (!problem) return reply;
@@ -76,7 +81,7 @@ CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, referen
 
 void CaseRunner::run(const Case& test, const Implementation& implementation, Trial& trial,
                      CaseResult& result) {
-  m_signature = &test.signature;
+  m_case = &test;
   Message begin{{{"do", "begin"},
                  {"op", test.op},
                  {"impl", implementation.name},

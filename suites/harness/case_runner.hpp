@@ -2,6 +2,7 @@
 
 #include "core/process.hpp"
 #include "suites/case.hpp"
+#include "suites/harness/gpu_turns.hpp"
 
 namespace fmoe {
 
@@ -9,8 +10,9 @@ namespace fmoe {
 class CaseRunner {
  public:
   // `resident_key` names the fixed tensors that the worker holds, and is kept up to date.
-  CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds)
-      : m_worker(worker), m_resident_key(resident_key), m_seconds_left(timeout_seconds) {}
+  CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds,
+             GpuTurns* turns = nullptr)
+      : m_worker(worker), m_resident_key(resident_key), m_seconds_left(timeout_seconds), m_turns(turns) {}
 
   // Fills in the status, detail, calls, intermittence, in_graph and wrong_at. Throws WorkerLost.
   void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
@@ -31,7 +33,9 @@ class CaseRunner {
   WorkerProcess& m_worker;
   std::string& m_resident_key;
   double m_seconds_left;  // Only the worker's time counts, not the reference's.
-  const Signature* m_signature = nullptr;
+  GpuTurns* m_turns;
+  const Case* m_case = nullptr;
+  bool m_has_run = false;
 };
 
 }  // namespace fmoe

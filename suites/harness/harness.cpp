@@ -14,6 +14,7 @@ class Merger {
   explicit Merger(const RunOptions& options) : m_known(known_implementations(options)) {}
 
   void add(const Lane& lane, const Job& job, const CaseResult& result) {
+    const std::lock_guard lock(m_mutex);
     const auto rank =
         std::ranges::find(m_known, job.implementation.key(), &Implementation::key) - m_known.begin();
     Repeats& repeats = m_repeats[{lane.device, job.case_index, rank, job.mode}];
@@ -29,6 +30,7 @@ class Merger {
   }
 
   std::vector<CaseResult> cases() const {
+    const std::lock_guard lock(m_mutex);
     std::vector<CaseResult> cases;
     for (const auto& [key, repeats] : m_repeats) {
       CaseResult& result = cases.emplace_back(repeats.worst);
@@ -51,20 +53,15 @@ class Merger {
   };
 
   std::vector<Implementation> m_known;
+  mutable std::mutex m_mutex;
   std::map<std::tuple<std::string, size_t, size_t, Mode>, Repeats> m_repeats;
 };
 
-}  // namespace
-
-RunResults run_phases(std::vector<Phase> phases, const RunOptions& options) {
-  size_t total = 0;
-  for (const Phase& phase : phases) {
-    for (const Lane& lane : phase) total += lane.jobs.size();
-  }
-  RunState state(options, total);
-  Merger merger(options);
-  RunResults results;
-  for (Phase& phase : phases) {
+// Returns the workers' findings.
+std::vector<Finding> run_track(Track& track, RunState& state, Merger& merger) {
+  const RunOptions& options = state.options();
+  std::vector<Finding> findings;
+  for (Phase& phase : track) {
     for (Lane& lane : phase) {
       if (!lane.needs_handshake || !options.choose_handshake) continue;
       if (const auto name = options.choose_handshake(lane.device, merger.cases()))
@@ -76,15 +73,33 @@ RunResults run_phases(std::vector<Phase> phases, const RunOptions& options) {
                  [&](size_t i) { lanes[i] = run_lane(phase[i], i, pool, state); });
     for (size_t i = 0; i < phase.size(); ++i) {
       for (const auto& [job, result] : lanes[i].cases) merger.add(phase[i], *job, result);
-      for (const Finding& finding : lanes[i].findings) {
-        const bool is_new =
-            std::ranges::find(results.findings, finding.message, &Finding::message) == results.findings.end();
-        if (is_new) results.findings.push_back(finding);
-      }
-      if (state.is_wedged(phase[i].device)) add_once(results.wedged_devices, phase[i].device);
+      findings.insert(findings.end(), lanes[i].findings.begin(), lanes[i].findings.end());
     }
   }
-  results.cases = merger.cases();
+  return findings;
+}
+
+}  // namespace
+
+RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options) {
+  size_t total = 0;
+  for (const Track& track : tracks) {
+    for (const Phase& phase : track) {
+      for (const Lane& lane : phase) total += lane.jobs.size();
+    }
+  }
+  RunState state(options, total);
+  Merger merger(options);
+  std::vector<std::vector<Finding>> findings(tracks.size());
+  parallel_for(tracks.size(), tracks.size(),
+               [&](size_t i) { findings[i] = run_track(tracks[i], state, merger); });
+  RunResults results{.cases = merger.cases(), .wedged_devices = state.wedged_devices()};
+  for (const std::vector<Finding>& of_track : findings) {
+    for (const Finding& finding : of_track) {
+      if (std::ranges::count(results.findings, finding.message, &Finding::message) == 0)
+        results.findings.push_back(finding);
+    }
+  }
   return results;
 }
 

@@ -10,6 +10,6 @@ struct RunResults {
   std::vector<std::string> wedged_devices;
 };
 
-RunResults run_phases(std::vector<Phase> phases, const RunOptions& options);
+RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options);
 
 }  // namespace fmoe

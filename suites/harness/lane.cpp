@@ -65,7 +65,8 @@ class LaneRunner {
     if (!m_engine_error.empty()) result.detail = m_engine_error;
     if (!m_worker || contains(m_absent, job.implementation.key())) return;
     const std::shared_ptr<Trial> trial = m_pool.acquire(job.case_index);
-    CaseRunner(*m_worker, m_resident_key, m_state.options().timeout_seconds)
+    CaseRunner(*m_worker, m_resident_key, m_state.options().timeout_seconds,
+               m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device))
         .run(*job.test, job.implementation, *trial, result);
   }
 
@@ -124,6 +125,11 @@ void RunState::count_job(const std::string& case_id) {
   if (m_options.progress) m_options.progress(++m_done, m_total, case_id);
 }
 
+GpuTurns& RunState::turns_on(const std::string& device) {
+  const std::lock_guard lock(m_mutex);
+  return m_turns[device];
+}
+
 void RunState::abandon(const CaseResult& cause) {
   const std::lock_guard lock(m_mutex);
   m_abandoned.emplace(abandonment_key(cause, cause.in_graph),
@@ -135,14 +141,14 @@ void RunState::mark_wedged(const std::string& device) {
   m_wedged.insert(device);
 }
 
-bool RunState::is_wedged(const std::string& device) const {
+std::vector<std::string> RunState::wedged_devices() const {
   const std::lock_guard lock(m_mutex);
-  return m_wedged.contains(device);
+  return {m_wedged.begin(), m_wedged.end()};
 }
 
 std::optional<std::string> RunState::why_abandoned(const CaseResult& result) const {
-  if (is_wedged(result.device)) return "not run after a worker on this device survived SIGKILL";
   const std::lock_guard lock(m_mutex);
+  if (m_wedged.contains(result.device)) return "not run after a worker on this device survived SIGKILL";
   auto found = m_abandoned.find(abandonment_key(result, false));
   if (found == m_abandoned.end())
     found = m_abandoned.find(abandonment_key(result, result.mode == Mode::replay));

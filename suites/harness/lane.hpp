@@ -3,6 +3,7 @@
 #include <mutex>
 #include <set>
 
+#include "suites/harness/gpu_turns.hpp"
 #include "suites/harness/trial_pool.hpp"
 
 namespace fmoe {
@@ -14,12 +15,13 @@ class RunState {
 
   const RunOptions& options() const { return m_options; }
   void count_job(const std::string& case_id);
+  GpuTurns& turns_on(const std::string& device);
 
   // After a crash or a time-out, the rest of an implementation's cases would mostly do the same. One inside
   // a graph costs only the replays, since running eagerly may be the way out.
   void abandon(const CaseResult& cause);
   void mark_wedged(const std::string& device);
-  bool is_wedged(const std::string& device) const;
+  std::vector<std::string> wedged_devices() const;
   std::optional<std::string> why_abandoned(const CaseResult& result) const;
 
  private:
@@ -29,6 +31,7 @@ class RunState {
   mutable std::mutex m_mutex;
   std::map<std::string, std::string> m_abandoned;
   std::set<std::string> m_wedged;
+  std::map<std::string, GpuTurns> m_turns;
 };
 
 struct LaneResults {

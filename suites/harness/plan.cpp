@@ -17,6 +17,7 @@ bool is_in_scope(const Case& test, const RunOptions& options, bool emulated, Rol
   const bool requested = options.model && contains(test.models, options.model->name);
   if (test.level > options.level && !(requested && (test.level <= Level::standard || test.with_its_model)))
     return false;
+  if (test.deep_for_engines && role > Role::plugin && options.level != Level::deep) return false;
   if (!emulated || test.reach == Reach::everywhere) return true;
   const bool is_native = role == Role::plugin || !suite_of(test.op).has_device_code;
   if (requested) return is_native || !test.too_slow_to_emulate;
@@ -106,7 +107,8 @@ class Planner {
                      {"device", m_target.request},
                      {"guard_bands", m_options.guard_bands},
                      {"order_seed", m_options.seed}},
-            .jobs = plan_jobs(implementations, m_options, m_target.emulated())};
+            .jobs = plan_jobs(implementations, m_options, m_target.emulated()),
+            .emulated = m_target.emulated()};
   }
 
   const Target& m_target;
@@ -132,53 +134,102 @@ Lane fresh_replays_of(const Lane& lane) {
                    [](const Job& job) { return job.mode == Mode::replay && job.test->fresh_processes; });
 }
 
-// The phases of one device: our handshakes, then everything else. Each is followed by its repeats in fresh
-// processes.
-std::vector<Phase> plan_target(const Target& target, const RunOptions& options, size_t cores) {
-  const Planner planner(target, options);
-  const size_t repeats = fresh_process_count(options.level) - 1;
-  const size_t at_once = std::clamp<size_t>(cores / 4, 1, 4);
-  const size_t rest = 1 + ceil_div(repeats, at_once);
-  std::vector<Phase> phases(2 * rest);
-  const auto add = [&](size_t first_phase, const Lane& whole, size_t shards, const Lane& fresh) {
-    std::ranges::copy(shards_of(whole, shards), std::back_inserter(phases[first_phase]));
-    for (size_t repeat = 0; repeat < repeats; ++repeat) {
-      phases[first_phase + 1 + repeat / at_once].emplace_back(fresh).open["order_seed"] =
-          derive_seed(options.seed, std::to_string(repeat));
+bool waits_for_cpu(const Job& job) { return matches_any({"cpu_experts_*", "hybrid"}, job.test->op); }
+
+// The tracks of one device. Each kind of work is followed by its repeats in fresh processes.
+class Schedule {
+ public:
+  Schedule(const Target& target, const RunOptions& options, size_t cores)
+      : m_target(target),
+        m_seed(options.seed),
+        m_cores(cores),
+        m_repeats(fresh_process_count(options.level) - 1) {
+    const Planner planner(target, options);
+    for (const Lane& lane : planner.native_lanes()) add_native(lane);
+    for (const Lane& lane : planner.engine_lanes(false)) add_engine(lane);
+    for (const Lane& lane : planner.engine_lanes(true)) phase(engines_track, 0).push_back(lane);
+  }
+
+  std::vector<Track> tracks() const {
+    if (!m_target.exclusive) return {m_tracks.begin(), m_tracks.end()};
+    Track one_at_a_time;
+    for (const Track& track : m_tracks) {
+      for (const Phase& lanes : track) {
+        for (const Lane& lane : lanes) one_at_a_time.push_back({lane});
+      }
     }
-  };
-  for (const Lane& lane : planner.native_lanes()) {
+    return {one_at_a_time};
+  }
+
+ private:
+  // The first has our handshakes, and then what needs the chosen one.
+  enum TrackName { cpu_track, device_track, engines_track, engine_repeats_track, track_count };
+
+  size_t share_of_cores(size_t cores_each, size_t most) const {
+    return m_target.exclusive ? 1 : std::clamp<size_t>(m_cores / cores_each, 1, most);
+  }
+
+  Phase& phase(TrackName name, size_t index) {
+    Track& track = m_tracks.at(name);
+    if (track.size() <= index) track.resize(index + 1);
+    return track[index];
+  }
+
+  void add_shards(TrackName name, size_t index, const Lane& whole, size_t count) {
+    std::ranges::copy(shards_of(whole, count), std::back_inserter(phase(name, index)));
+  }
+
+  // Returns the phase after them.
+  size_t add_repeats(TrackName name, size_t first, const Lane& whole) {
+    const size_t at_once = share_of_cores(4, 4);
+    const Lane fresh = fresh_replays_of(whole);
+    for (size_t repeat = 0; repeat < m_repeats; ++repeat) {
+      phase(name, first + repeat / at_once).emplace_back(fresh).open["order_seed"] =
+          derive_seed(m_seed, std::to_string(repeat));
+    }
+    return first + ceil_div(m_repeats, at_once);
+  }
+
+  void add_native(const Lane& lane) {
     const Lane handshakes = with_jobs(lane, is_handshake);
-    add(0, handshakes, 1, fresh_replays_of(handshakes));
-    Lane others = with_jobs(lane, std::not_fn(is_handshake));
-    others.needs_handshake = true;
-    if (target.emulated() || lane.open.contains("plugin") || target.exclusive) {
-      // A plug-in stays in one process, so whatever it keeps between calls meets every case.
-      add(rest, others,
-          lane.open.contains("plugin") || target.exclusive ? 1 : std::clamp<size_t>(cores / 2, 1, 8),
-          fresh_replays_of(others));
-      continue;
+    add_shards(cpu_track, 0, handshakes, 1);
+    const size_t after_handshakes = add_repeats(cpu_track, 1, handshakes);
+    Lane waiting = with_jobs(lane, waits_for_cpu);
+    waiting.needs_handshake = true;
+    add_kernels(cpu_track, after_handshakes, waiting);
+    add_kernels(device_track, 0,
+                with_jobs(lane, [](const Job& job) { return !is_handshake(job) && !waits_for_cpu(job); }));
+  }
+
+  void add_kernels(TrackName name, size_t index, const Lane& lane) {
+    if (lane.open.contains("plugin")) {
+      // In one process, whatever it keeps between calls meets every case.
+      add_shards(name, index, lane, 1);
+    } else if (m_target.emulated() || m_target.exclusive) {
+      add_shards(name, index, lane, share_of_cores(2, 8));
+    } else {
+      // Small cases wait for the GPU, which processes would only take from each other. Models wait for the
+      // host.
+      add_shards(name, index, with_jobs(lane, std::not_fn(has_model_weights)), 1);
+      add_shards(name, index, with_jobs(lane, has_model_weights),
+                 name == cpu_track ? 1 : share_of_cores(4, 2));
     }
-    // Small cases wait for the GPU, which processes would only take from each other. Models wait for the
-    // host.
-    add(rest, with_jobs(others, std::not_fn(has_model_weights)), 1, fresh_replays_of(others));
-    add(rest, with_jobs(others, has_model_weights), std::clamp<size_t>(cores / 4, 1, 4), {});
+    add_repeats(name, index + 1, lane);
   }
+
   // An engine compiles on one core for each process. Only its handshake is worth a fresh start.
-  for (const Lane& lane : planner.engine_lanes(false)) {
+  void add_engine(const Lane& lane) {
     const bool compiles = std::ranges::find(engines(), lane.engine, &Engine::name)->compiles;
-    add(rest, lane, target.exclusive || !compiles ? 1 : std::clamp<size_t>(cores / 3, 1, 5),
-        with_jobs(fresh_replays_of(lane), is_handshake));
+    add_shards(engines_track, 0, lane, compiles ? share_of_cores(3, 5) : 1);
+    add_repeats(engine_repeats_track, 0, with_jobs(lane, is_handshake));
   }
-  for (const Lane& lane : planner.engine_lanes(true)) phases[rest].push_back(lane);
-  for (Phase& phase : phases) std::erase_if(phase, [](const Lane& lane) { return lane.jobs.empty(); });
-  if (!target.exclusive) return phases;
-  std::vector<Phase> one_at_a_time;
-  for (const Phase& phase : phases) {
-    for (const Lane& lane : phase) one_at_a_time.push_back({lane});
-  }
-  return one_at_a_time;
-}
+
+  const Target& m_target;
+  uint64_t m_seed;
+  size_t m_cores;
+  size_t m_repeats;
+  std::array<Track, track_count> m_tracks;
+};
 
 }  // namespace
 
@@ -215,16 +266,32 @@ std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, c
   return jobs;
 }
 
-std::vector<Phase> plan_run(const std::vector<Target>& targets, const RunOptions& options) {
-  std::vector<Phase> phases;
+std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options) {
+  const Planner planner(target, options);
+  std::vector<Lane> lanes = {planner.native_lanes().front()};
+  for (const bool slow_to_load : {false, true})
+    std::ranges::copy(planner.engine_lanes(slow_to_load), std::back_inserter(lanes));
+  return lanes;
+}
+
+std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options) {
+  std::vector<Track> tracks;
   for (const Target& target : targets) {
     if (!target.usable()) continue;
-    const std::vector<Phase> own = plan_target(target, options, usable_cores() / targets.size());
-    phases.resize(std::max(phases.size(), own.size()));
-    for (size_t i = 0; i < own.size(); ++i) phases[i].insert(phases[i].end(), own[i].begin(), own[i].end());
+    const std::vector<Track> own = Schedule(target, options, usable_cores() / targets.size()).tracks();
+    tracks.resize(std::max(tracks.size(), own.size()));
+    // Devices keep in step, so that they share their references.
+    for (size_t track = 0; track < own.size(); ++track) {
+      tracks[track].resize(std::max(tracks[track].size(), own[track].size()));
+      for (size_t phase = 0; phase < own[track].size(); ++phase) {
+        std::ranges::copy_if(own[track][phase], std::back_inserter(tracks[track][phase]),
+                             [](const Lane& lane) { return !lane.jobs.empty(); });
+      }
+    }
   }
-  std::erase_if(phases, [](const Phase& phase) { return phase.empty(); });
-  return phases;
+  for (Track& track : tracks) std::erase_if(track, [](const Phase& phase) { return phase.empty(); });
+  std::erase_if(tracks, [](const Track& track) { return track.empty(); });
+  return tracks;
 }
 
 }  // namespace fmoe

@@ -21,13 +21,20 @@ struct Lane {
   Command command;
   Json open;
   std::vector<Job> jobs;
+  bool emulated = false;
   bool needs_handshake = false;  // It runs after the device's handshake has been chosen.
 };
 
 // Lanes that run side by side, and share their references.
 using Phase = std::vector<Lane>;
 
-std::vector<Phase> plan_run(const std::vector<Target>& targets, const RunOptions& options);
+// Phases that run one after another. Tracks run side by side.
+using Track = std::vector<Phase>;
+
+std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options);
+
+// Our own worker for the device, and then those of the engines.
+std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options);
 
 // What the level, model, filters and back end leave for these implementations.
 std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,

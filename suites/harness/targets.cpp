@@ -1,8 +1,14 @@
 #include "suites/harness/targets.hpp"
 
+#include <fstream>
+#include <mutex>
+
 #include <fmt/format.h>
 
+#include "core/build_id.hpp"
 #include "core/error.hpp"
+#include "core/hash.hpp"
+#include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "suites/catalog.hpp"
 #include "suites/worker/worker.hpp"
@@ -28,6 +34,31 @@ Answer ask_new_worker(const Json& request, double seconds, bool waits_for_exit =
   }
 }
 
+// A run-time compiler does one program at a time in a process. Whatever goes wrong here shows again when the
+// device is opened.
+void fill_code_cache(const Target& target) {
+  constexpr double kSeconds = 60;
+  const DeviceRequest& request = target.request;
+  if (target.emulated() || request.compilers.empty() || request.cache_directory.empty()) return;
+  const std::string& compiler = request.compilers.front();
+  const std::string key =
+      join({std::string(build_id()), compiler, file_stamp(compiler), target.report.arch}, "\n");
+  const fs::path marker = fs::path(request.cache_directory) / (digest(key) + ".filled");
+  // Of several devices of a kind, the others wait for the first.
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
+  if (try_read_file(marker)) return;
+  parallel_for(kernel_programs().size(), usable_cores(), [&](size_t program) {
+    ask_new_worker({{"do", "compile"},
+                    {"target", target.report.arch},
+                    {"compiler", compiler},
+                    {"program", program},
+                    {"cache", request.cache_directory}},
+                   kSeconds);
+  });
+  std::ofstream(marker).flush();
+}
+
 }  // namespace
 
 Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds) {
@@ -40,7 +71,7 @@ Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double
       .error = list.devices.empty() && list.error.empty() ? "the driver lists no device" : list.error,
       .too_old = list.too_old};
   for (const DeviceInfo& info : list.devices) {
-    Target target{.request = request, .exclusive = info.exclusive};
+    Target target{.request = request, .exclusive = info.exclusive || info.other_processes > 0};
     target.request.index = static_cast<int>(discovery.targets.size());
     target.report = {
         .id = fmt::format("{}:{}", request.backend, target.request.index),
@@ -64,6 +95,7 @@ std::vector<Finding> prepare_target(Target& target) {
   const auto open = [&] {
     return ask_new_worker({{"do", "open"}, {"device", target.request}}, kStartSeconds);
   };
+  fill_code_cache(target);
   std::vector<Finding> findings;
   Answer answer = open();
   std::vector<std::string>& compilers = target.request.compilers;

@@ -9,7 +9,8 @@ namespace fmoe {
 struct Target {
   DeviceReport report;
   DeviceRequest request;
-  bool exclusive = false;
+  bool exclusive =
+      false;  // It takes one worker at a time: by its compute mode, or to leave room for a server.
 
   bool emulated() const { return report.evidence != "hardware"; }
   bool usable() const { return report.not_run.empty(); }

@@ -217,10 +217,28 @@ std::vector<Case> cases(const std::vector<Model>& models) {
   add(Level::deep,
       {{.E = 4096, .T = 16384, .k = 8, .B = 64, .ids = invalid}, {.E = 256, .T = 262144, .k = 8, .B = 128}},
       Reach::not_emulated);
+  add_batch_sizes(
+      256, [](int tokens) { return make_case({.E = 64, .T = tokens, .k = 6, .B = 16}, Level::standard); },
+      all);
   for (const Model& model : models) {
     const Spec spec{.E = model.experts.experts, .T = 1024, .k = model.experts.top_k, .B = 64, .ids = skewed};
     all.push_back(make_case(spec, Level::standard, Reach::gpu));
     all.back().models = {model.name};
+  }
+  return all;
+}
+
+std::vector<Benchmark> benchmarks(const std::optional<Model>& model) {
+  ExpertsShape layer = benchmark_model(model).experts;
+  std::vector<Benchmark> all;
+  for (const int tokens : {1, 16, 128, 1024, 4096, 16384}) {
+    layer.tokens = tokens;
+    const Case test =
+        make_case({layer.experts, tokens, layer.top_k, tokens <= layer.experts ? 16 : 64}, Level::deep);
+    all.push_back({.test = test,
+                   .tokens = tokens,
+                   .routings = draw_routings(layer),
+                   .bytes = 1.0 * test.signature.bytes()});
   }
   return all;
 }
@@ -245,6 +263,7 @@ Suite align_suite() {
           .description = "Sorts routes into padded blocks by expert. Exact, in any order within an expert.",
           .cases = cases,
           .paths = {own_path(kOp, kAlignTuned, buffers), own_path(kOp, kAlignPortable, buffers)},
+          .benchmarks = benchmarks,
           .plugin_symbol = "fmoe_plugin_moe_align",
           .plugin_takes = [](const Json&) { return true; },
           .call_plugin = call_plugin};

@@ -1,3 +1,4 @@
+#include "suites/ops/layer_benchmarks.hpp"
 #include "suites/ops/layer_case.hpp"
 
 namespace fmoe {
@@ -90,7 +91,8 @@ Suite cpu_experts_suite(Format format) {
                              "512-bit vectors, with BF16 and VNNI where the processor has them"),
                     cpu_path(format, Isa::avx2, "256-bit vectors"),
                     cpu_path(format, Isa::scalar, "plain C++, for any processor")},
-          .has_device_code = false};
+          .has_device_code = false,
+          .benchmarks = std::bind_front(cpu_experts_benchmarks, format)};
 }
 
 }  // namespace fmoe

@@ -114,6 +114,12 @@ Tensors draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed, in
   })};
 }
 
+Tensors draw_dense_layer(const ExpertsShape& shape) {
+  Tensors tensors = draw_gate_up(shape, ExpertsData::dense, 1);
+  std::ranges::copy(draw_down(shape, ExpertsData::dense, 2), std::back_inserter(tensors));
+  return tensors;
+}
+
 Buffer draw_route_weights(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
   // Routers scale their weights, or leave them unnormalised and tiny.
   constexpr std::array kScales = {1.0F, 1.0F, 2.5F, 0x1p-14F};

@@ -30,6 +30,8 @@ Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, ui
 // The arrays that the format has, in the order of Matrix. `spread` is for E8M0 scales: see PackedDraw.
 Tensors draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
 Tensors draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed, int spread = 0);
+// The arrays of gate_up, and then of down.
+Tensors draw_dense_layer(const ExpertsShape& shape);
 Buffer draw_route_weights(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
 Buffer draw_routes(const ExpertsShape& shape, Routing routing, uint64_t seed);
 

@@ -1,4 +1,5 @@
 #include "kernels/experts.hpp"
+#include "suites/ops/layer_benchmarks.hpp"
 #include "suites/ops/layer_case.hpp"
 
 namespace fmoe {
@@ -99,7 +100,10 @@ std::vector<Case> packed_cases(Format format) {
   const int wide = unit == 128 ? 256 : 128 + unit;
   const int narrow = unit == 128 ? 128 : 32 + unit;
   add(Level::quick, {.E = 3, .T = 2, .k = 2, .H = 256, .I = unit == 128 ? 256 : 64, .fresh = true});
-  add(Level::quick, {.E = 1, .T = 18, .k = 1, .H = wide, .I = narrow});
+  add(Level::quick, {.E = 1, .T = 25, .k = 1, .H = wide, .I = narrow});
+  add(Level::standard, {.E = 1, .T = 18, .k = 1, .H = wide, .I = narrow});
+  add(Level::standard, {.E = 40, .T = 18, .k = 1, .H = unit, .I = unit, .ids = same});
+  add(Level::standard, {.E = 2, .T = 129, .k = 1, .H = unit, .I = unit, .ids = same});
   add(Level::standard, {.E = 12, .T = 2, .k = 10, .H = wide, .I = narrow, .ids = skewed});
   add(Level::standard, {.E = 6, .T = 12, .k = 6, .H = unit, .I = unit});
   add(Level::standard, {.E = 2, .T = 67, .k = 1, .H = unit, .I = unit, .ids = same});
@@ -107,6 +111,7 @@ std::vector<Case> packed_cases(Format format) {
   add(Level::standard, {.E = 2, .T = 0, .k = 2, .H = unit, .I = unit});
   add(Level::standard, {.E = 1, .T = 3, .k = 1, .H = 1024 + unit, .I = unit});
   add(Level::standard, {.E = 1, .T = 3, .k = 1, .H = unit, .I = 1024 + unit});
+  add(Level::standard, {.E = 2, .T = 140, .k = 1, .H = 1024 + unit, .I = 512 + unit}, Reach::gpu);
   add(Level::standard, {.E = 2, .T = 1, .k = 1, .H = unit, .I = unit, .calls = kEnduranceCalls});
   add(Level::standard, {.E = 4, .T = 3, .k = 2, .H = 256, .I = 256, .calls = kEnduranceCalls},
       Reach::not_emulated);
@@ -114,13 +119,15 @@ std::vector<Case> packed_cases(Format format) {
   add(Level::standard, {.E = 8, .T = 400, .k = 2, .H = 256, .I = 256, .ids = skewed}, Reach::not_emulated);
   if (format == Format::mxfp4 || format == Format::ds_fp4) {
     add(Level::standard, {.E = 5, .T = 8, .k = 1, .H = wide, .I = narrow, .spread = 70});
+    add(Level::standard, {.E = 1, .T = 25, .k = 1, .H = wide, .I = narrow, .spread = 70});
   } else {
     add(Level::standard, {.E = 2, .T = 4, .k = 2, .H = wide, .I = narrow, .act = Activation::gelu_tanh});
     add(Level::standard, {.E = 2, .T = 4, .k = 2, .H = wide, .I = narrow, .weight_on_input = true});
   }
   if (format == Format::fp8_block) {
     add(Level::quick, {.E = 2, .T = 2, .k = 1, .H = 128, .I = 128, .fnuz = true});
-    add(Level::standard, {.E = 1, .T = 18, .k = 1, .H = wide, .I = narrow, .fnuz = true});
+    for (const int tokens : {18, 25})
+      add(Level::standard, {.E = 1, .T = tokens, .k = 1, .H = wide, .I = narrow, .fnuz = true});
   }
   return all;
 }
@@ -128,6 +135,12 @@ std::vector<Case> packed_cases(Format format) {
 std::vector<Case> cases(Format format, const std::vector<Model>& models) {
   const std::string op = "experts_" + name_of(format);
   std::vector<Case> all = format == Format::bf16 ? bf16_cases() : packed_cases(format);
+  const auto batch_of = [&](int tokens) {
+    const int size = std::max(32, size_multiple(format));
+    return layer_case(op, in_format({.E = 4, .T = tokens, .k = 2, .H = size, .I = size}, format),
+                      Level::standard, Reach::gpu);
+  };
+  add_batch_sizes(format == Format::bf16 ? 128 : 48, batch_of, all);
   for (const Model& model : models) {
     if (model.format_name() == name_of(format)) add_model_cases(op, model, false, all);
   }
@@ -160,6 +173,7 @@ Suite experts_suite(Format format) {
           .cases = [format](const std::vector<Model>& models) { return cases(format, models); },
           .paths = {own_path(op, kExpertsTuned, layer_buffers, own_rounding),
                     own_path(op, kExpertsPortable, layer_buffers, own_rounding)},
+          .benchmarks = std::bind_front(experts_benchmarks, format),
           .plugin_symbol = format == Format::bf16 ? "fmoe_plugin_experts_bf16" : nullptr,
           .plugin_takes = plugin_takes,
           .call_plugin = call_plugin};

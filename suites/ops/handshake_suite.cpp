@@ -140,10 +140,39 @@ std::vector<Case> handshake_cases(const std::vector<Model>&) {
       handshake_case(standard, {.layers = 3, .sizes = 1, .stress = hung_cpu}),
       handshake_case(standard, {.executors = 2, .layers = 4, .sizes = 40}),
       handshake_case(standard, {.executors = 2, .sizes = 33, .stress = slow_cpu}),
+      // The larger batch is past what a kernel copies.
+      handshake_case(standard, {.layers = 1, .step = 1100}),
       handshake_case(standard, {.calls = kEnduranceCalls}),
       handshake_case(deep, {.layers = 61, .sizes = 21, .step = 8, .calls = 32}),
       handshake_case(deep, {.executors = 2, .sizes = 19, .stress = slow_gpu}),
   };
+}
+
+// One token goes out and comes back in each layer, and the CPU has no route to compute.
+std::vector<Benchmark> round_trips(const std::optional<Model>& model) {
+  constexpr int kLayers = 32;
+  const int hidden = model ? model->experts.hidden : 4096;
+  const ExpertsShape layer{.tokens = 1, .top_k = 2, .experts = 2, .hidden = hidden, .intermediate = 16};
+  Json shape = layer;
+  shape.update(HandshakeLayout{1, kLayers, {1}, Stress::none, false});
+  const Signature signature{
+      .fixed = {matrix_specs("gate_up", layer.gate_up(), kLayers * layer.experts, true).front(),
+                matrix_specs("down", layer.down(), kLayers * layer.experts, true).front()},
+      .inputs = {{"x", DType::bfloat16, {kLayers, hidden}},
+                 {"weights", DType::float32, {kLayers, layer.top_k}},
+                 {"ids", DType::int32, {kLayers, layer.top_k}}},
+      .outputs = {{"y", DType::bfloat16, {kLayers, hidden}}},
+      .fixed_key = "round trip"};
+  return {{.test = {.op = "handshake",
+                    .parameters = fmt::format("T=1,H={},layers={}", hidden, kLayers),
+                    .handshakes = kLayers,
+                    .shape = shape,
+                    .signature = signature},
+           .tokens = 1,
+           .routings = {Buffer::of(std::vector<int32_t>(size_t{kLayers} * layer.top_k, -1))},
+           .memory = Memory::link,
+           .bytes = 2.0 * sizeof(uint16_t) * hidden,
+           .draw_fixed = [layer] { return draw_dense_layer(layer); }}};
 }
 
 OwnPath handshake_path(HandshakeKind kind, const char* description) {
@@ -172,7 +201,8 @@ Suite handshake_suite() {
                 handshake_path(eager, "the host synchronises the stream; nothing is captured"),
                 handshake_path(spin_kernel,
                                "a kernel spins on the answer, for a bounded time; used only when forced")},
-      .has_device_code = false};
+      .has_device_code = false,
+      .benchmarks = round_trips};
 }
 
 std::vector<Case> handshake_soak_cases() {

@@ -58,6 +58,10 @@ class LayerTrial final : public Trial {
                    : std::nullopt;
   }
 
+  void expect(reference::Rounding rounding) override {
+    for (size_t set = 0; set < input_sets.size(); ++set) allowed(set, rounding);
+  }
+
   ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
     std::vector<bool> wrong;
     reference::judge_experts(m_shape, allowed(set, rounding), outputs[0].as<uint16_t>(), &wrong);
@@ -175,20 +179,24 @@ LayerSpec in_format(LayerSpec spec, Format format) {
   return spec;
 }
 
+LayerSpec model_layer(const ExpertsShape& full, int experts, int tokens, bool on_cpu) {
+  return {.E = experts,
+          .T = tokens,
+          .k = full.top_k,
+          .H = full.hidden,
+          .I = full.intermediate,
+          .act = full.activation,
+          .limit = full.limit,
+          .resident = ExpertsData::dense,
+          .format = full.format,
+          .pinned = on_cpu};
+}
+
 void add_model_cases(const std::string& op, const Model& model, bool on_cpu, std::vector<Case>& all) {
   const ExpertsShape& full = model.experts;
   const int64_t expert_weights = int64_t{3} * full.hidden * full.intermediate;
   const auto add = [&](int experts, int tokens, Level level) -> Case& {
-    const LayerSpec spec{.E = experts,
-                         .T = tokens,
-                         .k = full.top_k,
-                         .H = full.hidden,
-                         .I = full.intermediate,
-                         .act = full.activation,
-                         .limit = full.limit,
-                         .resident = ExpertsData::dense,
-                         .format = full.format,
-                         .pinned = on_cpu};
+    const LayerSpec spec = model_layer(full, experts, tokens, on_cpu);
     Case& test = all.emplace_back(layer_case(op, spec, level, Reach::gpu));
     test.models = {model.name};
     test.too_slow_to_emulate =
@@ -249,7 +257,7 @@ ExecutorConfig executor_config(const BindContext& context, Isa isa) {
           .batch_sizes = {shape.tokens},
           .handshake = handshake,
           .isa = isa,
-          .threads = 8,
+          .threads = context.shape.value("threads", 8),
           .deadline = std::chrono::minutes(10)};
 }
 

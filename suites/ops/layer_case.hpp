@@ -34,6 +34,8 @@ Case layer_case(const std::string& op, const LayerSpec& spec, Level level, Reach
 // With the activation that the format's models use.
 LayerSpec in_format(LayerSpec spec, Format format);
 
+LayerSpec model_layer(const ExpertsShape& full, int experts, int tokens, bool on_cpu);
+
 // A model's layer: with few experts at the standard level, and whole at the deep level and for --model.
 void add_model_cases(const std::string& op, const Model& model, bool on_cpu, std::vector<Case>& all);
 

@@ -217,6 +217,23 @@ std::vector<Case> lora_cases(const std::vector<Model>&) {
   return all;
 }
 
+// GPT-OSS-20B's down projection. A call is both passes.
+std::vector<Benchmark> lora_benchmarks(const std::optional<Model>& model) {
+  std::vector<Benchmark> all;
+  if (model) return all;
+  for (const auto& [tokens, rank] : {std::pair(1024, 32), {8192, 8}, {8192, 32}, {8192, 128}, {32768, 32}}) {
+    const LoraSpec spec{.E = 32, .T = tokens, .r = rank, .K = 2880, .N = 2880, .scale = 1};
+    const Case test = lora_case(spec, Level::deep, Reach::gpu);
+    all.push_back({.test = test,
+                   .tokens = tokens,
+                   .routings = {Buffer::of(spec.real_splits())},
+                   .copies = 4,
+                   .bytes = 1.0 * test.signature.bytes(),
+                   .operations = 6.0 * tokens * rank * (spec.K + spec.N)});
+  }
+  return all;
+}
+
 LoraBuffers lora_buffers(const Addresses& at) {
   const auto values = [&](const char* name) { return at.get<uint16_t>(name); };
   return {at.get<int32_t>("splits"),
@@ -241,7 +258,8 @@ Suite lora_suite() {
               "Each expert's low-rank adapter, forward and backward. Each output has its own interval.",
           .cases = lora_cases,
           .paths = {own_path(kLoraOp, kLoraTuned, lora_buffers, lora_rounding),
-                    own_path(kLoraOp, kLoraPortable, lora_buffers, lora_rounding)}};
+                    own_path(kLoraOp, kLoraPortable, lora_buffers, lora_rounding)},
+          .benchmarks = lora_benchmarks};
 }
 
 }  // namespace fmoe

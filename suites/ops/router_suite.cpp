@@ -214,11 +214,28 @@ std::vector<Case> cases(const std::vector<Model>& models) {
           {.kind = grouped_sigmoid, .tokens = 20, .top_k = 3, .experts = 60, .groups = 5, .top_groups = 1},
           {.kind = deepseek_v4, .tokens = 20, .top_k = 6, .experts = 384, .scale = 1.5F, .padded = true},
       });
+  add_batch_sizes(
+      128,
+      [](int tokens) {
+        return make_case({.kind = softmax, .tokens = tokens, .top_k = 4, .experts = 60}, Level::standard);
+      },
+      all);
   for (const Model& model : models) {
     RouterShape shape = model.router;
     shape.tokens = 131;
     add(Level::standard, {shape});
     all.back().models = {model.name};
+  }
+  return all;
+}
+
+std::vector<Benchmark> benchmarks(const std::optional<Model>& model) {
+  RouterShape shape = benchmark_model(model).router;
+  std::vector<Benchmark> all;
+  for (const int tokens : {1, 128, 4096}) {
+    shape.tokens = tokens;
+    const Case test = make_case(shape, Level::deep);
+    all.push_back({.test = test, .tokens = tokens, .bytes = 1.0 * test.signature.bytes()});
   }
   return all;
 }
@@ -236,7 +253,8 @@ Suite router_suite() {
           .description =
               "Chooses each token's experts and weights. Any tied choice is right; weights are within 2^-15.",
           .cases = cases,
-          .paths = {own_path(kOp, kRouterTuned, buffers), own_path(kOp, kRouterPortable, buffers)}};
+          .paths = {own_path(kOp, kRouterTuned, buffers), own_path(kOp, kRouterPortable, buffers)},
+          .benchmarks = benchmarks};
 }
 
 }  // namespace fmoe

@@ -13,6 +13,8 @@
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
 #include "suites/worker/guarded_buffer.hpp"
+#include "suites/worker/limits.hpp"
+#include "suites/worker/timer.hpp"
 #include "suites/worker/usage.hpp"
 
 namespace fmoe {
@@ -146,6 +148,13 @@ class Session {
     return measure_usage(*m_device);
   }
 
+  Limits limits(bool emulated) { return measure_limits(m_launcher.value(), emulated); }
+
+  Timer& timer() {
+    if (!m_timer) m_timer.emplace(m_launcher.value(), [this] { return handshake(); });
+    return *m_timer;
+  }
+
  private:
   struct Call {
     std::list<GuardedBuffer> inputs;
@@ -159,6 +168,12 @@ class Session {
   Call& current_call() {
     if (!m_call || !m_call->binding) throw std::logic_error("no case has begun");
     return *m_call;
+  }
+
+  // A filter may have left out the handshake's own cases.
+  ChosenHandshake handshake() {
+    if (!m_handshake) m_handshake = best_handshake(m_launcher.value());
+    return *m_handshake;
   }
 
   std::list<GuardedBuffer> allocate(const std::vector<TensorSpec>& specs) {
@@ -178,14 +193,9 @@ class Session {
           allocate({{"workspace", DType::float32, {static_cast<int64_t>(ceil_div<size_t>(bytes, 4))}}});
       return call.scratch.front().address();
     };
-    // A filter may have left out the handshake's own cases.
-    const auto handshake = [&] {
-      if (!m_handshake) m_handshake = best_handshake(m_launcher.value());
-      return m_handshake.value();
-    };
     return own_path_of(request.at("op"), request.at("impl"))
         .bind({m_launcher.value(), call.addresses, request.at("shape"), request.at("mode"), scratch,
-               handshake, m_orders.next()});
+               [this] { return handshake(); }, m_orders.next()});
   }
 
   std::unique_ptr<Binding> bind_plugin(const SharedLibrary& plugin, const Json& request, const Call& call) {
@@ -205,6 +215,7 @@ class Session {
   std::list<GuardedBuffer> m_fixed;
   std::optional<Call> m_call;
   std::optional<ChosenHandshake> m_handshake;
+  std::optional<Timer> m_timer;
   Random m_orders{0};
 };
 
@@ -215,8 +226,8 @@ Message answer(const Message& request, std::unique_ptr<Session>& session) {
     reply.header["list"] = list_devices(request.header.at("device"));
   } else if (verb == "compile") {
     const Program program = kernel_programs().at(request.header.at("program"));
-    reply.header["compiler"] =
-        compile_for(request.header.at("target"), request.header.at("compiler"), program);
+    reply.header["compiler"] = compile_for(request.header.at("target"), request.header.at("compiler"),
+                                           program, request.header.value("cache", ""));
   } else if (verb == "inspect_plugin") {
     reply.header["ops"] = exported_operations(request.header.at("plugin"));
   } else if (verb == "open") {
@@ -234,6 +245,13 @@ Message answer(const Message& request, std::unique_ptr<Session>& session) {
     reply.header["detail"] = session->end();
   } else if (verb == "usage") {
     reply.header["usage"] = session->usage();
+  } else if (verb == "limits") {
+    reply.header["limits"] = session->limits(request.header.at("emulated"));
+  } else if (verb == "hold") {
+    session->timer().hold(request.header.at("specs"), request.blobs);
+  } else if (verb == "time") {
+    session->timer().prepare(request.header, request.blobs);
+    reply.header["seconds"] = session->timer().seconds();
   } else {
     throw std::logic_error("unknown request " + verb);
   }

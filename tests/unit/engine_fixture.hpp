@@ -28,7 +28,7 @@ class EngineFixture : public testing::Test {
     setenv("STAND_IN", behaviours, 1);
     const RunOptions options{
         .level = Level::quick, .only = {only}, .python = TEST_PYTHON, .engines = engines};
-    results = run_phases(plan_run({target}, options), options);
+    results = run_tracks(plan_run({target}, options), options);
     const std::vector<Implementation> known = known_implementations(options);
     decision = decide(target.report, tally(target.report.id, known, results.cases),
                       read_overrides(process_variables(), known));

@@ -1,0 +1,117 @@
+// What timings lead to. No test here asserts a speed.
+
+#include "suites/harness/bench.hpp"
+
+#include <gtest/gtest.h>
+
+#include "engine_fixture.hpp"
+#include "selection/advice.hpp"
+#include "suites/catalog.hpp"
+
+namespace fmoe {
+namespace {
+
+Outcome timed(const std::string& key, double microseconds, size_t failures = 0) {
+  const std::vector<Implementation> known = known_implementations({});
+  Outcome outcome{*std::ranges::find(known, key, &Implementation::key), 1, 0,
+                  std::vector<CaseResult>(failures)};
+  outcome.microseconds = {{"T=1", microseconds}};
+  return outcome;
+}
+
+Choice first_choice(const std::vector<Outcome>& outcomes, const Variables& variables = {}) {
+  return decide({.id = "cuda:0"}, outcomes, read_overrides(variables, known_implementations({})))
+      .choices.at(0);
+}
+
+TEST(SelectBySpeed, TakesOnlyAClearWinnerThatPassed) {
+  const Outcome tuned = timed("router/tuned", 10);
+  const Choice faster = first_choice({tuned, timed("router/portable", 5)});
+  EXPECT_EQ(faster.impl, "portable");
+  EXPECT_TRUE(faster.by_speed);
+  EXPECT_EQ(faster.verdict, Verdict::safe);
+  EXPECT_EQ(first_choice({tuned, timed("router/portable", 9.5)}).impl, "tuned");
+  EXPECT_EQ(first_choice({tuned, timed("router/portable", 5, 1)}).impl, "tuned");
+  EXPECT_EQ(first_choice({tuned, timed("router/portable", 5)}, {{"FMOE_ROUTER_IMPL", "tuned"}}).impl,
+            "tuned");
+}
+
+TEST(Hopeless, KeepsAPathThatIsCatchingUp) {
+  const auto after = [](const std::vector<double>& slow, const std::string& engine = "freetoken") {
+    std::vector<Timing> earlier;
+    for (size_t i = 0; i < slow.size(); ++i) {
+      const std::string size = std::to_string(i);
+      earlier.push_back({"", "op", "fast", engine, size, 0, 100.0 * static_cast<double>(i + 1)});
+      earlier.push_back({"", "op", "slow", "freetoken", size, 0, slow[i]});
+    }
+    return is_hopeless({.op = "op", .impl = "slow", .engine = "freetoken"}, earlier);
+  };
+  EXPECT_TRUE(after({1000, 2000}));
+  EXPECT_FALSE(after({1000}));
+  EXPECT_FALSE(after({2000, 2000}));
+  EXPECT_FALSE(after({300, 600}));
+  EXPECT_FALSE(after({1000, 2000}, ""));
+}
+
+class Advice : public testing::Test {
+ protected:
+  // Eight experts of a layer take 1000 us to upload.
+  std::vector<Estimate> on(double gpu_share, double host_share, double cpu_microseconds) const {
+    const auto expert_bytes = static_cast<double>(model.experts.expert_bytes());
+    const double all_bytes = expert_bytes * model.experts.experts * model.layers;
+    const Limits limits{.upload = expert_bytes * model.experts.top_k * 1000,
+                        .device_memory = static_cast<size_t>(gpu_share * all_bytes / 0.8),
+                        .host_memory = static_cast<size_t>(host_share * all_bytes)};
+    return advise(model, limits,
+                  {{.op = "experts_bf16", .tokens = 1, .microseconds = 30},
+                   {.op = "experts_bf16", .tokens = 4, .microseconds = 1},
+                   {.op = "handshake", .tokens = 1, .microseconds = 20},
+                   {.op = "cpu_experts_bf16", .tokens = 1, .microseconds = cpu_microseconds}});
+  }
+
+  Model model = benchmark_model(std::nullopt);
+};
+
+TEST_F(Advice, EachPlacementWinsSomewhere) {
+  EXPECT_EQ(on(2, 2, 1020).front().placement, Placement::gpu);
+  EXPECT_EQ(on(0.99, 2, 1020).front().placement, Placement::offload);
+  EXPECT_EQ(on(0.01, 2, 100).front().placement, Placement::cpu);
+  const Estimate split = on(0.5, 2, 1020).front();
+  EXPECT_EQ(split.placement, Placement::hybrid);
+  EXPECT_NEAR(split.microseconds, model.layers * (30 + 20 + 250), 1);
+}
+
+TEST_F(Advice, SaysWhyNothingFits) {
+  for (const Estimate& estimate : on(0.5, 0.5, 1000)) {
+    EXPECT_EQ(estimate.microseconds, 0);
+    EXPECT_NE(estimate.reason.find("the experts take"), std::string::npos);
+  }
+}
+
+class Bench : public EngineFixture {};
+
+TEST_F(Bench, TimesOursAndAnEnginesOnTheSameBenchmarks) {
+  setenv("PYTHONPATH", STAND_INS, 1);
+  setenv("STAND_IN", "", 1);
+  Model model = benchmark_model(std::nullopt);
+  model.experts = {.top_k = 2, .experts = 4, .hidden = 32, .intermediate = 16};
+  model.router = {.top_k = 2, .experts = 4};
+  std::vector<Benchmark> benchmarks = all_benchmarks(model, false);
+  std::erase_if(benchmarks, [](const Benchmark& one) { return one.tokens > 1; });
+  RunOptions options{.python = TEST_PYTHON, .engines = {"freetoken"}};
+  std::vector<Implementation> implementations = known_implementations(options);
+  std::erase_if(implementations, [](const Implementation& one) {
+    return one.role == Role::own ? !matches_any({"tuned", "scalar", "stream_memops"}, one.name)
+                                 : one.role != Role::entry || one.engine != "freetoken";
+  });
+  std::map<std::string, std::set<std::string>> engines_of;
+  for (const Timing& timing : run_benchmarks(target, benchmarks, implementations, "", options).timings) {
+    EXPECT_FALSE(timing.failed) << timing.op << "/" << timing.impl << ": " << timing.not_timed;
+    if (timing.microseconds > 0) engines_of[timing.op].insert(timing.engine);
+  }
+  for (const char* op : {"moe_align", "router", "experts_bf16", "cpu_experts_bf16", "handshake"})
+    EXPECT_EQ(engines_of[op], (std::set<std::string>{"", "freetoken"})) << op;
+}
+
+}  // namespace
+}  // namespace fmoe

@@ -1,0 +1,86 @@
+#include "suites/harness/plan.hpp"
+
+#include <future>
+
+#include <gtest/gtest.h>
+
+#include "core/text.hpp"
+#include "suites/catalog.hpp"
+#include "suites/harness/gpu_turns.hpp"
+
+namespace fmoe {
+namespace {
+
+Target gpu(bool exclusive = false) {
+  return {{.id = "cuda:0", .evidence = "hardware"}, {.backend = "cuda"}, exclusive};
+}
+
+std::multiset<std::string> planned_ids(const std::vector<Track>& tracks) {
+  std::multiset<std::string> ids;
+  for (const Track& track : tracks) {
+    for (const Phase& phase : track) {
+      for (const Lane& lane : phase) {
+        for (const Job& job : lane.jobs) ids.insert(job.test->id(job.implementation.name, job.mode));
+      }
+    }
+  }
+  return ids;
+}
+
+TEST(Plan, EveryJobRunsOnceAndEachFreshReplayEightTimes) {
+  const std::multiset<std::string> ids = planned_ids(plan_run({gpu()}, {}));
+  const std::vector<Job> jobs = plan_jobs(own_implementations(), {}, false);
+  EXPECT_GE(jobs.size(), 5000U);
+  for (const Job& job : jobs) {
+    const std::string id = job.test->id(job.implementation.name, job.mode);
+    EXPECT_EQ(ids.count(id), job.test->fresh_processes && job.mode == Mode::replay ? 8U : 1U) << id;
+  }
+}
+
+TEST(Plan, AnExclusiveGpuHasTheSameJobsInOneWorkerAtATime) {
+  const RunOptions options{.python = "python3", .engines = {"freetoken"}};
+  const std::vector<Track> tracks = plan_run({gpu(true)}, options);
+  EXPECT_EQ(planned_ids(tracks), planned_ids(plan_run({gpu()}, options)));
+  ASSERT_EQ(tracks.size(), 1U);
+  for (const Phase& phase : tracks.front()) EXPECT_EQ(phase.size(), 1U);
+}
+
+TEST(Plan, WhatNeedsTheHandshakeComesAfterAllOfItsCases) {
+  const std::vector<Track> tracks = plan_run({gpu()}, {});
+  bool chosen = false;
+  for (const Track& track : tracks) {
+    for (const Phase& phase : track) {
+      for (const Lane& lane : phase) {
+        const std::string& op = lane.jobs.front().test->op;
+        EXPECT_EQ(lane.needs_handshake, matches_any({"cpu_experts_*", "hybrid"}, op));
+        chosen = chosen || lane.needs_handshake;
+        EXPECT_FALSE(chosen && op == "handshake");
+        EXPECT_TRUE(&track == &tracks.front() || (op != "handshake" && !lane.needs_handshake));
+      }
+    }
+  }
+  EXPECT_TRUE(chosen);
+}
+
+TEST(GpuTurns, OthersShareAndAHandshakeWaitsForThem) {
+  using namespace std::chrono_literals;
+  GpuTurns turns(1h);
+  std::optional<GpuTurns::Turn> running(std::in_place, turns, false);
+  { const GpuTurns::Turn beside(turns, false); }
+  std::future<void> alone = std::async(std::launch::async, [&] { const GpuTurns::Turn turn(turns, true); });
+  EXPECT_EQ(alone.wait_for(20ms), std::future_status::timeout);
+  running.reset();
+  alone.get();
+}
+
+TEST(GpuTurns, AHungWorkerHoldsNobodyUp) {
+  using namespace std::chrono_literals;
+  GpuTurns turns(1ms);
+  const GpuTurns::Turn hung(turns, true);
+  const std::future<void> next =
+      std::async(std::launch::async, [&] { const GpuTurns::Turn turn(turns, false); });
+  EXPECT_EQ(next.wait_for(1min), std::future_status::ready);
+}
+
+}  // namespace
+}  // namespace fmoe
