@@ -25,9 +25,9 @@ def recorded_times(doctor):
     (path,) = doctor.state.glob("**/*cpu*.json")
     (device,) = json.loads(path.read_text())["content"]["devices"].values()
     return {
-        outcome["implementation"]["name"]: outcome["microseconds"]["T=1"]
+        outcome["implementation"]["name"]: outcome["microseconds"]
         for outcome in device["outcomes"]
-        if outcome["microseconds"]
+        if "microseconds" in outcome
     }
 
 
@@ -47,7 +47,7 @@ def test_it_checks_first_times_what_passed_and_advises(doctor):
     assert "checking first" not in text
     assert [row["impl"] for row in filtered["benchmarks"]] == ["scalar"]
 
-    measured = {name: row["microseconds"] for name, row in rows.items()}
+    measured = {name: {row["parameters"]: row["microseconds"]} for name, row in rows.items()}
     (chosen,) = (choice["impl"] for choice in result["selection"] if choice["op"] == "cpu_experts_bf16")
     for command in (("status",), QUICK):
         report = doctor.report(*command)
