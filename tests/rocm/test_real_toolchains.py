@@ -31,7 +31,7 @@ def simulated_with(doctor, version, target):
 def test_hiprtc_compiles_every_kernel(doctor):
     result = compiled(doctor, "--target", KNOWN_TO_HIP_6_3, ROCM_PATH=hip("6.3.3"))
     assert result["statuses"] == dict.fromkeys(KNOWN_TO_HIP_6_3.split(","), "pass")
-    assert (result["evidence"], {row["programs"] for row in result["targets"]}) == ("compile-only", {11})
+    assert (result["evidence"], {row["programs"] for row in result["targets"]}) == ("compile-only", {12})
 
 
 def test_a_target_that_crashes_hiprtc_is_named(doctor):
