@@ -33,23 +33,29 @@ Table limits_table(const DeviceTimings& one) {
   return table;
 }
 
+std::string speed_up_text(const Timing& timing, const std::vector<Timing>& all) {
+  const Timing* peer = fastest_peer(timing, all);
+  if (peer == nullptr) return "";
+  return fmt::format("{:.2f} over {}", peer->microseconds / timing.microseconds, peer->impl);
+}
+
 void add_operations(const std::vector<Timing>& timings, std::vector<Table>& tables) {
   for (const Timing& timing : timings) {
     if (timing.microseconds == 0 && !timing.failed) continue;
-    if (tables.back().title != timing.op)
-      tables.push_back({timing.op, {"Shape", "Implementation", "Microseconds", "Of the limit", "Speed-up"}});
-    TableRow& row = tables.back().rows.emplace_back(TableRow{code_cell(timing.parameters), {timing.impl}});
+    if (tables.back().title != timing.op) {
+      tables.push_back(
+          {timing.op, {"Tokens", "Implementation", "Microseconds", "Of the limit", "Speed-up", "Shape"}});
+    }
+    TableRow row = {{std::to_string(timing.tokens)}, {timing.impl}};
     if (timing.failed) {
       row.insert(row.end(), {{"failed", Verdict::unsafe}, {}, {timing.not_timed}});
-      continue;
+    } else {
+      row.insert(row.end(), {{fmt::format("{:.2f}", timing.microseconds)},
+                             {fmt::format("{:.0f}%", 100 * timing.share_of_limit)},
+                             {speed_up_text(timing, timings)}});
     }
-    const Timing* peer = fastest_peer(timing, timings);
-    row.insert(row.end(),
-               {{fmt::format("{:.2f}", timing.microseconds)},
-                {fmt::format("{:.0f}%", 100 * timing.share_of_limit)},
-                {peer == nullptr
-                     ? ""
-                     : fmt::format("{:.2f} over {}", peer->microseconds / timing.microseconds, peer->impl)}});
+    row.push_back(code_cell(timing.parameters));
+    tables.back().rows.push_back(row);
   }
 }
 
