@@ -80,6 +80,7 @@ FMOE_DEVICE bool multiply_packed(const ExpertsArguments& a, const MatrixArgument
                                  int first_pair, Result (&sums)[Pairs][2][1]) {
   using T = DecodeTiles<F>;
   constexpr int kColumns = Quick && kOperandPacks == 2 ? kTile / 2 : kTile;
+  constexpr int kRoutePacks = Quick ? 1 : kOperandPacks;
   const int values = rdna_generation() == 0 ? kResultValues * kColumns / kTile : kResultValues;
   const int stride = wave_count() * kDecodeDepth;
   LaneRows rows[Pairs];
@@ -119,7 +120,7 @@ FMOE_DEVICE bool multiply_packed(const ExpertsArguments& a, const MatrixArgument
       if (T::kScaledSteps == 1 && at >= m.depth) continue;
       Operand routes = {};
       FMOE_UNROLL
-      for (int pack = 0; pack < (Quick ? 1 : kOperandPacks); ++pack)
+      for (int pack = 0; pack < kRoutePacks; ++pack)
         routes.packs[pack] = paired(T::inputs(inputs[pack], m.depth, start, my_quarter(), step));
       FMOE_UNROLL
       for (int pair = 0; pair < Pairs; ++pair) {

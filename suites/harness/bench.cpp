@@ -95,7 +95,7 @@ std::list<BenchWorker> workers_for(const Target& target, const std::vector<Imple
   // The filters are for benchmarks, and every implementation has a quick case.
   options.only = options.skip = {};
   std::vector<std::string> needed;
-  for (const Implementation& implementation : implementations) needed.push_back(implementation.key());
+  std::ranges::transform(implementations, std::back_inserter(needed), &Implementation::key);
   std::list<BenchWorker> workers;
   for (Lane& lane : worker_kinds(target, options)) {
     lane.open["needed"] = needed;
