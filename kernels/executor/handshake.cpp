@@ -12,6 +12,13 @@ constexpr std::chrono::milliseconds kPlantedDeadline{300};
 
 // Up to here, one block is quicker than the copy engine, which takes microseconds to start on each array.
 constexpr size_t kMostKernelBytes = size_t{64} << 10;
+constexpr size_t kBytesOfThread = 16;
+
+size_t total_bytes(const Handshake::Transfers& transfers) {
+  size_t bytes = 0;
+  for (const Transfer& one : transfers) bytes += one.bytes;
+  return bytes;
+}
 
 std::vector<Slot> make_slots(Device& device, HandshakeKind kind, const std::vector<PinnedResult>& results) {
   if (const auto reason = Handshake::why_unsupported(device, kind)) throw DeviceError(*reason);
@@ -106,9 +113,7 @@ void Handshake::transfer(const Transfers& transfers) {
 
 // The last resort must not depend on kernels reaching pinned memory.
 bool Handshake::fits_one_kernel(const Transfers& transfers) const {
-  size_t bytes = 0;
-  for (const Transfer& one : transfers) bytes += one.bytes;
-  return m_kind != HandshakeKind::eager && bytes <= kMostKernelBytes;
+  return m_kind != HandshakeKind::eager && total_bytes(transfers) <= kMostKernelBytes;
 }
 
 std::optional<std::string> Handshake::failure() const {
@@ -163,7 +168,10 @@ void Handshake::launch_signal_kernel(const char* name, const Slot& slot, const T
                             static_cast<int>(slot.result_count),
                             bound};
   std::ranges::copy(transfers, arguments.transfers);
-  m_launcher.launch("handshake", name, 1, kTransferThreads, 0, arguments);
+  const size_t wave = m_launcher.wave();
+  const size_t waves = ceil_div<size_t>(total_bytes(transfers), wave * kBytesOfThread);
+  const auto threads = static_cast<int>(std::clamp<size_t>(waves * wave, wave, kTransferThreads));
+  m_launcher.launch("handshake", name, 1, threads, 0, arguments);
 }
 
 }  // namespace fmoe

@@ -16,7 +16,6 @@
 namespace fmoe::cpu {
 
 constexpr int kMostThreads = 1024;
-// What every supported GPU grants without an opt-in.
 // What every GPU has, and what Hopper has for the wide prefill.
 constexpr size_t kMostSharedBytes = size_t{48} << 10;
 constexpr size_t kMostWideSharedBytes = size_t{227} << 10;
