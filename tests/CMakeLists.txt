@@ -32,6 +32,10 @@ foreach(file IN LISTS command_line_tests)
   get_filename_component(name ${file} NAME_WE)
   add_test(NAME cli.${name} COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider ${file})
   set_tests_properties(cli.${name} PROPERTIES ENVIRONMENT FMOE_BUILD=${PROJECT_BINARY_DIR} TIMEOUT 1500)
+  if(FMOE_SANITIZE)
+    # Emulated kernels run about five times as long.
+    set_tests_properties(cli.${name} PROPERTIES TIMEOUT 3000)
+  endif()
 endforeach()
 
 add_executable(fmoe-print-decoders peers/print_decoders.cpp)
