@@ -7,12 +7,17 @@ fmoe_layer(kernels USES core runtime SOURCES
 set_source_files_properties(align.cpp experts.cpp router.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Nothing else may be built with these flags, since the executable must start on any x86-64.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
-  target_sources(fmoe_kernels PRIVATE cpu/rows_avx2.cpp cpu/rows_avx512.cpp)
   set(avx2 -mavx2 -mfma -mf16c -ffp-contract=fast)
-  set_source_files_properties(cpu/rows_avx2.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "${avx2}")
   # GCC 12 warns about its own AVX-512 header.
-  set_source_files_properties(cpu/rows_avx512.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                              COMPILE_OPTIONS "${avx2};-mavx512f;-mavx512bw;-mavx512vl;-Wno-uninitialized;$<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>")
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512vl -Wno-uninitialized
+             $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  set(avx512_bf16 ${avx512} -mavx512bf16)
+  set(avx512_vnni ${avx512} -mavx512vnni)
+  foreach(isa avx2 avx512 avx512_bf16 avx512_vnni)
+    target_sources(fmoe_kernels PRIVATE cpu/rows_${isa}.cpp)
+    set_source_files_properties(cpu/rows_${isa}.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                                               COMPILE_OPTIONS "${${isa}}")
+  endforeach()
 endif()
 
 file(GLOB device_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/device/*.cuh)

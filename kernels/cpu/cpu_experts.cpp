@@ -23,12 +23,16 @@ float gate_factor(const ActivationArguments& f, float g) {
          (1 + std::exp(f.gate == Gate::tanh ? -1.5957691216F * (g + 0.044715F * g * g * g) : -f.slope * g));
 }
 
-// Long enough for prefetching to pay, and short enough for the threads to finish together.
-int64_t rows_of_task(const MatrixShape& shape) {
-  constexpr int64_t kBytes = 64 << 10;
-  // Transposed rows lie side by side, and should fill several cache lines.
-  if (shape.format == Format::mxfp4) return 128;
-  return std::clamp<int64_t>(kBytes * shape.rows / shape.data_bytes() / 8 * 8, 8, 256);
+// A transposed task reads a run of bytes from each of many pages, so runs should be as long as still gives
+// the threads equal shares.
+int64_t rows_of_transposed_task(int64_t rows, int64_t experts, int64_t threads) {
+  constexpr int64_t kLine = 64;
+  const int64_t lines = ceil_div(rows, kLine);
+  for (int64_t width = lines; width > 2; --width) {
+    const int64_t tasks = experts * ceil_div(lines, width);
+    if (ceil_div(tasks, threads) * threads * width * 9 <= experts * lines * 10) return width * kLine;
+  }
+  return 2 * kLine;
 }
 
 void apply_row_terms(const RowJob& job) {
@@ -105,6 +109,16 @@ void CpuExperts::for_pieces(size_t vectors, size_t length,
              const size_t first = i % pieces * kPiece;
              task(i / pieces, first, std::min(first + kPiece, length));
            });
+}
+
+// Short enough to stay in cache for an expert's other routes, and for the threads to finish together.
+int64_t CpuExperts::rows_of_task(const MatrixShape& shape) const {
+  constexpr int64_t kBytes = 32 << 10;
+  if (shape.format != Format::mxfp4)
+    return std::clamp<int64_t>(kBytes * shape.rows / shape.data_bytes() / 8 * 8, 8, 256);
+  const int64_t experts = std::ssize(m_groups) - 1;
+  return std::ssize(m_routes) >= 2 * experts ? 128
+                                             : rows_of_transposed_task(shape.rows, experts, m_pool.threads());
 }
 
 // A task takes some rows of one expert through all of its routes, so the weights leave memory once.

@@ -25,6 +25,7 @@ class CpuExperts {
 
   void group_routes(int tokens, const int32_t* ids);
   void for_each(size_t count, int64_t operations, const std::function<void(size_t)>& task);
+  int64_t rows_of_task(const MatrixShape& shape) const;
   void project(const MatrixShape& shape, const Matrix& all, const std::vector<PreparedInput>& inputs,
                int routes_per_input);
   void for_pieces(size_t vectors, size_t length,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <span>
 
+#include "core/shapes.hpp"
+
 namespace fmoe {
 namespace {
 
@@ -15,31 +17,44 @@ float largest_size(std::span<const float> block) {
 
 float binade_of(uint32_t bits) { return std::bit_cast<float>(bits & 0x7F800000); }
 
+bool has_fp4_rows(Format format) { return format == Format::ds_fp4 || format == Format::nvfp4; }
+
+size_t in_chunks(size_t depth, bool needed) { return needed ? ceil_div(depth, size_t{kChunk}) * kChunk : 0; }
+
 }  // namespace
 
 PreparedInput::PreparedInput(Format format, size_t depth)
     : m_format(format),
       m_halves(depth),
       m_values(depth),
-      m_by_parity(format == Format::ds_fp4 || format == Format::nvfp4 ? depth : 0),
-      m_codes(format == Format::q4_0 ? depth : 0),
-      m_scales(m_codes.size() / 4),
-      m_offsets(m_codes.size() / 4) {}
+      m_by_nibble(in_chunks(depth, has_fp4_rows(format))),
+      m_half_by_nibble(in_chunks(depth, has_fp4_rows(format) || format == Format::mxfp4)),
+      m_codes(in_chunks(depth, format == Format::q4_0)),
+      m_scales(m_codes.size() / 8),
+      m_offsets(m_codes.size() / 8) {}
 
 void PreparedInput::prepare(size_t first, size_t end) {
   std::transform(m_halves.data() + first, m_halves.data() + end, m_values.data() + first, widen_bf16);
   for (size_t at = first; m_format == Format::ds_fp4 && at < end; at += 128) round_trip_fp8(at);
   for (size_t at = first; m_format == Format::q4_0 && at < end; at += 32) quantize_int8(at);
-  const size_t half = m_by_parity.size() / 2;
-  for (size_t i = first / 2; i < std::min(half, end / 2); ++i) {
-    m_by_parity[i] = m_values[2 * i];
-    m_by_parity[half + i] = m_values[2 * i + 1];
-  }
+  if (has_fp4_rows(m_format)) order_by_nibble(first, end);
+  for (size_t i = first; m_format == Format::mxfp4 && i < end; ++i)
+    m_half_by_nibble[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] = m_halves[i];
 }
 
 RowInput PreparedInput::view() const {
-  return {m_values.data(), m_halves.data(), m_by_parity.data(), m_by_parity.data() + m_by_parity.size() / 2,
+  return {m_values.data(), m_halves.data(), m_by_nibble.data(), m_half_by_nibble.data(),
           m_codes.data(),  m_scales.data(), m_offsets.data()};
+}
+
+void PreparedInput::order_by_nibble(size_t first, size_t end) {
+  for (size_t i = first; i < end; ++i) {
+    const size_t column = i % kChunk;
+    m_by_nibble[i - column + column % 8 * (kChunk / 8) + column / 8] = m_values[i];
+    // An FP8 code times a power of two is a bf16 value too.
+    m_half_by_nibble[i - column + column % 4 * (kChunk / 4) + column / 4] =
+        static_cast<uint16_t>(std::bit_cast<uint32_t>(m_values[i]) >> 16);
+  }
 }
 
 void PreparedInput::round_trip_fp8(size_t first) {
@@ -56,13 +71,14 @@ void PreparedInput::round_trip_fp8(size_t first) {
 // Leaves the codes in the values too.
 void PreparedInput::quantize_int8(size_t first) {
   const float scale = largest_size(std::span(m_values).subspan(first, 32)) / 127;
-  std::ranges::fill(std::span(m_scales).subspan(first / 4, 8), scale);
-  std::ranges::fill(std::span(m_offsets).subspan(first / 4, 8), 0);
-  for (size_t i = first; i < first + 32; ++i) {
-    m_values[i] =
-        scale > 0 && std::isfinite(scale) ? std::round(std::clamp(m_values[i] / scale, -127.0F, 127.0F)) : 0;
-    m_codes[i] = static_cast<int8_t>(m_values[i]);
-    m_offsets[i / 4] -= 8 * m_codes[i];
+  std::ranges::fill(std::span(m_scales).subspan(first / 8, 4), scale);
+  std::ranges::fill(std::span(m_offsets).subspan(first / 8, 4), 0);
+  int8_t* codes = m_codes.data() + first - first % kChunk / 2;
+  for (size_t i = 0; i < 32; ++i) {
+    float& value = m_values[first + i];
+    value = scale > 0 && std::isfinite(scale) ? std::round(std::clamp(value / scale, -127.0F, 127.0F)) : 0;
+    codes[i / 16 * (kChunk / 2) + i % 16] = static_cast<int8_t>(value);
+    m_offsets[first / 8 + i % 16 / 4] -= 8 * static_cast<int32_t>(value);
   }
 }
 

@@ -28,11 +28,13 @@ class PreparedInput {
  private:
   void round_trip_fp8(size_t first);
   void quantize_int8(size_t first);
+  void order_by_nibble(size_t first, size_t end);
 
   Format m_format;
   std::vector<uint16_t> m_halves;
   std::vector<float> m_values;
-  std::vector<float> m_by_parity;
+  std::vector<float> m_by_nibble;
+  std::vector<uint16_t> m_half_by_nibble;
   std::vector<int8_t> m_codes;
   std::vector<float> m_scales;
   std::vector<int32_t> m_offsets;

@@ -10,15 +10,21 @@
 
 namespace fmoe {
 
-// One input vector, after any quantisation. Beside `values` it has the forms that its format's kernels read.
+// Packed rows are taken in chunks of this many columns, and each vector lane gets eight of them.
+constexpr int64_t kChunk = 128;
+
+// One input vector, after any quantisation. Beside `values` it has the forms that its format's kernels read,
+// which can be read to the end of the last chunk.
 struct RowInput {
   const float* values;
   const uint16_t* halves;  // bf16: the same values.
-  const float* evens;      // DS-FP4 and NVFP4: the values that meet the low nibbles,
-  const float* odds;       // and the high ones.
-  const int8_t* codes;     // Q4_0,
-  const float* scales;     // with their block's scale for each four,
-  const int32_t* offsets;  // and -8 times the sum of those.
+  // DS-FP4 and NVFP4: a chunk's columns 0, 8, ..., and then 1, 9, ...
+  const float* by_nibble;
+  // DS-FP4 and NVFP4: a chunk's columns 0, 4, ..., and then 1, 5, ... MXFP4: columns 0, 2, 1, 3, 4, 6, ...
+  const uint16_t* half_by_nibble;
+  const int8_t* codes;     // Q4_0: the first halves of a chunk's blocks, and then the second ones.
+  const float* scales;     // Each lane's block scale,
+  const int32_t* offsets;  // and -8 times the sum of its codes.
 };
 
 struct RowJob {
@@ -36,15 +42,14 @@ using RowKernel = void (*)(const RowJob&);
 void multiply_rows_scalar(const RowJob& job);
 void multiply_rows_avx2(const RowJob& job);
 void multiply_rows_avx512(const RowJob& job);
-void multiply_bf16_rows_avx512_bf16(const RowJob& job);
-void multiply_q4_rows_avx512_vnni(const RowJob& job);
+void multiply_rows_avx512_bf16(const RowJob& job);
+void multiply_rows_avx512_vnni(const RowJob& job);
 
 // What a vector kernel leaves of a row: the sum from column `from` on.
 float row_tail(const RowJob& job, int64_t row, int64_t from);
 
 float float_from_fp16(uint16_t bits);
 const float* e2m1_values();
-const float* e8m0_values();
 const float* e4m3_values(bool fnuz);
 
 }  // namespace fmoe

@@ -65,7 +65,7 @@ float sum_from(const RowJob& job, int64_t row, int64_t from) {
       return blockwise(
           job, from, 32,
           [&](int64_t i) { return static_cast<float>((q4_block(i)[2 + (i & 15)] >> (i & 16) / 4 & 15) - 8); },
-          [&](int64_t i) { return float_from_fp16(word_at(q4_block(i))) * job.input.scales[i / 4]; });
+          [&](int64_t i) { return float_from_fp16(word_at(q4_block(i))) * job.input.scales[i / 8]; });
     case Format::fp8_block:
       return blockwise(
           job, from, 128, [&](int64_t i) { return e4m3[data[start + i]]; },
@@ -89,15 +89,6 @@ const float* e2m1_values() {
   static constexpr std::array<float, 16> kValues = {0,     0.5F,  1,  1.5F,  2,  3,  4,  6,
                                                     -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
   return kValues.data();
-}
-
-const float* e8m0_values() {
-  static const auto table = [] {
-    std::array<float, 256> values{};
-    for (uint32_t code = 0; code < values.size(); ++code) values[code] = exponent_only(code);
-    return values;
-  }();
-  return table.data();
 }
 
 const float* e4m3_values(bool fnuz) {

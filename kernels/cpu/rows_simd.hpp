@@ -20,99 +20,170 @@ T load(const void* address) {
 inline float shifted_into_float(uint32_t bits, int shift) { return __builtin_bit_cast(float, bits << shift); }
 
 // The processor's own prefetcher stops at each page, and one core has too few misses in flight without help.
-inline void read_ahead(const uint8_t* address, int64_t bytes = 2048) {
-  __builtin_prefetch(address + bytes, 0, 2);
+inline void fetch_into_l2(const uint8_t* address) { __builtin_prefetch(address, 0, 2); }
+
+// Unpacking fills the instruction window, which then cannot hide even a hit in L2.
+inline void read_ahead(const uint8_t* address) {
+  fetch_into_l2(address + 4096);
+  __builtin_prefetch(address + 512, 0, 3);
 }
+
+// Takes E4M3 codes in the high bytes. As fp16, each has 2^-8 of its value.
+template <typename Halves>
+Halves e4m3_as_fp16(Halves codes) {
+  return codes >> 1 & ~0x407F;
+}
+
+using Halves8 = int16_t __attribute__((vector_size(16)));
+using Halves16 = int16_t __attribute__((vector_size(32)));
 
 template <typename Row>
 void for_rows(const RowJob& job, Row sum_of_row) {
   for (int64_t row = job.first; row < job.end; ++row) job.sums[row] = sum_of_row(row);
 }
 
+inline int64_t nibble_swap(const RowJob& job) {
+  return job.fault == KernelFault::simd_nibbles_swapped ? 1 : 0;
+}
+
 inline float plus_tail(float sum, const RowJob& job, int64_t row, int64_t from) {
   return from < job.shape.depth ? sum + row_tail(job, row, from) : sum;
 }
 
-// The 32 nibbles of a Q4_0 block as bytes, in the order of their columns.
-inline __m256i q4_nibbles(const uint8_t* block) {
-  const auto bytes = load<__m128i>(block + 2);
-  return _mm256_set_m128i(_mm_srli_epi16(bytes, 4), bytes) & _mm256_set1_epi8(15);
-}
+// Transposed weights are read 16 lines at a time, from a job's first row to its last.
+class TransposedWalk {
+ public:
+  TransposedWalk(const RowJob& job, int64_t end)
+      : m_data(job.matrix.data), m_rows(job.shape.rows), m_end(end), m_width(end - job.first) {}
 
-inline float sum_of_lanes(__m256 lanes) {
-  __m128 sum = _mm256_castps256_ps128(lanes) + _mm256_extractf128_ps(lanes, 1);
-  sum += _mm_movehl_ps(sum, sum);
-  return sum[0] + sum[1];
-}
-
-inline float q4_row(const RowJob& job, int64_t row) {
-  const uint8_t* block = job.matrix.data + row * job.shape.depth / 32 * kQ4BlockBytes;
-  __m256 total = {};
-  for (int64_t i = 0; i < job.shape.depth; i += 32, block += kQ4BlockBytes) {
-    const __m256i pairs = _mm256_maddubs_epi16(q4_nibbles(block), load<__m256i>(job.input.codes + i));
-    const __m256i sums = _mm256_add_epi32(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)),
-                                          load<__m256i>(job.input.offsets + i / 4));
-    const __m256 scale = _mm256_cvtph_ps(_mm_set1_epi16(load<int16_t>(block)));
-    read_ahead(block);
-    total += _mm256_cvtepi32_ps(sums) * (scale * load<__m256>(job.input.scales + i / 4));
+  // Where the first of the 16 lines will be read a little later.
+  const uint8_t* ahead_of(int64_t row, int64_t column) const {
+    for (row += 512; row >= m_end; row -= m_width) column += 32;
+    return m_data + column / 2 * m_rows + row;
   }
-  return sum_of_lanes(total);
-}
+
+ private:
+  const uint8_t* m_data;
+  int64_t m_rows;
+  int64_t m_end;
+  int64_t m_width;
+};
 
 // V gives kLanes, the vector types Floats and Words, and the conversions.
 template <typename V>
 struct Rows {
   using Floats = typename V::Floats;
+  using Words = typename V::Words;
   static constexpr int64_t kLanes = V::kLanes;
+  static constexpr int64_t kPackedStep = 8 * kLanes;
 
-  static float bf16_row(const RowJob& job, int64_t row) {
-    const uint8_t* weights = job.matrix.data + 2 * row * job.shape.depth;
-    const auto product = [&](int64_t i) {
-      return V::from_bf16(weights + 2 * i) * load<Floats>(job.input.values + i);
-    };
-    Floats first = {};
-    Floats second = {};
-    int64_t i = 0;
-    for (; i + 2 * kLanes <= job.shape.depth; i += 2 * kLanes) {
-      read_ahead(weights + 2 * i);
-      first += product(i);
-      second += product(i + kLanes);
-    }
-    return plus_tail(V::sum(first + second), job, row, i);
+  // add(sum, weights, column) takes one cache line.
+  template <typename Add>
+  static void bf16_rows(const RowJob& job, Add add) {
+    const int64_t depth = job.shape.depth;
+    for_rows(job, [&](int64_t row) {
+      const uint8_t* weights = job.matrix.data + 2 * row * depth;
+      const auto add_line = [&](Floats& sum, int64_t i) {
+        read_ahead(weights + 2 * i);
+        sum = add(sum, weights + 2 * i, i);
+      };
+      Floats first = {};
+      Floats second = {};
+      int64_t i = 0;
+      for (; i + 64 <= depth; i += 64) {
+        add_line(first, i);
+        add_line(second, i + 32);
+      }
+      if (i + 32 <= depth) {
+        add_line(first, i);
+        i += 32;
+      }
+      return plus_tail(V::sum(first + second), job, row, i);
+    });
   }
 
-  // A scale covers BlockBytes bytes, which is at least half a vector's worth.
-  template <int64_t BlockBytes>
-  static float fp4_row(const RowJob& job, int64_t row, const float* scale_of) {
-    const int64_t bytes = job.shape.depth / 2;
-    const uint8_t* weights = job.matrix.data + row * bytes;
-    const uint8_t* scales = job.matrix.scales + row * bytes / BlockBytes;
-    const bool swapped = job.fault == KernelFault::simd_nibbles_swapped;
-    const float* low = swapped ? job.input.odds : job.input.evens;
-    const float* high = swapped ? job.input.evens : job.input.odds;
-    const auto table = load<Floats>(e2m1_values());
-    const auto product = [&](uint64_t i) {
-      const auto codes = V::from_bytes(weights + i);
-      const Floats sum = V::from_e2m1(table, codes) * load<Floats>(low + i) +
-                         V::from_e2m1(table, codes >> 4) * load<Floats>(high + i);
-      return kLanes > BlockBytes
-                 ? sum * V::halves(scale_of[scales[i / BlockBytes]], scale_of[scales[i / BlockBytes + 1]])
-                 : sum * scale_of[scales[i / BlockBytes]];
+  static void bf16_rows(const RowJob& job) {
+    bf16_rows(job, [&](Floats sum, const uint8_t* weights, int64_t column) {
+      Floats line = {};
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < 32; i += kLanes)
+        line += V::from_bf16(weights + 2 * i) * load<Floats>(job.input.values + column + i);
+      return sum + line;
+    });
+  }
+
+  // product(element, column) gives the lanes' sums for kPackedStep weights from that element of the matrix
+  // on.
+  template <typename Product>
+  static void packed_rows(const RowJob& job, float factor, Product product) {
+    const uint64_t depth = job.shape.depth;
+    const uint64_t whole = depth - depth % kPackedStep;
+    const uint64_t elements = job.shape.rows * depth;
+    const auto in_row = V::lane_numbers() < static_cast<uint32_t>((depth - whole) / 8);
+    for_rows(job, [&](int64_t row) {
+      const uint64_t start = row * depth;
+      Floats total = {};
+      for (uint64_t i = 0; i < whole; i += kPackedStep) total += product(start + i, i);
+      // A ragged end is read together with the next row's start, where there is one.
+      if (whole < depth) {
+        if (start + whole + kPackedStep > elements) return plus_tail(V::sum(total) * factor, job, row, whole);
+        total += in_row ? product(start + whole, whole) : Floats{};
+      }
+      return V::sum(total) * factor;
+    });
+  }
+
+  // dot(bytes, column) leaves out the scales.
+  template <typename Dot>
+  static void fp4_rows(const RowJob& job, Dot dot) {
+    const uint8_t* data = job.matrix.data;
+    const uint8_t* scales = job.matrix.scales;
+    const auto with_scales = [&](uint64_t block, float factor, auto decode) {
+      packed_rows(job, factor, [&](uint64_t element, uint64_t column) {
+        read_ahead(data + element / 2);
+        fetch_into_l2(scales + element / block + 512);
+        return dot(data + element / 2, column) * decode(scales + element / block);
+      });
     };
-    Floats first = {};
-    Floats second = {};
-    int64_t i = 0;
-    for (; i + 2 * kLanes <= bytes; i += 2 * kLanes) {
-      read_ahead(weights + i);
-      first += product(i);
-      second += product(i + kLanes);
+    if (job.shape.format == Format::ds_fp4) {
+      with_scales(32, 1, [](const uint8_t* codes) { return V::e8m0_for_four_lanes(codes); });
+    } else {
+      with_scales(16, 256, [](const uint8_t* codes) { return V::e4m3_as_fp16_for_two_lanes(codes); });
     }
-    read_ahead(scales, 256);
-    if (i + kLanes <= bytes) {
-      first += product(i);
-      i += kLanes;
-    }
-    return plus_tail(V::sum(first + second), job, row, 2 * i);
+  }
+
+  static void fp4_rows(const RowJob& job) {
+    const auto table = load<Floats>(e2m1_values());
+    const int64_t swap = nibble_swap(job) * (kChunk / 8);
+    fp4_rows(job, [&](const uint8_t* bytes, uint64_t column) {
+      const float* inputs = job.input.by_nibble + column - column % kChunk + column % kChunk / 8;
+      const auto codes = load<Words>(bytes);
+      Floats low = {};
+      Floats high = {};
+#pragma GCC unroll 4
+      for (int byte = 0; byte < 4; ++byte, inputs += kChunk / 4) {
+        low += V::from_e2m1(table, codes >> 8 * byte) * load<Floats>(inputs + swap);
+        high += V::from_e2m1(table, codes >> (8 * byte + 4)) * load<Floats>(inputs + kChunk / 8 - swap);
+      }
+      return low + high;
+    });
+  }
+
+  // add(sums, unsigned bytes, signed bytes) adds four products to each lane.
+  template <typename Add>
+  static void q4_rows(const RowJob& job, Add add) {
+    const uint8_t* data = job.matrix.data;
+    const RowInput input = job.input;
+    packed_rows(job, 1, [&](uint64_t element, uint64_t column) {
+      const uint8_t* blocks = data + element / 32 * kQ4BlockBytes;
+      const int8_t* codes = input.codes + column - column % kChunk / 2;
+      read_ahead(blocks);
+      if constexpr (kPackedStep / 32 * kQ4BlockBytes > 64) read_ahead(blocks + 64);
+      const Words nibbles = V::q4_nibbles(blocks);
+      Words sums = add(load<Words>(input.offsets + column / 8), nibbles & 0x0F0F0F0F, load<Words>(codes));
+      sums = add(sums, nibbles >> 4 & 0x0F0F0F0F, load<Words>(codes + kChunk / 2));
+      return V::from_integers(sums) * (V::q4_scales(blocks) * load<Floats>(input.scales + column / 8));
+    });
   }
 
   static float fp8_row(const RowJob& job, int64_t row) {
@@ -125,7 +196,7 @@ struct Rows {
       read_ahead(weights + first);
       read_ahead(weights + first + 64);
       for (int64_t i = first; i < first + 128; i += kLanes)
-        sum += V::e4m3_as_fp16(weights + i) * load<Floats>(job.input.values + i);
+        sum += V::from_e4m3_as_fp16(weights + i) * load<Floats>(job.input.values + i);
       total += sum * (shifted_into_float(load<uint16_t>(scales), 16) * exponent_bias);
     }
     return V::sum(total);
@@ -135,17 +206,21 @@ struct Rows {
   static void mxfp4_rows(const RowJob& job) {
     const int64_t rows = job.shape.rows;
     const auto table = load<Floats>(e2m1_values());
+    const TransposedWalk walk(job, job.end);
     for (int64_t first = 0; first < job.shape.depth; first += 32) {
       for (int64_t row = job.first; row < job.end; row += kLanes) {
+        // The vectors of one cache line share its prefetches out.
+        const int64_t in_line = (row - job.first) % 64;
+        const uint8_t* ahead = walk.ahead_of(row - in_line, first) + in_line / 4 * rows;
+        for (int64_t i = 0; i < kLanes / 4; ++i) fetch_into_l2(ahead + i * rows);
         Floats sum = {};
         Floats odd_sum = {};
         const uint8_t* line = job.matrix.data + first / 2 * rows + row;
         const uint8_t* scales = job.matrix.scales + first / 32 * rows + row;
-        read_ahead(scales, 2 * rows);
+        fetch_into_l2(scales + 2 * rows);
 #pragma GCC unroll 16
         for (int64_t i = first; i < first + 32; i += 2, line += rows) {
           const auto codes = V::from_bytes(line);
-          read_ahead(line, 32 * rows);
           sum += V::from_e2m1(table, codes) * job.input.values[i];
           odd_sum += V::from_e2m1(table, codes >> 4) * job.input.values[i + 1];
         }
@@ -157,19 +232,16 @@ struct Rows {
   }
 
   static void multiply(const RowJob& job) {
-    const float* e8m0 = e8m0_values();
-    const float* e4m3 = e4m3_values(false);
     switch (job.shape.format) {
       case Format::bf16:
-        return for_rows(job, [&](int64_t row) { return bf16_row(job, row); });
+        return bf16_rows(job);
       case Format::mxfp4:
         return mxfp4_rows(job);
       case Format::ds_fp4:
-        return for_rows(job, [&](int64_t row) { return fp4_row<16>(job, row, e8m0); });
-      case Format::q4_0:
-        return for_rows(job, [&](int64_t row) { return q4_row(job, row); });
       case Format::nvfp4:
-        return for_rows(job, [&](int64_t row) { return fp4_row<8>(job, row, e4m3); });
+        return fp4_rows(job);
+      case Format::q4_0:
+        return q4_rows(job, [](Words sums, Words a, Words b) { return sums + V::dot_bytes(a, b); });
       case Format::fp8_block:
         return for_rows(job, [&](int64_t row) { return fp8_row(job, row); });
     }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/environment.hpp"
+#include "core/shapes.hpp"
 
 namespace fmoe {
 namespace {
@@ -26,10 +27,10 @@ void move_cores_away(int origin, int distance) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) {
-  const int total = threads > 0 ? std::min(threads, usable_cores()) : usable_cores();
+ThreadPool::ThreadPool(int threads)
+    : m_wanted(threads > 0 ? std::min(threads, usable_cores()) : usable_cores()) {
   try {
-    for (int i = 1; i < total; ++i) {
+    for (int i = 1; i < m_wanted; ++i) {
       m_helpers.emplace_back([this, i, origin = sched_getcpu()] {
         move_cores_away(origin, i);
         help();
@@ -77,10 +78,15 @@ void ThreadPool::run(size_t count, const std::function<void(size_t)>& task) {
   wait_until([&] { return m_unfinished == 0; });
 }
 
+// Neighbouring tasks read neighbouring memory, so a thread takes them in runs, which shrink towards the end.
 void ThreadPool::take_tasks() {
   size_t finished = 0;
-  for (int64_t ticket = m_tickets--; ticket > 0; ticket = m_tickets--, ++finished)
-    (*m_task)(m_count - ticket);
+  for (int64_t left = m_tickets; left > 0;) {
+    const int64_t wanted = ceil_div(left, int64_t{4} * m_wanted);
+    int64_t ticket = m_tickets.fetch_sub(wanted);
+    for (left = std::max<int64_t>(ticket - wanted, 0); ticket > left; --ticket, ++finished)
+      (*m_task)(m_count - ticket);
+  }
   if (finished > 0 && (m_unfinished -= finished) == 0) wake_sleepers();
 }
 

@@ -29,6 +29,7 @@ class ThreadPool {
   void wait_until(Ready ready);
   void wake_sleepers();
 
+  const int m_wanted;
   // Whoever draws a ticket above zero holds the run open, and so may read these two.
   const std::function<void(size_t)>* m_task = nullptr;
   size_t m_count = 0;
