@@ -50,6 +50,7 @@ Output::Output(const Options& options)
     require_writable(path);
     require_apart("--" + name_of(kind), path);
   }
+  if (std::ranges::count(m_inputs, "-") > 1) throw UsageError("only one report can come from standard input");
 }
 
 void Output::require_apart(const std::string& option, const std::string& path) const {
@@ -58,7 +59,7 @@ void Output::require_apart(const std::string& option, const std::string& path) c
       throw UsageError(fmt::format("{} and --{} both name {}", option, name_of(other), path));
   }
   for (const std::string& input : m_inputs) {
-    if (same_file(path, input))
+    if (same_file(path, input == "-" ? "/dev/stdin" : input))
       throw UsageError(fmt::format("{} {} would replace a report that this command reads", option, path));
   }
 }

@@ -34,10 +34,24 @@ bool write_all(int fd, std::string_view content) {
 }
 
 // /dev/stdout and its kin name an open descriptor, whatever kind of file is behind it.
-bool is_written_in_place(const fs::path& path) {
-  for (const char* pattern : {"/dev/std*", "/dev/fd/*", "/proc/*/fd/*"}) {
-    if (glob_match(pattern, path.string())) return true;
+bool names_descriptor(const fs::path& path) {
+  return matches_any({"/dev/std*", "/dev/fd/*", "/proc/*/fd/*"}, path.string());
+}
+
+std::string read_all(int fd, const fs::path& path) {
+  std::string content;
+  std::array<char, 65536> chunk{};
+  while (true) {
+    const ssize_t count = read(fd, chunk.data(), chunk.size());
+    if (count == 0) return content;
+    if (count < 0 && errno != EINTR) fail("read", path);
+    if (count > 0) content.append(chunk.data(), count);
+    if (content.size() > kLargestFile) fail("read", path, "larger than 64 MiB");
   }
+}
+
+bool is_written_in_place(const fs::path& path) {
+  if (names_descriptor(path)) return true;
   struct stat status {};
   return stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode);
 }
@@ -89,15 +103,20 @@ std::string read_file(const fs::path& path) {
   struct stat status {};
   if (!file.is_open() || fstat(file.get(), &status) != 0) fail("read", path);
   if (!S_ISREG(status.st_mode)) fail("read", path, "not a regular file");
-  std::string content;
-  std::array<char, 65536> chunk{};
-  while (true) {
-    const ssize_t count = read(file.get(), chunk.data(), chunk.size());
-    if (count == 0) return content;
-    if (count < 0 && errno != EINTR) fail("read", path);
-    if (count > 0) content.append(chunk.data(), count);
-    if (content.size() > kLargestFile) fail("read", path, "larger than 64 MiB");
+  return read_all(file.get(), path);
+}
+
+std::string read_file_or_pipe(const fs::path& path) {
+  if (path == "-") {
+    if (isatty(STDIN_FILENO) != 0) fail("read", path, "standard input is a terminal");
+    return read_all(STDIN_FILENO, path);
   }
+  std::error_code error;
+  if (!names_descriptor(path) || !fs::is_fifo(path, error)) return read_file(path);
+  // Opening must not wait for a writer, but reading waits for the one that there is.
+  const Descriptor pipe(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!pipe.is_open() || fcntl(pipe.get(), F_SETFL, 0) != 0) fail("read", path);
+  return read_all(pipe.get(), path);
 }
 
 std::optional<std::string> try_read_file(const fs::path& path) {

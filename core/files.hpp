@@ -31,6 +31,8 @@ class Descriptor {
 
 // Reads a regular file of at most 64 MiB, or throws UsageError with the cause.
 std::string read_file(const fs::path& path);
+// Also takes "-" for standard input, and a pipe that this process was given, as by the shell's <(...).
+std::string read_file_or_pipe(const fs::path& path);
 std::optional<std::string> try_read_file(const fs::path& path);
 
 // The value of the first `key<separator>value` line.

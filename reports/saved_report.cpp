@@ -125,6 +125,8 @@ Report parse_report(std::string_view text, const std::string& source) {
   return ReportReader(parse_json(sifted->rest, source), source).read(std::move(sifted->plain_cases));
 }
 
-Report read_report(const std::string& path) { return parse_report(read_file(path), path); }
+Report read_report(const std::string& path) {
+  return parse_report(read_file_or_pipe(path), path == "-" ? "standard input" : path);
+}
 
 }  // namespace fmoe

@@ -1,4 +1,5 @@
 import json
+import subprocess
 
 import pytest
 from report_support import TINY, broken, degraded, failures, healthy, on_devices, save
@@ -195,3 +196,24 @@ def test_bad_usage_shows_before_any_work(doctor, arguments, cause):
     assert cause in result.stderr
     assert (doctor.home / "a.json").read_text() == saved
     assert not doctor.state.exists()
+
+
+def test_reports_can_be_piped_in(doctor):
+    new = save(doctor, "b", broken())
+    old = save(doctor, "a", healthy())
+
+    def shell(line):
+        script = ["bash", "-c", line, doctor.program, old, new]
+        return subprocess.run(script, env=doctor.variables, cwd=doctor.home, capture_output=True, text=True)
+
+    piped = shell('cat "$2" | "$0" diff <(head -c 9 "$1"; sleep 0.1; tail -c +10 "$1") - --json -')
+    assert (piped.returncode, piped.stdout) == (1, doctor("diff", old, new, "--json", "-", expect=1).stdout)
+    for line, cause in [
+        ('"$0" diff - - <"$1"', "only one report"),
+        ('head -c 99 "$1" | "$0" render -', "standard input"),
+        ('"$0" render - --html "$1" <"$1"', "would replace"),
+        ('yes | "$0" render -', "larger than 64 MiB"),
+        ('mkfifo unfed; "$0" render unfed', "not a regular file"),
+    ]:
+        refused = shell(line)
+        assert (refused.returncode, cause in refused.stderr) == (2, True), line
