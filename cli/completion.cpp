@@ -4,6 +4,9 @@
 
 #include "core/model.hpp"
 #include "core/text.hpp"
+#include "probes/rules.hpp"
+#include "reports/findings.hpp"
+#include "suites/catalog.hpp"
 #include "suites/faults.hpp"
 
 namespace fmoe {
@@ -24,6 +27,17 @@ struct CommandWords {
   Completable positional;
 };
 
+// All but the cases, of which there are thousands.
+std::vector<std::string> explainable_ids() {
+  std::vector<std::string> ids;
+  for (const Json& rule : load_rules({})) ids.push_back(rule["id"]);
+  for (const FindingText& text : finding_texts()) add_once(ids, std::string(text.id));
+  for (const PlantedFault& fault : planted_faults()) add_once(ids, fault.id);
+  for (const Suite& suite : suites()) ids.push_back(suite.op);
+  for (const Implementation& one : builtin_implementations()) ids.push_back(one.key());
+  return ids;
+}
+
 // A type reads "FILE|-", or "LEVEL:{quick,standard,deep}" where the parser knows the choices.
 Completable completable(const CLI::Option& option) {
   const std::string type = option.get_type_name();
@@ -34,6 +48,11 @@ Completable completable(const CLI::Option& option) {
     entry.words = split(type.substr(open + 1, type.find('}') - open - 1), ',');
   if (type == "FAULT") {
     for (const PlantedFault& fault : planted_faults()) entry.words.push_back(fault.id);
+  }
+  if (type == "ID") entry.words = explainable_ids();
+  if (type == "OP=IMPL") {
+    for (const Implementation& one : builtin_implementations())
+      entry.words.push_back(one.op + "=" + one.name);
   }
   if (option.get_name() == "--model") {
     for (const Model& model : model_presets()) entry.words.push_back(model.name);
@@ -68,9 +87,14 @@ std::string bash_script(const std::vector<CommandWords>& commands) {
   }
   return fmt::format(R"script(_fmoe_doctor() {{
   local current=${{COMP_WORDS[COMP_CWORD]}} previous=${{COMP_WORDS[COMP_CWORD - 1]}} command='' word words files
-  # Bash splits --level=quick at the sign.
-  [[ $current != = ]] || current=''
-  [[ $previous != = ]] || previous=${{COMP_WORDS[COMP_CWORD - 2]}}
+  local typed='' before=$((COMP_CWORD - 1))
+  # Bash splits --level=quick and --require router=tuned at the sign.
+  if [[ $current == = || $previous == = ]]; then
+    if [[ $current == = ]]; then current=''; else ((before--)); fi
+    if [[ ${{COMP_WORDS[before]}} != -* ]]; then typed=${{COMP_WORDS[before--]}}=; fi
+    [[ ${{COMP_WORDS[before]}} != = ]] || ((before--))
+    previous=${{COMP_WORDS[before]}}
+  fi
   for word in "${{COMP_WORDS[@]:1:COMP_CWORD-1}}"; do
     case $word in
       --) mapfile -t COMPREPLY < <(compgen -c -f -- "$current"); return ;;
@@ -79,7 +103,8 @@ std::string bash_script(const std::vector<CommandWords>& commands) {
   done
   case $command:$previous in
 {}  esac
-  mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current"; ! $files || compgen -f -- "$current")
+  mapfile -t COMPREPLY < <(compgen -W "$words" -- "$typed$current"; ! $files || compgen -f -- "$current")
+  COMPREPLY=("${{COMPREPLY[@]#"$typed"}}")
 }}
 complete -o filenames -F _fmoe_doctor fmoe-doctor
 )script",

@@ -241,6 +241,10 @@ def test_bash_completes_from_the_parser(doctor):
     assert complete("render rep") == [DEGRADED.name]
     assert complete("list r") == ["rules"]
     assert complete("diff --j") == ["--json"]
+    assert complete("explain triton-histogram-f") == ["triton-histogram-fold"]
+    assert complete("--require hy") == ["hybrid=tuned", "hybrid=portable", "hybrid=freetoken.layer"]
+    assert complete("--require hybrid = t") == complete("check --require = hybrid = t") == ["tuned"]
+    assert complete("--require hybrid =") == ["tuned", "portable", "freetoken.layer"]
 
 
 def test_every_command_has_examples_and_documented_options(doctor):
