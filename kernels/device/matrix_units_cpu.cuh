@@ -49,6 +49,24 @@ struct TileLane {
   const bf16* b;
 };
 
+using Quad = float __attribute__((vector_size(16), aligned(4)));
+
+// It touches no kernel's memory, and is the emulator's hottest loop.
+template <int Depth>
+__attribute__((no_sanitize("address", "thread", "undefined"))) void multiply_arrays(
+    const float (&a)[kTile][Depth], const float (&b)[Depth][kTile], float start,
+    Quad (&product)[kTile][kTile / 4]) {
+  for (int row = 0; row < kTile; ++row) {
+    Quad sums[kTile / 4] = {Quad{} + start};
+    for (int depth = 0; depth < Depth; ++depth) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kTile / 4; ++i)
+        sums[i] += a[row][depth] * reinterpret_cast<const Quad*>(b[depth])[i];
+    }
+    for (int i = 0; i < kTile / 4; ++i) product[row][i] = sums[i];
+  }
+}
+
 template <typename Unit>
 void multiply_posted(void* const* lanes) {
   constexpr int kDistinctLanes = kTile * Unit::kDepth / Unit::kValues;
@@ -70,16 +88,8 @@ void multiply_posted(void* const* lanes) {
         !std::equal(twin.b, twin.b + Unit::kValues, posted(lane).b))
       start = NAN;
   }
-  using Quad = float __attribute__((vector_size(16), aligned(4)));
   Quad product[kTile][kTile / 4];
-  for (int row = 0; row < kTile; ++row) {
-    Quad sums[kTile / 4] = {Quad{} + start};
-    for (int depth = 0; depth < Unit::kDepth; ++depth) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kTile / 4; ++i) sums[i] += a[row][depth] * reinterpret_cast<Quad*>(b[depth])[i];
-    }
-    for (int i = 0; i < kTile / 4; ++i) product[row][i] = sums[i];
-  }
+  multiply_arrays(a, b, start, product);
   for (int lane = 0; lane < kWave; ++lane) {
     for (int i = 0; i < kResultValues; ++i) {
       const auto [row, column] = Unit::result(lane, i);
