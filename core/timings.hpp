@@ -1,6 +1,6 @@
 #pragma once
 
-// What `bench` measures. docs/performance.md describes the JSON.
+// What `bench` measures. docs/bench.md describes the JSON.
 
 #include "core/report.hpp"
 

@@ -45,6 +45,15 @@ TEST(Plan, AnExclusiveGpuHasTheSameJobsInOneWorkerAtATime) {
   for (const Phase& phase : tracks.front()) EXPECT_EQ(phase.size(), 1U);
 }
 
+// Beside a server, one worker holds one case at a time, and the whole check may take 512 MiB.
+TEST(Plan, NoQuickCaseHasTensorsThatWouldCrowdAServer) {
+  const std::vector<Job> jobs = plan_jobs(builtin_implementations(), {.level = Level::quick}, false);
+  ASSERT_FALSE(jobs.empty());
+  for (const Job& job : jobs)
+    EXPECT_LT(job.test->signature.bytes(), size_t{64} << 20)
+        << job.test->id(job.implementation.name, job.mode);
+}
+
 TEST(Plan, WhatNeedsTheHandshakeComesAfterAllOfItsCases) {
   const std::vector<Track> tracks = plan_run({gpu()}, {});
   bool chosen = false;
