@@ -67,7 +67,7 @@ class Doctor:
         self.caches = {
             name: folder / name for name in ("FMOE_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
         }
-        self.variables = {**os.environ, **self.caches, "FMOE_STATE_DIR": folder}
+        self.variables: dict[str, Any] = {**os.environ, **self.caches, "FMOE_STATE_DIR": folder}
 
     def empty_caches(self, *names: str) -> None:
         for name in names or self.caches:

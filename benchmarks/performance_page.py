@@ -31,7 +31,8 @@ def setting(run: Run) -> str:
     if "limits" not in run.device:
         return text
     limits = run.device["limits"]
-    text = f"{run.device['name']} ({run.device['evidence']}), with {text} Stack: {run.bench['stack'] or 'none'}.\n"
+    text = f"{run.device['name']} ({run.device['evidence']}), with {text}"
+    text += f" Stack: {run.bench['stack'] or 'none'}.\n"
     if limits["device_read"]:
         text += f"The GPU read {limits['device_read'] / 1e9:,.0f} GB/s"
         text += f" and multiplied at {limits['arithmetic'] / 1e12:,.0f} TFLOP/s. "

@@ -33,7 +33,7 @@ class Run:
     def __init__(self, results: dict[str, Any]) -> None:
         self.results = results
         self.bench = results.get("bench", {"devices": [], "selection": [], "benchmarks": [], "not_timed": []})
-        self.device = next(iter(self.bench["devices"]), {"id": None})
+        self.device: dict[str, Any] = next(iter(self.bench["devices"]), {"id": None})
         self.selected = {
             choice["op"]: choice["impl"]
             for choice in self.bench["selection"]
