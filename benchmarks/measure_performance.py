@@ -18,8 +18,6 @@ from typing import Any, Iterator
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 OURS = ("--python", "none")
 QUICK = ("--level", "quick")
-# Our fallbacks take most of the time, and no target is about them.
-BENCH = ("bench", *QUICK, "--skip", "*/portable/*", "--skip", "*/scalar/*")
 SAMPLE_SECONDS = 0.2
 SERVER = "import sys, torch; held = torch.ones(1, device='cuda'); print(flush=True); sys.stdin.read()"
 
@@ -124,8 +122,10 @@ def measurements(doctor: Doctor, python: str) -> Iterator[tuple[str, Any]]:
     yield "quick_warm", doctor.check(*OURS, *QUICK)
     if doctor.backend == "cuda":
         yield from beside_a_server(doctor)
+    # Our fallbacks would take most of the time, and no target is about them.
+    fallbacks = ("--skip", "*/scalar/*", *(() if doctor.backend == "cpu" else ("--skip", "*/portable/*")))
     # It also builds the engines' own extensions, which the targets leave out.
-    run, timings = doctor.report(*BENCH, *engines)
+    run, timings = doctor.report("bench", *QUICK, *fallbacks, *engines)
     yield "bench", {**timings, **run}
     for command in ("status", "env"):
         yield command, doctor.median_time(command, *engines)
