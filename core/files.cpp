@@ -1,5 +1,6 @@
 #include "core/files.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -169,11 +170,20 @@ std::optional<std::string> prepare_directory(const fs::path& path) {
   return std::nullopt;
 }
 
+std::vector<std::string> names_in(const fs::path& directory) {
+  std::vector<std::string> names;
+  const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory.c_str()), closedir);
+  while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  return names;
+}
+
 std::vector<fs::path> list_directory(const fs::path& directory, std::string_view pattern) {
   std::vector<fs::path> entries;
-  std::error_code error;
-  for (fs::directory_iterator it(directory, error), end; !error && it != end; it.increment(error)) {
-    if (glob_match(pattern, it->path().filename().string())) entries.push_back(it->path());
+  for (const std::string& name : names_in(directory)) {
+    if (glob_match(pattern, name)) entries.push_back(directory / name);
   }
   std::ranges::sort(entries);
   return entries;

@@ -42,6 +42,8 @@ bool is_control(char32_t code) {
 }  // namespace
 
 bool glob_match(std::string_view pattern, std::string_view text) {
+  const std::string_view literal = pattern.substr(0, pattern.find_first_of("*?[\\"));
+  if (!text.starts_with(literal)) return false;
   return fnmatch(std::string(pattern).c_str(), std::string(text).c_str(), 0) == 0;
 }
 

@@ -84,11 +84,18 @@ std::vector<fs::path> Tree::list(const fs::path& directory, std::string_view pat
   std::vector<fs::path> entries;
   const std::optional<fs::path> resolved = resolve(directory);
   if (!resolved) return entries;
-  for (const fs::path& entry : list_directory(outside(*resolved), pattern)) {
-    look_at(*resolved / entry.filename());
-    entries.push_back(directory / entry.filename());
+  // Library folders are large, and searched many times. The kernel's change when a driver starts.
+  const auto [listing, is_new] = m_listings.try_emplace(*resolved);
+  if (is_new || matches_any({"/dev*", "/proc*", "/sys*"}, resolved->native()))
+    listing->second = names_in(outside(*resolved));
+  for (const std::string& name : listing->second) {
+    if (!glob_match(pattern, name)) continue;
+    look_at(*resolved / name);
+    entries.push_back(directory / name);
   }
-  std::ranges::stable_sort(entries, {}, [](const fs::path& entry) { return entry.native().size(); });
+  std::ranges::sort(entries, {}, [](const fs::path& entry) {
+    return std::pair(entry.native().size(), std::string_view(entry.native()));
+  });
   return entries;
 }
 

@@ -60,6 +60,7 @@ class Tree {
 
   fs::path m_root;
   mutable std::map<fs::path, Entry> m_seen;
+  mutable std::map<fs::path, std::vector<std::string>> m_listings;
   mutable Json m_remembered = Json::object();
   mutable std::map<std::string, std::string> m_unknown;
 };
