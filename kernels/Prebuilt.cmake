@@ -29,7 +29,7 @@ if(FMOE_PTX_COMPILER)
     prebuild(${arch}.ptx ${command} -DFMOE_PLANTABLE=0)
     prebuild(plantable.${arch}.ptx ${command} -DFMOE_PLANTABLE=1)
   endforeach()
-else()
+elseif(FMOE_PTX_COMPILER MATCHES "NOTFOUND$")
   message(WARNING "clang++ was not found: this build has no embedded PTX, and needs NVRTC to check a GPU.")
 endif()
 
