@@ -99,8 +99,8 @@ Host probe_for(const Options& options, std::vector<Finding>& findings) {
 
 std::string likely_backend(const GpuFacts& gpus) {
   const Variables masks = device_masks();
-  if (gpus.nvidia_present && !hides_all_devices(masks, "cuda")) return "cuda";
-  return gpus.amd_present && !hides_all_devices(masks, "hip") ? "hip" : "cpu";
+  if (gpus.nvidia_present && !hiding_mask(masks, "cuda")) return "cuda";
+  return gpus.amd_present && !hiding_mask(masks, "hip") ? "hip" : "cpu";
 }
 
 Setup set_up(const Options& options) {

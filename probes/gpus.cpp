@@ -93,8 +93,8 @@ Variables device_masks(const Variables& all) {
   return masks;
 }
 
-bool hides_all_devices(const Variables& masks, const std::string& backend) {
-  return std::ranges::any_of(masks, [&](const auto& item) {
+std::optional<std::string> hiding_mask(const Variables& masks, const std::string& backend) {
+  const auto mask = std::ranges::find_if(masks, [&](const auto& item) {
     // HIP reads CUDA's variable only in place of its own.
     const bool superseded = backend == "hip" && masks.contains("HIP_VISIBLE_DEVICES");
     const bool applies = item.first == "CUDA_VISIBLE_DEVICES"
@@ -104,6 +104,7 @@ bool hides_all_devices(const Variables& masks, const std::string& backend) {
     // Slurm writes NoDevFiles for a job without GPUs. Any other bad value is a mistake to report.
     return applies && (value.empty() || value.starts_with("-1") || value == "NoDevFiles");
   });
+  return mask == masks.end() ? std::nullopt : std::optional(mask->first);
 }
 
 }  // namespace fmoe

@@ -38,7 +38,8 @@ bool is_small_integrated_gpu(const std::string& target);
 // The variables that choose and order the visible devices.
 Variables device_masks(const Variables& all = process_variables());
 
-bool hides_all_devices(const Variables& masks, const std::string& backend);
+// The variable that hides every device on purpose, if one does.
+std::optional<std::string> hiding_mask(const Variables& masks, const std::string& backend);
 
 FMOE_DECLARE_JSON(GpuFacts);
 

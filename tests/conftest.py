@@ -29,6 +29,13 @@ class Doctor:
         }
         self.variables = {**kept, "HOME": str(home), "CUDA_VISIBLE_DEVICES": ""}
 
+    @staticmethod
+    def severities(report):
+        """Of the findings, but for the note that our own mask earns on a host with a GPU."""
+        return {
+            found["id"]: found["severity"] for found in report["findings"] if found["id"] != "gpus-hidden"
+        }
+
     def start(self, *arguments, stdout=subprocess.PIPE, **variables):
         return subprocess.Popen(
             [self.program, *map(str, arguments)],

@@ -27,18 +27,22 @@ bool is_principal(const fs::path& library) {
                      library.filename().string());
 }
 
+// What a package installs beside its folder, not in it.
+constexpr std::pair<const char*, const char*> kLooseModules[] = {{"deep_ep", "deep_ep_cpp.*so"},
+                                                                 {"deep_gemm", "deep_gemm_cpp.*so"},
+                                                                 {"grouped_gemm", "grouped_gemm_backend.*so"},
+                                                                 {"megablocks", "megablocks_ops.*so"}};
+
 std::map<std::string, fs::path> gpu_packages(const Installation& installation) {
   std::map<std::string, fs::path> packages;
-  for (const char* name : {"torch", "vllm", "sgl_kernel", "freetoken"}) {
+  for (const char* name : {"torch", "vllm", "sgl_kernel", "freetoken", "flashinfer_jit_cache",
+                           "transformer_engine", "aiter", "mori", "deep_gemm", "deep_ep", "kt_kernel",
+                           "ktransformers", "megablocks", "grouped_gemm", "llama_cpp"}) {
     if (const auto folder = find_module(installation, name, ".")) packages.emplace(name, *folder);
   }
   for (const std::string& site : installation.python_path) {
-    for (const char* pattern :
-         {"freetoken_*", "flashinfer_jit_cache", "transformer_engine", "aiter", "mori", "deep_gemm",
-          "deep_ep", "kt_kernel", "ktransformers", "megablocks", "grouped_gemm", "llama_cpp"}) {
-      for (const fs::path& folder : installation.package_tree.list(site, pattern)) {
-        if (!folder.has_extension()) packages.emplace(folder.filename(), folder);
-      }
+    for (const fs::path& folder : installation.package_tree.list(site, "freetoken_*")) {
+      if (!folder.has_extension()) packages.emplace(folder.filename(), folder);
     }
   }
   return packages;
@@ -63,6 +67,10 @@ std::vector<fs::path> shared_objects(const Tree& tree, const std::string& packag
         matches_any({"__pycache__", "include", "csrc", "3rdparty", "configs", "models"}, name))
       it.disable_recursion_pending();
     if (name.ends_with(".so")) found.push_back(folder / it->path().lexically_relative(top));
+  }
+  for (const auto& [owner, pattern] : kLooseModules) {
+    if (package == owner)
+      std::ranges::copy(tree.list(folder.parent_path(), pattern), std::back_inserter(found));
   }
   std::ranges::sort(found, {}, [](const fs::path& path) { return std::pair(!is_principal(path), path); });
   return found;

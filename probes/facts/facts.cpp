@@ -20,6 +20,18 @@ std::vector<std::string> visible_targets(const Json& facts) {
   return targets;
 }
 
+// Only when no GPU is left for MoE work: hiding one vendor's is how a mixed host chooses the other's.
+void add_hiding_mask(const Variables& masks, Json& facts) {
+  std::optional<std::string> mask;
+  for (const auto& [backend, count] :
+       {std::pair("hip", facts["amd"]["compute_count"]), std::pair("cuda", facts["nvidia"]["gpu_count"])}) {
+    if (count == 0) continue;
+    mask = hiding_mask(masks, backend);
+    if (!mask) return;
+  }
+  if (mask) facts["system"]["hiding_mask"] = {{"variable", *mask}, {"value", masks.at(*mask)}};
+}
+
 }  // namespace
 
 Json installation_facts(const Installation& installation, const Host& host,
@@ -36,6 +48,7 @@ Json installation_facts(const Installation& installation, const Host& host,
   facts["amd"]["expected"] = host.gpus.amd_present || text_at(facts, "/torch/vendor") == "amd";
   facts["system"]["gpu_count"] =
       facts["nvidia"]["gpu_count"].get<int>() + facts["amd"]["compute_count"].get<int>();
+  add_hiding_mask(host.masks, facts);
   facts["targets"] = Json::array();
   for (const std::string& target : targets.empty() ? visible_targets(facts) : targets) {
     const std::string name = target.substr(0, target.find(':'));
@@ -44,7 +57,7 @@ Json installation_facts(const Installation& installation, const Host& host,
          {"has_torch_device_package", facts["packages"].contains("amd-torch-device-" + name)}});
   }
   // An empty list would say that no rule about a GPU can match.
-  if (facts["targets"].empty() && facts["nvidia"]["gpu_count"] > 0 && !hides_all_devices(host.masks, "cuda"))
+  if (facts["targets"].empty() && facts["nvidia"]["gpu_count"] > 0 && !hiding_mask(host.masks, "cuda"))
     facts["targets"] = nullptr;
   facts["toolchain"] = toolchain_facts(installation, facts);
   facts["extensions"] = extension_facts(installation, facts);

@@ -18,7 +18,7 @@ def best_isa(report):
 
 def test_the_standard_level_passes_on_the_cpu(doctor):
     report = doctor.report()
-    assert (report["verdict"], report["scope"], report["findings"]) == ("safe", "cpu-only", [])
+    assert (report["verdict"], report["scope"], doctor.severities(report)) == ("safe", "cpu-only", {})
     on_device = ["moe_align", "router", "hybrid", "grouped_lora", *(f"experts_{name}" for name in FORMATS)]
     assert report["chosen"] == {
         "handshake": "stream_memops",

@@ -512,6 +512,42 @@ FAULTS = [
         {"proc/mounts": SMALL_SHM["proc/mounts"] + "\ntmpfs /dev/shm tmpfs rw 0 0"},
         "64 MiB",
     ),
+    *(
+        (
+            "no-code-for-gpu",
+            {**NVIDIA, f"{SITE}/{owner}/__init__.py": ""},
+            cuda_code("sm_100", path=f"{SITE}/{module}"),
+            cuda_code("sm_90", path=f"{SITE}/{module}"),
+            f"{owner} has no code for sm_90",
+        )
+        for owner, module in [
+            ("megablocks", "megablocks_ops.cpython-312-x86_64-linux-gnu.so"),
+            ("grouped_gemm", "grouped_gemm_backend.cpython-310-x86_64-linux-gnu.so"),
+            ("deep_ep", "deep_ep_cpp.abi3.so"),
+            ("deep_gemm", "deep_gemm_cpp.so"),
+        ]
+    ),
+    (
+        "no-code-for-gpu",
+        {
+            **NVIDIA,
+            f"{SITE}/__editable___deep_ep_1_2_finder.py": "MAPPING = {'deep_ep': '/src/deep_ep'}",
+            "src/deep_ep/__init__.py": "",
+        },
+        cuda_code("sm_100", path="src/deep_ep_cpp.so"),
+        cuda_code("sm_90", path="src/deep_ep_cpp.so"),
+        "/src/deep_ep_cpp.so",
+    ),
+    ("gpus-hidden", NVIDIA, {"$CUDA_VISIBLE_DEVICES": ""}, {"$HIP_VISIBLE_DEVICES": ""}, 'DEVICES=""'),
+    ("gpus-hidden", AMD, {"$ROCR_VISIBLE_DEVICES": "-1"}, {"$ROCR_VISIBLE_DEVICES": "0"}, "unset ROCR"),
+    ("gpus-hidden", {"$CUDA_VISIBLE_DEVICES": "NoDevFiles"}, NVIDIA, COMMON, "ask for a GPU"),
+    (
+        "gpus-hidden",
+        {**NVIDIA, "dev/kfd": "", **node(1, 120001), "$HIP_VISIBLE_DEVICES": "-1"},
+        {"$CUDA_VISIBLE_DEVICES": "-1"},
+        {},
+        "unset CUDA",
+    ),
 ]
 
 

@@ -76,7 +76,7 @@ def test_a_full_disk_is_exit_2_and_the_verdict_still_shows(doctor):
 
 def test_an_unwritable_home_is_only_a_note(doctor):
     report = doctor.report("--level", "quick", HOME="/etc/passwd", TMPDIR=doctor.home)
-    assert {finding["id"]: finding["severity"] for finding in report["findings"]} == {
+    assert doctor.severities(report) == {
         "cache-unwritable": "note",
         "state-unwritable": "note",
     }

@@ -33,10 +33,10 @@ TEST(Gpus, ACardWithNoDriverIsStillPresent) {
 }
 
 TEST(Gpus, OnlyADeliberateMaskHidesEverything) {
-  EXPECT_TRUE(hides_all_devices({{"CUDA_VISIBLE_DEVICES", ""}}, "cuda"));
-  EXPECT_TRUE(hides_all_devices({{"ROCR_VISIBLE_DEVICES", "-1"}}, "hip"));
-  EXPECT_FALSE(hides_all_devices({{"ROCR_VISIBLE_DEVICES", "-1"}}, "cuda"));
-  EXPECT_FALSE(hides_all_devices({{"CUDA_VISIBLE_DEVICES", "all"}}, "cuda"));
+  EXPECT_TRUE(hiding_mask({{"CUDA_VISIBLE_DEVICES", ""}}, "cuda"));
+  EXPECT_TRUE(hiding_mask({{"ROCR_VISIBLE_DEVICES", "-1"}}, "hip"));
+  EXPECT_FALSE(hiding_mask({{"ROCR_VISIBLE_DEVICES", "-1"}}, "cuda"));
+  EXPECT_FALSE(hiding_mask({{"CUDA_VISIBLE_DEVICES", "all"}}, "cuda"));
 }
 
 TEST(Libraries, TheWheelsNvrtcComesFirstAndLoopsEnd) {
