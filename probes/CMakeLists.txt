@@ -5,7 +5,7 @@ set(fact_sources
   binary/cuda_code.cpp binary/decompress.cpp binary/elf.cpp binary/hip_code.cpp
   facts/amd.cpp facts/code_fit.cpp facts/driver_library.cpp facts/extensions.cpp facts/facts.cpp
   facts/gpu_library.cpp facts/masks.cpp facts/nvidia.cpp facts/nvidia_targets.cpp facts/packages.cpp facts/pci.cpp
-  facts/system.cpp facts/toolchain.cpp redact.cpp rules.cpp snapshot.cpp)
+  facts/system.cpp facts/toolchain.cpp facts/torch_symbols.cpp redact.cpp rules.cpp snapshot.cpp)
 fmoe_layer(probes USES core SOURCES ${host_sources} ${fact_sources})
 set_target_properties(fmoe_probes PROPERTIES UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${host_sources} PROPERTIES UNITY_GROUP host)

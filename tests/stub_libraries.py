@@ -26,13 +26,16 @@ def offload_bundle(*targets):
     return {".hip_fatbin": index.ljust(520, b"\0")}
 
 
-def shared_object(sections=None, needs=(), options=()):
+def shared_object(sections=None, needs=(), options=(), defines=(), imports=(), weak=()):
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
         source = "".join(
             f'.section {section},"a"\n.byte {",".join(map(str, data))}\n'
             for section, data in (sections or {}).items()
         )
+        source += ".data\n" + "".join(f".globl {symbol}\n{symbol}:\n" for symbol in defines)
+        source += "".join(f".weak {symbol}\n" for symbol in weak)
+        source += "".join(f".quad {symbol}\n" for symbol in (*imports, *weak))
         subprocess.run(["as", "--noexecstack", "-o", "a.o"], input=source.encode(), cwd=folder, check=True)
         for soname in needs:
             subprocess.run(["ld", "-shared", "-soname", soname, "-o", soname, "a.o"], cwd=folder, check=True)

@@ -17,6 +17,15 @@ void require_elf(bool succeeded) {
   if (!succeeded) throw Unreadable(std::string("a damaged ELF file: ") + elf_errmsg(-1));
 }
 
+using OpenElf = std::unique_ptr<Elf, int (*)(Elf*)>;
+
+OpenElf open_elf(const FileBytes& file) {
+  elf_version(EV_CURRENT);
+  OpenElf elf(elf_begin(file.descriptor(), ELF_C_READ, nullptr), elf_end);
+  if (!elf || elf_kind(elf.get()) != ELF_K_ELF) throw Unreadable("not an ELF file");
+  return elf;
+}
+
 GElf_Shdr header_of(Elf_Scn* section) {
   GElf_Shdr header{};
   require_elf(gelf_getshdr(section, &header) != nullptr);
@@ -59,9 +68,7 @@ int declared_x86_level(std::string_view note) {
 }  // namespace
 
 ElfFile read_elf(const FileBytes& file) {
-  elf_version(EV_CURRENT);
-  const std::unique_ptr<Elf, int (*)(Elf*)> elf(elf_begin(file.descriptor(), ELF_C_READ, nullptr), elf_end);
-  if (!elf || elf_kind(elf.get()) != ELF_K_ELF) throw Unreadable("not an ELF file");
+  const OpenElf elf = open_elf(file);
   size_t count = 0;
   size_t names_index = 0;
   require_elf(elf_getshdrnum(elf.get(), &count) == 0 && elf_getshdrstrndx(elf.get(), &names_index) == 0);
@@ -82,6 +89,29 @@ ElfFile read_elf(const FileBytes& file) {
     result.x86_level =
         declared_x86_level(file.at(note->second.offset, std::min(note->second.size, kLongestName)));
   return result;
+}
+
+void visit_symbols(const FileBytes& file, const std::function<void(std::string_view, bool)>& visit) {
+  constexpr size_t kLargestSymbolTable = size_t{64} << 20;
+  const OpenElf elf = open_elf(file);
+  Elf_Scn* section = elf_nextscn(elf.get(), nullptr);
+  while (section != nullptr && header_of(section).sh_type != SHT_DYNSYM)
+    section = elf_nextscn(elf.get(), section);
+  if (section == nullptr) throw Unreadable("an ELF file that is cut short, or has no dynamic symbols");
+  const GElf_Shdr symbols = header_of(section);
+  if (std::max(symbols.sh_size, header_of(elf_getscn(elf.get(), symbols.sh_link)).sh_size) >
+      kLargestSymbolTable)
+    throw Unreadable("a symbol table larger than 64 MiB");
+  Elf_Data* data = elf_getdata(section, nullptr);
+  require_elf(data != nullptr);
+  GElf_Sym symbol{};
+  for (int i = 1; gelf_getsym(data, i, &symbol) != nullptr; ++i) {
+    const char* name = elf_strptr(elf.get(), symbols.sh_link, symbol.st_name);
+    require_elf(name != nullptr);
+    const bool is_defined = symbol.st_shndx != SHN_UNDEF;
+    if (is_defined || GELF_ST_BIND(symbol.st_info) != STB_WEAK)
+      visit({name, strnlen(name, kLongestName)}, is_defined);
+  }
 }
 
 }  // namespace fmoe

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "probes/binary/bytes.hpp"
@@ -16,5 +17,9 @@ struct ElfFile {
 
 // Throws Unreadable.
 ElfFile read_elf(const FileBytes& file);
+
+// Each dynamic symbol that it defines, or cannot load without. Throws Unreadable.
+void visit_symbols(const FileBytes& file,
+                   const std::function<void(std::string_view name, bool is_defined)>& visit);
 
 }  // namespace fmoe

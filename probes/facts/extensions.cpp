@@ -9,6 +9,7 @@
 #include "probes/facts/facts.hpp"
 #include "probes/facts/gpu_library.hpp"
 #include "probes/facts/nvidia_targets.hpp"
+#include "probes/facts/torch_symbols.hpp"
 #include "probes/libraries.hpp"
 #include "probes/site_packages.hpp"
 
@@ -72,6 +73,9 @@ std::vector<fs::path> shared_objects(const Tree& tree, const std::string& packag
     if (package == owner)
       std::ranges::copy(tree.list(folder.parent_path(), pattern), std::back_inserter(found));
   }
+  // Conda's takes its kernels from the environment's lib folder.
+  if (package == "llama_cpp" && found.empty())
+    found = tree.list((folder / "../../..").lexically_normal(), "libggml*.so");
   std::ranges::sort(found, {}, [](const fs::path& path) { return std::pair(!is_principal(path), path); });
   return found;
 }
@@ -120,12 +124,16 @@ void add_fit(const GpuLibraries& libraries, const std::string& gpu, bool is_all,
   }
 }
 
+// False, and all are kept, when none is.
+bool keep_principal(GpuLibraries& libraries) {
+  if (std::ranges::none_of(libraries, is_principal, &GpuLibrary::path)) return false;
+  std::erase_if(libraries, [](const GpuLibrary& library) { return !is_principal(library.path); });
+  return true;
+}
+
 void add_code_facts(GpuLibraries libraries, const Json& targets, bool is_all, Json& facts) {
   std::erase_if(libraries, [](const GpuLibrary& library) { return library.code.units.empty(); });
-  if (std::ranges::any_of(libraries, is_principal, &GpuLibrary::path)) {
-    std::erase_if(libraries, [](const GpuLibrary& library) { return !is_principal(library.path); });
-    is_all = true;
-  }
+  is_all = keep_principal(libraries) || is_all;
   if (libraries.empty()) return;
   facts.update({{"library", libraries.front().path}, {"targets", describe_targets(libraries)}});
   for (const GpuLibrary& library : libraries) {
@@ -207,6 +215,30 @@ class NeedsReader {
   std::map<std::string, std::string> m_others;
 };
 
+// Who installed it, which is the name that pip needs.
+Json identity_of(const std::string& package, const Json& distributions) {
+  std::vector<std::string> owners;
+  for (const auto& [name, distribution] : distributions.items()) {
+    if (contains(distribution.value("modules", Json::array()), Json(package))) owners.push_back(name);
+  }
+  return {{"package", package},
+          {"distribution", owners.empty() ? package : owners.front()},
+          {"owners", join(owners, " ")},
+          {"owner_count", owners.size()},
+          // Engines install these everywhere, and use them only on the GPUs that they are for.
+          {"optional", matches_any({"deep_ep", "deep_gemm", "aiter", "mori"}, package)}};
+}
+
+void add_torch_fit(const Installation& installation, GpuLibraries libraries,
+                   const std::vector<fs::path>& files, Json& facts) {
+  const std::optional<fs::path> torch = find_module(installation, "torch", "version.py");
+  if (!torch || facts["package"] == "torch") return;
+  keep_principal(libraries);
+  if (Json missing = missing_torch_symbol(installation.package_tree, *torch, libraries, files);
+      !missing.is_null())
+    facts["torch_lacks"] = std::move(missing);
+}
+
 }  // namespace
 
 Json extension_facts(const Installation& installation, const Json& facts) {
@@ -218,7 +250,8 @@ Json extension_facts(const Installation& installation, const Json& facts) {
     bool is_all =
         tree.remember("libraries in " + folder.string(), [&] { return files.size(); }) <= kMostLibraries;
     files.resize(std::min(files.size(), kMostLibraries));
-    Json extension = {{"package", package}, {"libraries", Json::array()}};
+    Json extension = identity_of(package, facts["packages"]);
+    extension["libraries"] = Json::array();
     GpuLibraries libraries;
     std::set<std::string> vendors;
     int lowest_level = INT_MAX;
@@ -238,6 +271,7 @@ Json extension_facts(const Installation& installation, const Json& facts) {
     extension["vendor"] = vendors.size() == 1 ? *vendors.begin() : "none";
     if (vendors.size() == 1) add_code_facts(libraries, facts["targets"], is_all, extension);
     needs.add_facts(libraries, extension);
+    add_torch_fit(installation, libraries, files, extension);
     extensions.push_back(extension);
   }
   return extensions;

@@ -1,7 +1,7 @@
 #pragma once
 
 // The facts that rules are matched against. They come from files and variables, with nothing loaded or run.
-// A fact that could not be read is left out, and `unknown` says why. docs/facts.md lists them.
+// A fact that could not be read is left out, and `unknown` says why. docs/findings.md lists them.
 
 #include "probes/host.hpp"
 

@@ -125,6 +125,22 @@ Json freetoken_facts(const Installation& installation) {
   return facts;
 }
 
+// The modules that a distribution installs. Only those whose name does not say are read: a RECORD can be
+// huge.
+Json modules_of(const Tree& tree, const std::string& name, const fs::path& record) {
+  if (!matches_any({"sgl*-*", "kt-kernel", "amd-aiter", "amd-mori", "llama-cpp-python"}, name))
+    return nullptr;
+  return tree.summarise("modules in", record, [](const fs::path& real) {
+    std::set<std::string> modules;
+    for (const std::string& line : split(read_file(real), '\n')) {
+      const size_t slash = line.find('/');
+      if (slash != std::string::npos && line.substr(slash).starts_with("/__init__.py,"))
+        modules.insert(line.substr(0, slash));
+    }
+    return Json(modules);
+  });
+}
+
 }  // namespace
 
 Json package_facts(const Installation& installation) {
@@ -132,10 +148,15 @@ Json package_facts(const Installation& installation) {
   Json packages = Json::object();
   for (const auto& [name, package] : found) {
     packages[name] = {{"version", package.version}};
+    const Tree& tree = installation.package_tree;
+    const fs::path folder = package.metadata.parent_path();
     // The file can hold a URL with a password, so a snapshot gets only this answer.
-    if (mentions(installation.package_tree, package.metadata.parent_path() / "direct_url.json",
-                 "\"editable\""))
-      packages[name]["editable"] = true;
+    if (mentions(tree, folder / "direct_url.json", "\"editable\"")) packages[name]["editable"] = true;
+    if (const Json modules = modules_of(tree, name, folder / "RECORD"); modules.is_array())
+      packages[name]["modules"] = modules;
+    // A source build has the same name, and a platform's tag.
+    if (name == "transformer-engine" && tree.field(folder / "WHEEL", "Tag", ':') == "py3-none-any")
+      packages[name]["pure_python"] = true;
   }
   return {{"packages", packages},
           {"environment", environment_facts(installation)},

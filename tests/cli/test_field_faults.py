@@ -45,11 +45,25 @@ UNDRIVEN_RADEON = {
     "sys/bus/pci/devices/0000:01:00.0/vendor": "0x1002",
     "sys/bus/pci/devices/0000:01:00.0/class": "0x030000",
 }
+OLD_SYMBOL, NEW_SYMBOL = "_ZN3c104cuda3oldEv", "_ZN3c104cuda3newEv"
+WITH_C10 = {**NVIDIA, f"{SITE}/torch/lib/libc10_cuda.so": shared_object(defines=[OLD_SYMBOL])}
 PIN = 'Requires-Dist: triton (==3.6.0) ; platform_system == "Linux"'
 
 
 def cuda_code(*entries, path=VLLM, needs=(), options=(), **compiler):
     return {path: shared_object(fat_binary(*entries, **compiler), needs, options)}
+
+
+def linked_to_torch(path=SGL_KERNEL, **symbols):
+    return {path: shared_object(fat_binary("sm_90"), ["libc10_cuda.so"], **symbols)}
+
+
+def owns(name, module):
+    return {**package(name, "1.0"), f"{SITE}/{name}-1.0.dist-info/RECORD": f"{module}/__init__.py,sha256=a,0"}
+
+
+def te_wheel(tag):
+    return {f"{SITE}/transformer_engine-2.14.0.dist-info/WHEEL": f"Wheel-Version: 1.0\nTag: {tag}"}
 
 
 def hip_code(*targets, path=SGL_KERNEL):
@@ -514,7 +528,7 @@ FAULTS = [
     ),
     *(
         (
-            "no-code-for-gpu",
+            "optional-kernels-not-for-gpu" if owner.startswith("deep_") else "no-code-for-gpu",
             {**NVIDIA, f"{SITE}/{owner}/__init__.py": ""},
             cuda_code("sm_100", path=f"{SITE}/{module}"),
             cuda_code("sm_90", path=f"{SITE}/{module}"),
@@ -528,7 +542,7 @@ FAULTS = [
         ]
     ),
     (
-        "no-code-for-gpu",
+        "optional-kernels-not-for-gpu",
         {
             **NVIDIA,
             f"{SITE}/__editable___deep_ep_1_2_finder.py": "MAPPING = {'deep_ep': '/src/deep_ep'}",
@@ -537,6 +551,62 @@ FAULTS = [
         cuda_code("sm_100", path="src/deep_ep_cpp.so"),
         cuda_code("sm_90", path="src/deep_ep_cpp.so"),
         "/src/deep_ep_cpp.so",
+    ),
+    *(
+        (
+            "extension-for-other-torch",
+            {**WITH_C10, **owns("sglang_kernel", "sgl_kernel")},
+            linked_to_torch(imports=[OLD_SYMBOL, NEW_SYMBOL]),
+            healthy,
+            says,
+        )
+        for healthy, says in [
+            (linked_to_torch(imports=[OLD_SYMBOL, "PyModule_Create2"]), NEW_SYMBOL),
+            (linked_to_torch(weak=[NEW_SYMBOL]), "rebuild sglang-kernel"),
+            (
+                {
+                    **linked_to_torch(imports=[NEW_SYMBOL]),
+                    f"{SITE}/sgl_kernel/libshim.so": shared_object(defines=[NEW_SYMBOL]),
+                },
+                "torch 2.11.0",
+            ),
+            (
+                {
+                    **linked_to_torch(imports=[NEW_SYMBOL]),
+                    **linked_to_torch(f"{SITE}/sgl_kernel/older/common_ops.so", imports=[OLD_SYMBOL]),
+                },
+                "common_ops.so",
+            ),
+            ({**linked_to_torch(imports=[NEW_SYMBOL]), f"{SITE}/torch/lib/libc10.so": "garbled"}, "needs"),
+        ]
+    ),
+    (
+        "extension-installed-twice",
+        {**NVIDIA, **cuda_code("sm_90", path=SGL_KERNEL), **owns("sglang_kernel", "sgl_kernel")},
+        owns("kt_kernel", "sgl_kernel"),
+        owns("kt_kernel", "kt_kernel"),
+        "pip uninstall kt-kernel sglang-kernel",
+    ),
+    (
+        "cuda-extension-on-amd",
+        {**AMD, f"{SITE}/llama_cpp/__init__.py": "", **owns("llama_cpp_python", "llama_cpp")},
+        cuda_code("sm_90", path="venv/lib/libggml-cuda.so", built_by="13.2.78"),
+        hip_code("gfx1201", path="venv/lib/libggml-hip.so"),
+        "Reinstall llama-cpp-python",
+    ),
+    (
+        "te-core-missing",
+        TRAINING,
+        te_wheel("py3-none-any"),
+        te_wheel("cp312-cp312-linux_x86_64"),
+        "transformer_engine[pytorch]",
+    ),
+    (
+        "te-core-missing",
+        {**TRAINING, **te_wheel("py3-none-any")},
+        {},
+        package("transformer_engine_cu13", "2.14.0"),
+        "only transformer-engine 2.14.0",
     ),
     ("gpus-hidden", NVIDIA, {"$CUDA_VISIBLE_DEVICES": ""}, {"$HIP_VISIBLE_DEVICES": ""}, 'DEVICES=""'),
     ("gpus-hidden", AMD, {"$ROCR_VISIBLE_DEVICES": "-1"}, {"$ROCR_VISIBLE_DEVICES": "0"}, "unset ROCR"),

@@ -22,7 +22,9 @@ inline bool parse_as(int parser, std::string_view bytes) {
     if (parser == 3) {
       const Descriptor file(memfd_create("elf", MFD_CLOEXEC));
       if (write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) std::abort();
-      read_elf(FileBytes("/proc/self/fd/" + std::to_string(file.get())));
+      const FileBytes elf("/proc/self/fd/" + std::to_string(file.get()));
+      read_elf(elf);
+      visit_symbols(elf, [](std::string_view, bool) {});
     }
     return true;
   } catch (const Unreadable&) {
