@@ -11,6 +11,7 @@
 #include "core/text.hpp"
 #include "reports/timings.hpp"
 #include "selection/advice.hpp"
+#include "selection/outcomes.hpp"
 #include "selection/saved.hpp"
 #include "suites/binding.hpp"
 #include "suites/harness/plan.hpp"
@@ -32,6 +33,16 @@ void require_benchmarks_match(const std::vector<Benchmark>& benchmarks, const Op
         throw UsageError(fmt::format("{} '{}' matches no benchmark; one is {}", option, pattern, ids.at(0)));
     }
   }
+}
+
+// Where one of our paths is forced, our others will not run.
+std::vector<Timing> as_forced(std::vector<Timing> timings) {
+  const Overrides overrides = current_overrides();
+  std::erase_if(timings, [&](const Timing& timing) {
+    const auto forced = overrides.own.find(timing.op);
+    return timing.engine.empty() && forced != overrides.own.end() && forced->second != timing.impl;
+  });
+  return timings;
 }
 
 class BenchCommand {
@@ -62,7 +73,13 @@ class BenchCommand {
 
  private:
   Saved saved() const {
-    return load_saved(m_choice, {m_options.devices, std::nullopt, builtin_implementations()});
+    return load_saved(m_choice, {m_options.devices, m_options.model, builtin_implementations()});
+  }
+
+  std::string command() const {
+    return fmt::format("fmoe-doctor bench --backend {} --python {}{}", m_choice.backend,
+                       m_choice.interpreter.empty() ? "none" : shell_quote(m_choice.interpreter),
+                       m_options.model ? " --model " + shell_quote(m_options.model_as_given) : "");
   }
 
   const DeviceRecord* record_of(const Target& target) const {
@@ -71,15 +88,24 @@ class BenchCommand {
     return known.complete ? &known : nullptr;
   }
 
+  std::optional<std::string> why_check_first() const {
+    for (const Target& target : m_setup.targets) {
+      if (!target.usable()) continue;
+      const DeviceRecord* known = record_of(target);
+      if (known == nullptr) return "there is no valid record";
+      if (m_options.model && !contains(known->device.coverage.models, m_options.model->name))
+        return "the record does not cover " + m_options.model->name;
+    }
+    return std::nullopt;
+  }
+
   void check_if_needed() {
     m_record = saved().record;
-    if (std::ranges::all_of(m_setup.targets,
-                            [&](const Target& t) { return !t.usable() || record_of(t) != nullptr; }))
-      return;
-    std::cerr << "fmoe-doctor: there is no valid record, so checking first\n";
+    const std::optional<std::string> why = why_check_first();
+    if (!why) return;
+    std::cerr << "fmoe-doctor: " << one_line(*why) << ", so checking first\n";
     Options check = m_options;
     check.only = check.skip = {};
-    check.model.reset();
     perform_check(check);
     m_record = saved().record;
   }
@@ -90,26 +116,32 @@ class BenchCommand {
     RunOptions run = run_options(m_options);
     run.python = m_setup.host.python.executable;
     std::vector<Implementation> passed;
-    for (const Outcome& outcome : known->outcomes) {
+    // A path that failed only while it was timed gets its chance to clear that.
+    const std::vector<Outcome> checked = without_benchmark_failures(known->outcomes);
+    for (const Outcome& outcome : checked) {
       const Implementation& one = outcome.implementation;
-      if (!has_passed(outcome, known->outcomes) || (one.role != Role::own && one.role != Role::entry))
-        continue;
+      if (!has_passed(outcome, checked) || (one.role != Role::own && one.role != Role::entry)) continue;
       passed.push_back(one);
       if (!one.engine.empty()) add_once(run.engines, one.engine);
     }
     Progress progress;
     run.progress = [&](size_t done, size_t total, const std::string& id) { progress.show(done, total, id); };
-    DeviceTimings result = run_benchmarks(
-        target, benchmarks, passed, handshake_for(known->outcomes, current_overrides()).value_or(""), run);
+    DeviceTimings result = run_benchmarks(target, benchmarks, passed,
+                                          handshake_for(checked, current_overrides()).value_or(""), run);
     if (std::ranges::none_of(result.timings, &Timing::microseconds))
-      m_whole.worsen(Verdict::unverified, "nothing was timed on " + target.report.id);
-    for (const Timing& timing : result.timings) {
-      if (timing.failed)
-        m_whole.worsen(Verdict::unsafe, fmt::format("{}/{} failed while it was timed: {}", timing.op,
-                                                    timing.impl, timing.not_timed));
+      m_whole.worsen(
+          Verdict::unverified,
+          fmt::format("nothing was timed on {}: {}", target.report.id,
+                      result.timings.empty() ? "no path that was asked for has passed its check here"
+                                             : result.timings.front().not_timed));
+    for (Timing& timing : result.timings) {
+      if (!timing.failed) continue;
+      timing.reproduce = command();
+      m_whole.worsen(Verdict::unsafe, fmt::format("{}/{} failed while it was timed: {}", timing.op,
+                                                  timing.impl, timing.not_timed));
     }
     if (m_options.model && m_options.model->layers > 0)
-      result.advice = advise(*m_options.model, result.limits, result.timings);
+      result.advice = advise(*m_options.model, result.limits, as_forced(result.timings));
     return result;
   }
 
@@ -118,14 +150,8 @@ class BenchCommand {
     m_choice.store.update(m_choice.backend, m_choice.interpreter, [&](Record& record) {
       // Another check may have replaced it meanwhile.
       if (!m_record || record.fingerprint != m_record->fingerprint) return;
-      for (const DeviceTimings& one : devices) {
-        for (Outcome& outcome : record.devices[one.device.uuid].outcomes) {
-          for (const Timing& timing : one.timings) {
-            if (outcome.implementation.key() == timing.op + "/" + timing.impl && timing.not_timed.empty())
-              outcome.microseconds[timing.parameters] = timing.microseconds;
-          }
-        }
-      }
+      for (const DeviceTimings& one : devices)
+        add_timings(one.timings, record.devices[one.device.uuid].outcomes);
     });
   }
 

@@ -112,6 +112,8 @@ class DeviceComparison {
         return add(ChangeKind::note, fmt::format("went from {} to {}, which is faster", was, is));
       const bool better =
           after->impl && (!before.impl || is_better(before.op + "/" + is, before.op + "/" + was));
+      if (better && before.by_speed)
+        return add(ChangeKind::note, fmt::format("went from {}, which was chosen for speed, to {}", was, is));
       add(better ? ChangeKind::fix : ChangeKind::fallback,
           fmt::format("{} from {} to {}{}", better ? "moved up" : "fell back", was, is,
                       after->forced ? ", which is forced" : ""));

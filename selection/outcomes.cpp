@@ -7,6 +7,9 @@ namespace {
 
 constexpr std::string_view kStanding = "from an earlier run: ";
 
+// No case has this in the place of its mode.
+std::string benchmark_prefix(const Outcome& outcome) { return outcome.implementation.key() + "/bench/"; }
+
 }  // namespace
 
 std::vector<Outcome> tally(const std::string& device, const std::vector<Implementation>& implementations,
@@ -37,6 +40,38 @@ void keep_timings(const std::vector<Outcome>& earlier, std::vector<Outcome>& out
         outcome.microseconds = before.microseconds;
     }
   }
+}
+
+void add_timings(const std::vector<Timing>& timings, std::vector<Outcome>& outcomes) {
+  for (Outcome& outcome : outcomes) {
+    for (const Timing& timing : timings) {
+      const bool was_skipped = !timing.failed && !timing.not_timed.empty();
+      if (outcome.implementation.key() != timing.op + "/" + timing.impl || was_skipped) continue;
+      const std::string id = benchmark_prefix(outcome) + timing.parameters;
+      std::erase_if(outcome.failures, [&](const CaseResult& failure) { return failure.id == id; });
+      if (!timing.failed) {
+        outcome.microseconds[timing.parameters] = timing.microseconds;
+        continue;
+      }
+      outcome.failures.push_back({.id = id,
+                                  .device = timing.device,
+                                  .op = timing.op,
+                                  .impl = timing.impl,
+                                  .mode = Mode::replay,
+                                  .status = Status::fail,
+                                  .detail = "while it was timed: " + timing.not_timed,
+                                  .reproduce = timing.reproduce});
+    }
+  }
+}
+
+std::vector<Outcome> without_benchmark_failures(std::vector<Outcome> outcomes) {
+  for (Outcome& outcome : outcomes) {
+    std::erase_if(outcome.failures, [&](const CaseResult& failure) {
+      return failure.id.starts_with(benchmark_prefix(outcome));
+    });
+  }
+  return outcomes;
 }
 
 std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& devices) {

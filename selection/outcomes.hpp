@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/report.hpp"
+#include "core/timings.hpp"
 
 namespace fmoe {
 
@@ -9,6 +9,11 @@ std::vector<Outcome> tally(const std::string& device, const std::vector<Implemen
                            const std::vector<CaseResult>& cases);
 
 void keep_timings(const std::vector<Outcome>& earlier, std::vector<Outcome>& outcomes);
+
+// Adds what `bench` saw. A failure stands as a case's does, until the same benchmark is timed.
+void add_timings(const std::vector<Timing>& timings, std::vector<Outcome>& outcomes);
+// What the checks alone said.
+std::vector<Outcome> without_benchmark_failures(std::vector<Outcome> outcomes);
 
 // What holds on all of the devices at once.
 std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& devices);

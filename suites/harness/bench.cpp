@@ -39,7 +39,12 @@ class BenchWorker {
 
   // Another worker may need the memory, and an idle executor may spin.
   void release() {
-    if (m_process && m_held) ask({{{"do", "hold"}, {"specs", Json::array()}}});
+    try {
+      if (m_process && m_held) ask({{{"do", "hold"}, {"specs", Json::array()}}});
+    } catch (const Refusal&) {
+      // It must not count against the path that is timed next.
+      m_process.reset();
+    }
     m_held.reset();
   }
 

@@ -15,9 +15,9 @@ CONFIG = {
 }
 
 
-def bench(doctor, *arguments):
+def bench(doctor, *arguments, **more):
     (doctor.home / "config.json").write_text(json.dumps(CONFIG))
-    done = doctor("bench", *QUICK, "--model", "config.json", *arguments, "--json", "-")
+    done = doctor("bench", *QUICK, "--model", "config.json", *arguments, "--json", "-", **more)
     return json.loads(done.stdout), done.stderr
 
 
@@ -33,7 +33,8 @@ def recorded_times(doctor):
 
 def test_it_checks_first_times_what_passed_and_advises(doctor):
     result, text = bench(doctor)
-    assert "checking first" in text
+    assert "no valid record, so checking first" in text
+    doctor("status", "--model", "config.json")
     rows = {row["impl"]: row for row in result["benchmarks"]}
     assert (rows["scalar"]["op"], rows["scalar"]["tokens"]) == ("cpu_experts_bf16", 1)
     (device,) = result["devices"]
@@ -55,6 +56,18 @@ def test_it_checks_first_times_what_passed_and_advises(doctor):
         assert recorded_times(doctor) == measured
 
 
+def test_a_model_is_checked_before_it_is_timed_and_the_advice_follows_a_forced_path(doctor):
+    doctor(*QUICK)
+    result, text = bench(doctor, FMOE_CPU_EXPERTS_BF16_IMPL="scalar")
+    assert "does not cover" in text
+    doctor("status", "--model", "config.json")
+    (scalar,) = (row["microseconds"] for row in result["benchmarks"] if row["impl"] == "scalar")
+    assert result["devices"][0]["advice"]["estimates"][0]["microseconds"] == scalar * 4
+
+    assert "has passed its check" in bench(doctor, "--only", "*/freetoken*", expect=3)[0]["reason"]
+    assert "handshake is eager" in bench(doctor, FMOE_HANDSHAKE_IMPL="eager", expect=3)[0]["reason"]
+
+
 def test_a_pattern_that_matches_nothing_shows_before_any_work(doctor):
     assert "matches no benchmark" in doctor("bench", *QUICK, "--only", "typo", expect=2).stderr
     assert not list(doctor.state.glob("**/*.json"))
@@ -64,3 +77,5 @@ def test_a_selection_by_speed_is_no_fall_back(doctor):
     faster = healthy()
     faster["selection"][0].update(impl="portable", by_speed=True)
     assert "which is faster" in doctor("diff", save(doctor, "a", healthy()), save(doctor, "b", faster)).stdout
+    back = doctor("diff", save(doctor, "b", faster), save(doctor, "a", healthy())).stdout
+    assert ("chosen for speed" in back, "moved up" in back) == (True, False)

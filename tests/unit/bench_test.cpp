@@ -6,6 +6,7 @@
 
 #include "engine_fixture.hpp"
 #include "selection/advice.hpp"
+#include "selection/outcomes.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
@@ -34,6 +35,35 @@ TEST(SelectBySpeed, TakesOnlyAClearWinnerThatPassed) {
   EXPECT_EQ(first_choice({tuned, timed("router/portable", 5, 1)}).impl, "tuned");
   EXPECT_EQ(first_choice({tuned, timed("router/portable", 5)}, {{"FMOE_ROUTER_IMPL", "tuned"}}).impl,
             "tuned");
+}
+
+TEST(BenchmarkFailure, StandsUntilThatBenchmarkIsTimed) {
+  std::vector<Outcome> outcomes = {timed("router/tuned", 10), timed("router/portable", 20)};
+  const auto add = [&](const char* parameters, const char* not_timed, bool failed) {
+    add_timings({{.op = "router",
+                  .impl = "tuned",
+                  .parameters = parameters,
+                  .microseconds = failed ? 0.0 : 7.0,
+                  .not_timed = not_timed,
+                  .failed = failed}},
+                outcomes);
+    return first_choice(outcomes);
+  };
+  const Choice fallback = add("T=4", "the worker died", true);
+  EXPECT_EQ(fallback.impl, "portable");
+  EXPECT_EQ(fallback.verdict, Verdict::degraded);
+  EXPECT_EQ(first_choice(without_benchmark_failures(outcomes)).impl, "tuned");
+  EXPECT_EQ(first_choice(without_benchmark_failures({timed("router/tuned", 10, 1)})).verdict,
+            Verdict::unsafe);
+
+  std::vector<CaseResult> later_check;
+  add_standing_failures("cuda:0", outcomes, later_check);
+  ASSERT_EQ(later_check.size(), 1U);
+  EXPECT_EQ(later_check[0].id, "router/tuned/bench/T=4");
+
+  EXPECT_EQ(add("T=1", "", false).impl, "portable");
+  EXPECT_EQ(add("T=4", "out of memory", false).impl, "portable");
+  EXPECT_EQ(add("T=4", "", false).verdict, Verdict::safe);
 }
 
 TEST(Hopeless, KeepsAPathThatIsCatchingUp) {
