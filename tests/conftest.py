@@ -6,6 +6,8 @@ import subprocess
 import jsonschema
 import pytest
 
+pytest.register_assert_rewrite("fault_pairs")
+
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 BUILD = pathlib.Path(os.environ.get("FMOE_BUILD", ROOT / "build"))
 VALIDATOR = jsonschema.Draft202012Validator(json.loads((ROOT / "reports/report.schema.json").read_text()))
@@ -32,9 +34,10 @@ class Doctor:
     @staticmethod
     def severities(report):
         """Of the findings, but for the note that our own mask earns on a host with a GPU."""
-        return {
-            found["id"]: found["severity"] for found in report["findings"] if found["id"] != "gpus-hidden"
-        }
+        found = {one["id"]: one["severity"] for one in report["findings"]}
+        if report["facts"]["system"]["gpu_count"]:
+            assert found.pop("gpus-hidden") == "note"
+        return found
 
     def start(self, *arguments, stdout=subprocess.PIPE, **variables):
         return subprocess.Popen(

@@ -23,6 +23,7 @@ constexpr auto kHostFiles = std::to_array<std::pair<const char*, const char*>>({
     {"sys/class/kfd/kfd/topology/nodes/1/properties", "gfx_target_version 90402"},
     {"site/torch/version.py", "__version__ = '2'"},
     {"site/torch-2.dist-info/METADATA", ""},
+    {"site/sglang_kernel-1.dist-info/RECORD", ""},
     {"site/__editable___a_finder.py", ""},
     {"usr/local/cuda/bin/nvcc", ""},
 });
