@@ -76,7 +76,7 @@ class BenchCommand {
     return load_saved(m_choice, {m_options.devices, m_options.model, builtin_implementations()});
   }
 
-  std::string command() const {
+  std::string reproduce_command() const {
     return fmt::format("fmoe-doctor bench --backend {} --python {}{}", m_choice.backend,
                        m_choice.interpreter.empty() ? "none" : shell_quote(m_choice.interpreter),
                        m_options.model ? " --model " + shell_quote(m_options.model_as_given) : "");
@@ -134,9 +134,8 @@ class BenchCommand {
           fmt::format("nothing was timed on {}: {}", target.report.id,
                       result.timings.empty() ? "no path that was asked for has passed its check here"
                                              : result.timings.front().not_timed));
-    for (Timing& timing : result.timings) {
+    for (const Timing& timing : result.timings) {
       if (!timing.failed) continue;
-      timing.reproduce = command();
       m_whole.worsen(Verdict::unsafe, fmt::format("{}/{} failed while it was timed: {}", timing.op,
                                                   timing.impl, timing.not_timed));
     }
@@ -151,7 +150,7 @@ class BenchCommand {
       // Another check may have replaced it meanwhile.
       if (!m_record || record.fingerprint != m_record->fingerprint) return;
       for (const DeviceTimings& one : devices)
-        add_timings(one.timings, record.devices[one.device.uuid].outcomes);
+        add_timings(one.timings, reproduce_command(), record.devices[one.device.uuid].outcomes);
     });
   }
 

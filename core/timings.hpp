@@ -28,7 +28,6 @@ struct Timing {
   double share_of_limit = 0;
   std::string not_timed;  // Why, if it was not.
   bool failed = false;
-  std::string reproduce;  // For one that failed.
 };
 
 enum class Placement { gpu, offload, cpu, hybrid };

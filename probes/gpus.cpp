@@ -93,6 +93,11 @@ Variables device_masks(const Variables& all) {
   return masks;
 }
 
+bool ends_mask(const std::string& entry) {
+  // Slurm writes NoDevFiles for a job without GPUs.
+  return entry.empty() || entry.starts_with("-1") || entry == "NoDevFiles";
+}
+
 std::optional<std::string> hiding_mask(const Variables& masks, const std::string& backend) {
   const auto mask = std::ranges::find_if(masks, [&](const auto& item) {
     // HIP reads CUDA's variable only in place of its own.
@@ -100,9 +105,7 @@ std::optional<std::string> hiding_mask(const Variables& masks, const std::string
     const bool applies = item.first == "CUDA_VISIBLE_DEVICES"
                              ? !superseded
                              : backend == "hip" && item.first.ends_with("_DEVICES");
-    const std::string value = trim(item.second);
-    // Slurm writes NoDevFiles for a job without GPUs. Any other bad value is a mistake to report.
-    return applies && (value.empty() || value.starts_with("-1") || value == "NoDevFiles");
+    return applies && ends_mask(trim(item.second));
   });
   return mask == masks.end() ? std::nullopt : std::optional(mask->first);
 }

@@ -38,6 +38,8 @@ bool is_small_integrated_gpu(const std::string& target);
 // The variables that choose and order the visible devices.
 Variables device_masks(const Variables& all = process_variables());
 
+// Whether an entry of a mask hides the devices from there on, on purpose. Any other bad one is a mistake.
+bool ends_mask(const std::string& entry);
 // The variable that hides every device on purpose, if one does.
 std::optional<std::string> hiding_mask(const Variables& masks, const std::string& backend);
 

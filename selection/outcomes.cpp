@@ -42,7 +42,8 @@ void keep_timings(const std::vector<Outcome>& earlier, std::vector<Outcome>& out
   }
 }
 
-void add_timings(const std::vector<Timing>& timings, std::vector<Outcome>& outcomes) {
+void add_timings(const std::vector<Timing>& timings, const std::string& reproduce,
+                 std::vector<Outcome>& outcomes) {
   for (Outcome& outcome : outcomes) {
     for (const Timing& timing : timings) {
       const bool was_skipped = !timing.failed && !timing.not_timed.empty();
@@ -60,7 +61,7 @@ void add_timings(const std::vector<Timing>& timings, std::vector<Outcome>& outco
                                   .mode = Mode::replay,
                                   .status = Status::fail,
                                   .detail = "while it was timed: " + timing.not_timed,
-                                  .reproduce = timing.reproduce});
+                                  .reproduce = reproduce});
     }
   }
 }

@@ -11,7 +11,8 @@ std::vector<Outcome> tally(const std::string& device, const std::vector<Implemen
 void keep_timings(const std::vector<Outcome>& earlier, std::vector<Outcome>& outcomes);
 
 // Adds what `bench` saw. A failure stands as a case's does, until the same benchmark is timed.
-void add_timings(const std::vector<Timing>& timings, std::vector<Outcome>& outcomes);
+void add_timings(const std::vector<Timing>& timings, const std::string& reproduce,
+                 std::vector<Outcome>& outcomes);
 // What the checks alone said.
 std::vector<Outcome> without_benchmark_failures(std::vector<Outcome> outcomes);
 

@@ -229,21 +229,12 @@ Json identity_of(const std::string& package, const Json& distributions) {
           {"optional", matches_any({"deep_ep", "deep_gemm", "aiter", "mori"}, package)}};
 }
 
-void add_torch_fit(const Installation& installation, GpuLibraries libraries,
-                   const std::vector<fs::path>& files, Json& facts) {
-  const std::optional<fs::path> torch = find_module(installation, "torch", "version.py");
-  if (!torch || facts["package"] == "torch") return;
-  keep_principal(libraries);
-  if (Json missing = missing_torch_symbol(installation.package_tree, *torch, libraries, files);
-      !missing.is_null())
-    facts["torch_lacks"] = std::move(missing);
-}
-
 }  // namespace
 
 Json extension_facts(const Installation& installation, const Json& facts) {
   const Tree& tree = installation.package_tree;
   NeedsReader needs(installation);
+  const std::optional<fs::path> torch = find_module(installation, "torch", "version.py");
   Json extensions = Json::array();
   for (const auto& [package, folder] : gpu_packages(installation)) {
     std::vector<fs::path> files = shared_objects(tree, package, folder);
@@ -271,7 +262,11 @@ Json extension_facts(const Installation& installation, const Json& facts) {
     extension["vendor"] = vendors.size() == 1 ? *vendors.begin() : "none";
     if (vendors.size() == 1) add_code_facts(libraries, facts["targets"], is_all, extension);
     needs.add_facts(libraries, extension);
-    add_torch_fit(installation, libraries, files, extension);
+    if (torch && package != "torch") {
+      keep_principal(libraries);
+      if (const Json missing = missing_torch_symbol(tree, *torch, libraries, files); !missing.is_null())
+        extension["torch_lacks"] = missing;
+    }
     extensions.push_back(extension);
   }
   return extensions;

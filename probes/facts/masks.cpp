@@ -2,6 +2,7 @@
 
 #include "core/integers.hpp"
 #include "core/text.hpp"
+#include "probes/gpus.hpp"
 
 namespace fmoe {
 
@@ -11,8 +12,7 @@ void apply_mask(const std::string& name, const std::string& mask, std::vector<si
   std::vector<size_t> kept;
   for (const std::string& raw : split(mask, ',')) {
     const std::string entry = trim(raw);
-    // These hide the rest on purpose. Slurm writes the second for a job without GPUs.
-    if (entry.empty() || entry.starts_with("-1") || entry == "NoDevFiles") break;
+    if (ends_mask(entry)) break;
     // Files do not list the instances of a divided GPU.
     if (entry.starts_with("MIG-")) return;
     int64_t index = leading_integer(entry).value_or(-1);

@@ -47,12 +47,12 @@ std::string first_missing(const Tree& tree, const fs::path& library, const std::
 
 Json missing_torch_symbol(const Tree& tree, const fs::path& torch, const std::vector<GpuLibrary>& candidates,
                           const std::vector<fs::path>& siblings) {
+  std::vector<fs::path> providers = tree.list(torch / "lib", "libc10*.so");
+  std::ranges::copy(tree.list(torch / "lib", "libtorch*.so"), std::back_inserter(providers));
+  std::ranges::copy(siblings, std::back_inserter(providers));
   Json found;
   for (const GpuLibrary& library : candidates) {
     if (!links_this_torch(tree, torch, library)) continue;
-    std::vector<fs::path> providers = tree.list(torch / "lib", "libc10*.so");
-    std::ranges::copy(tree.list(torch / "lib", "libtorch*.so"), std::back_inserter(providers));
-    std::ranges::copy(siblings, std::back_inserter(providers));
     const Json symbol = tree.summarise("torch symbol missing from", library.path, [&](const fs::path& real) {
       return Json(first_missing(tree, real, providers));
     });

@@ -46,7 +46,7 @@ TEST(BenchmarkFailure, StandsUntilThatBenchmarkIsTimed) {
                   .microseconds = failed ? 0.0 : 7.0,
                   .not_timed = not_timed,
                   .failed = failed}},
-                outcomes);
+                "fmoe-doctor bench", outcomes);
     return first_choice(outcomes);
   };
   const Choice fallback = add("T=4", "the worker died", true);
@@ -60,6 +60,7 @@ TEST(BenchmarkFailure, StandsUntilThatBenchmarkIsTimed) {
   add_standing_failures("cuda:0", outcomes, later_check);
   ASSERT_EQ(later_check.size(), 1U);
   EXPECT_EQ(later_check[0].id, "router/tuned/bench/T=4");
+  EXPECT_EQ(later_check[0].reproduce, "fmoe-doctor bench");
 
   EXPECT_EQ(add("T=1", "", false).impl, "portable");
   EXPECT_EQ(add("T=4", "out of memory", false).impl, "portable");
