@@ -23,6 +23,8 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${FMOE_WERROR}>:-Werror>)
+# Lets a marked loop use SIMD lanes, without -ffast-math. No OpenMP runtime is linked.
+add_compile_options(-fopenmp-simd)
 # The emulator reads a thread-local variable for every index.
 add_compile_options(-ftls-model=initial-exec)
 if(FMOE_SANITIZE)

@@ -36,7 +36,8 @@ void parallel_for(size_t count, size_t threads, const std::function<void(size_t)
 
 size_t threads_for(size_t operations) {
   constexpr size_t kOperationsPerThread = size_t{1} << 21;
-  return std::clamp<size_t>(operations / kOperationsPerThread, 1, std::min(usable_cores(), 32));
+  if (operations < 2 * kOperationsPerThread) return 1;
+  return std::min<size_t>(operations / kOperationsPerThread, std::clamp(usable_cores(), 1, 32));
 }
 
 }  // namespace fmoe

@@ -3,6 +3,8 @@
 #include <array>
 #include <limits>
 
+#include "core/wide_loops.hpp"
+
 namespace fmoe::reference {
 namespace {
 
@@ -12,6 +14,56 @@ double lowest_set_bit(double value) {
   int exponent = 0;
   const auto mantissa = static_cast<uint64_t>(std::ldexp(std::frexp(std::abs(value), &exponent), 53));
   return std::ldexp(1.0, exponent - 53 + std::countr_zero(mantissa));
+}
+
+FMOE_WIDE_LOOPS size_t count_nonzero(const double* values, size_t size) {
+  double count = 0;
+#pragma omp simd reduction(+ : count)
+  for (size_t i = 0; i < size; ++i) count += values[i] != 0 ? 1.0 : 0.0;
+  return static_cast<size_t>(count);
+}
+
+struct ProductSums {
+  double sum, magnitude, squares;
+};
+
+FMOE_WIDE_LOOPS ProductSums sum_products(const double* weights, const double* inputs, size_t size) {
+  double sum = 0;
+  double magnitude = 0;
+  double squares = 0;
+#pragma omp simd reduction(+ : sum, magnitude, squares)
+  for (size_t i = 0; i < size; ++i) {
+    const double product = weights[i] * inputs[i];
+    sum += product;
+    magnitude += std::abs(product);
+    squares += product * product;
+  }
+  return {sum, magnitude, squares};
+}
+
+struct ErrorSums {
+  double worst, variance;
+};
+
+FMOE_WIDE_LOOPS ErrorSums sum_errors(const double* weights, const double* radii, const double* variances,
+                                     size_t size) {
+  double worst = 0;
+  double variance = 0;
+#pragma omp simd reduction(+ : worst, variance)
+  for (size_t i = 0; i < size; ++i) {
+    worst += std::abs(weights[i]) * radii[i];
+    variance += weights[i] * weights[i] * variances[i];
+  }
+  return {worst, variance};
+}
+
+Dot combine(size_t terms, const ProductSums& products, const ErrorSums& errors) {
+  return {.centre = products.sum,
+          .inherited_worst = errors.worst,
+          .inherited_variance = errors.variance,
+          .accumulation = addition_error(terms, products.magnitude) + errors.worst * 0x1p-16,
+          .squares = products.squares,
+          .terms = terms};
 }
 
 }  // namespace
@@ -36,57 +88,37 @@ UncertainVector::UncertainVector(std::span<const Interval> values) {
 }
 
 void WeightRow::count_terms() {
-  const double* values = m_values.data();
-  double terms = 0;
-#pragma omp simd simdlen(4) reduction(+ : terms)
-  for (size_t i = 0; i < m_values.size(); ++i) terms += values[i] != 0 ? 1.0 : 0.0;
-  m_terms = static_cast<size_t>(terms);
+  m_terms = count_nonzero(m_values.data(), m_values.size());
   m_nonzero.clear();
-  for (size_t i = 0; m_terms <= kMostExactTerms && i < m_values.size(); ++i) {
-    if (values[i] != 0) m_nonzero.push_back(i);
+  for (size_t i = 0; m_terms <= kMostExactTerms && m_nonzero.size() < m_terms; ++i) {
+    if (m_values[i] != 0) m_nonzero.push_back(i);
   }
 }
 
-Dot WeightRow::dot(std::span<const double> input) const {
-  const double* weights = m_values.data();
-  const double* inputs = input.data();
-  double sum = 0;
-  double magnitude = 0;
-  double squares = 0;
-#pragma omp simd simdlen(4) reduction(+ : sum, magnitude, squares)
-  for (size_t i = 0; i < input.size(); ++i) {
-    const double product = weights[i] * inputs[i];
-    sum += product;
-    magnitude += std::abs(product);
-    squares += product * product;
+Dot WeightRow::sparse_dot(const UncertainVector& input) const {
+  std::array<double, kMostExactTerms> weights{}, centres{}, radii{}, variances{}, products{};
+  for (size_t term = 0; term < m_terms; ++term) {
+    const size_t i = m_nonzero[term];
+    weights[term] = m_values[i];
+    centres[term] = input.centre[i];
+    radii[term] = input.radius[i];
+    variances[term] = input.variance[i];
+    products[term] = weights[term] * centres[term];
   }
-  std::array<double, kMostExactTerms> products{};
-  for (size_t i = 0; i < m_nonzero.size(); ++i) products[i] = weights[m_nonzero[i]] * inputs[m_nonzero[i]];
-  return {.centre = sum,
-          .accumulation = addition_error(m_terms, magnitude),
-          .squares = squares,
-          .terms = m_terms,
-          .exact = m_terms <= kMostExactTerms && sum_is_exact(products)};
+  Dot dot = combine(
+      m_terms, sum_products(weights.data(), centres.data(), m_terms),
+      input.certain ? ErrorSums{} : sum_errors(weights.data(), radii.data(), variances.data(), m_terms));
+  dot.exact = dot.inherited_worst == 0 && sum_is_exact(products);
+  return dot;
 }
 
 Dot WeightRow::dot(const UncertainVector& input) const {
-  if (input.certain) return dot(input.centre);
+  if (m_terms <= kMostExactTerms) return sparse_dot(input);
   const double* weights = m_values.data();
-  const double* radii = input.radius.data();
-  const double* variances = input.variance.data();
-  double worst = 0;
-  double variance = 0;
-#pragma omp simd simdlen(4) reduction(+ : worst, variance)
-  for (size_t i = 0; i < m_values.size(); ++i) {
-    worst += std::abs(weights[i]) * radii[i];
-    variance += weights[i] * weights[i] * variances[i];
-  }
-  Dot result = dot(input.centre);
-  result.inherited_worst = worst;
-  result.inherited_variance = variance;
-  result.accumulation += worst * 0x1p-16;
-  result.exact = result.exact && worst == 0;
-  return result;
+  const size_t size = m_values.size();
+  return combine(
+      m_terms, sum_products(weights, input.centre.data(), size),
+      input.certain ? ErrorSums{} : sum_errors(weights, input.radius.data(), input.variance.data(), size));
 }
 
 }  // namespace fmoe::reference

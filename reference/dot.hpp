@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include <boost/align/aligned_allocator.hpp>
+
 #include "reference/interval.hpp"
 
 namespace fmoe::reference {
@@ -24,13 +26,16 @@ inline double addition_error(size_t terms, double magnitude) {
   return (4 + std::sqrt(static_cast<double>(terms))) * 0x1p-23 * magnitude;
 }
 
+// A vector load that straddles two cache lines costs two.
+using Doubles = std::vector<double, boost::alignment::aligned_allocator<double, 64>>;
+
 struct UncertainVector {
   UncertainVector() = default;
   explicit UncertainVector(std::span<const Interval> values);
 
-  std::vector<double> centre;
-  std::vector<double> radius;
-  std::vector<double> variance;  // The square of each error's size, for the root sum of squares.
+  Doubles centre;
+  Doubles radius;
+  Doubles variance;  // The square of each error's size, for the root sum of squares.
   bool certain = true;
 };
 
@@ -60,9 +65,9 @@ class WeightRow {
 
  private:
   void count_terms();
-  Dot dot(std::span<const double> input) const;
+  Dot sparse_dot(const UncertainVector& input) const;
 
-  std::vector<double> m_values;
+  Doubles m_values;
   std::vector<size_t> m_nonzero;  // Only for rows with few enough to be exact.
   size_t m_terms = 0;
 };

@@ -53,7 +53,8 @@ class Layer {
     find_passes();
     for_weight_rows(m_intermediate,
                     [&](int expert, size_t first, size_t end) { gate_and_up(expert, first, end); });
-    for (Pass& pass : m_passes) prepare_activations(pass);
+    parallel_for(m_passes.size(), threads_for(m_passes.size() * m_intermediate * 32),
+                 [&](size_t pass) { prepare_activations(m_passes[pass]); });
     for_weight_rows(m_hidden, [&](int expert, size_t first, size_t end) { down(expert, first, end); });
   }
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/wide_loops.hpp"
 #include "reference/bf16.hpp"
 
 namespace fmoe::reference {
@@ -29,21 +30,30 @@ double round_to_minifloat(double value, int mantissa_bits, int least_exponent) {
   return std::nearbyint(value / step) * step;
 }
 
-template <size_t Codes, typename Decode>
-std::array<double, Codes> table_of(Decode decode) {
-  std::array<double, Codes> table{};
-  for (unsigned code = 0; code < Codes; ++code) table[code] = decode(code);
+template <typename Decode>
+auto table_of(Decode decode) {
+  std::array<decltype(decode(0U)), 256> table{};
+  for (unsigned code = 0; code < table.size(); ++code) table[code] = decode(code);
   return table;
 }
 
+int low_nibble(unsigned byte) { return static_cast<int>(byte % 16); }
+int high_nibble(unsigned byte) { return static_cast<int>(byte / 16); }
+
 struct Tables {
-  std::array<double, 16> e2m1 = table_of<16>(decode_e2m1);
-  std::array<double, 256> e8m0 = table_of<256>(decode_e8m0);
-  std::array<double, 256> fn = table_of<256>([](unsigned code) { return decode_e4m3(code, false); });
-  std::array<double, 256> fnuz = table_of<256>([](unsigned code) { return decode_e4m3(code, true); });
+  std::array<std::array<double, 2>, 256> e2m1_pairs = table_of([](unsigned byte) {
+    return std::array{decode_e2m1(low_nibble(byte)), decode_e2m1(high_nibble(byte))};
+  });
+  std::array<double, 256> e8m0 = table_of(decode_e8m0);
+  std::array<double, 256> fn = table_of([](unsigned code) { return decode_e4m3(code, false); });
+  std::array<double, 256> fnuz = table_of([](unsigned code) { return decode_e4m3(code, true); });
 };
 
-unsigned nibble(uint8_t byte, int64_t which) { return which == 0 ? byte % 16 : byte / 16; }
+FMOE_WIDE_LOOPS void widen(const uint16_t* bf16, double* values, int64_t size) {
+#pragma omp simd
+  for (int64_t i = 0; i < size; ++i) values[i] = decode_bf16(bf16[i]);
+}
+
 uint16_t half_at(const uint8_t* bytes, int64_t index) {
   return bytes[2 * index] + 256 * bytes[2 * index + 1];
 }
@@ -81,36 +91,52 @@ double q4_block_scale(const MatrixShape& shape, const Matrix& expert, int64_t ro
 void decode_row(const MatrixShape& shape, const Matrix& expert, int64_t row, std::span<double> values) {
   static const Tables tables;
   const int64_t first = row * shape.depth;
-  const uint8_t* data = expert.data;
   const uint8_t* scales = expert.scales;
-  const auto fill = [&](auto weight) {
-    for (int64_t i = 0; i < shape.depth; ++i) values[i] = weight(i);
+  // Calls `decode` with the first column of each run of weights that share a scale.
+  const auto for_groups = [&](int64_t size, auto decode) {
+    for (int64_t i = 0; i < shape.depth; i += size) decode(i, values.subspan(i, size));
   };
-  const auto fp4 = [&](int64_t i) { return tables.e2m1[nibble(data[(first + i) / 2], i % 2)]; };
+  const auto fp4 = [&](std::span<double> group, const uint8_t* bytes, int64_t stride, double scale) {
+    for (size_t i = 0; i < group.size(); i += 2, bytes += stride) {
+      const auto [low, high] = tables.e2m1_pairs[*bytes];
+      group[i] = low * scale;
+      group[i + 1] = high * scale;
+    }
+  };
   switch (shape.format) {
     case Format::bf16:
-      return fill([&](int64_t i) { return decode_bf16(half_at(data, first + i)); });
+      return widen(reinterpret_cast<const uint16_t*>(expert.data) + first, values.data(), shape.depth);
     case Format::mxfp4:
-      return fill([&](int64_t i) {
-        return tables.e2m1[nibble(data[i / 2 * shape.rows + row], i % 2)] *
-               tables.e8m0[scales[i / 32 * shape.rows + row]];
+      return for_groups(32, [&](int64_t i, std::span<double> group) {
+        fp4(group, expert.data + i / 2 * shape.rows + row, shape.rows,
+            tables.e8m0[scales[i / 32 * shape.rows + row]]);
       });
     case Format::ds_fp4:
-      return fill([&](int64_t i) { return fp4(i) * tables.e8m0[scales[(first + i) / 32]]; });
-    case Format::nvfp4:
-      return fill([&, global = decode_fp16(expert.row_terms[row])](int64_t i) {
-        return fp4(i) * tables.fn[scales[(first + i) / 16]] * global;
+      return for_groups(32, [&](int64_t i, std::span<double> group) {
+        fp4(group, expert.data + (first + i) / 2, 1, tables.e8m0[scales[(first + i) / 32]]);
       });
+    case Format::nvfp4:
+      return for_groups(
+          16, [&, global = decode_fp16(expert.row_terms[row])](int64_t i, std::span<double> group) {
+            fp4(group, expert.data + (first + i) / 2, 1, tables.fn[scales[(first + i) / 16]] * global);
+          });
     case Format::q4_0:
-      return fill([&, scale = 0.0](int64_t i) mutable {
-        if (i % 32 == 0) scale = q4_block_scale(shape, expert, row, i / 32);
-        return (nibble(data[(first + i) / 32 * kQ4BlockBytes + 2 + i % 16], i % 32 / 16) - 8.0) * scale;
+      return for_groups(32, [&](int64_t i, std::span<double> group) {
+        const double scale = q4_block_scale(shape, expert, row, i / 32);
+        const uint8_t* bytes = expert.data + (first + i) / 32 * kQ4BlockBytes + 2;
+        for (int j = 0; j < 16; ++j) {
+          group[j] = (low_nibble(bytes[j]) - 8) * scale;
+          group[j + 16] = (high_nibble(bytes[j]) - 8) * scale;
+        }
       });
     case Format::fp8_block:
-      return fill([&, &codes = shape.fnuz ? tables.fnuz : tables.fn](int64_t i) {
-        return codes[data[first + i]] *
-               decode_bf16(half_at(scales, row / 128 * (shape.depth / 128) + i / 128));
-      });
+      return for_groups(
+          128, [&, &codes = shape.fnuz ? tables.fnuz : tables.fn](int64_t i, std::span<double> group) {
+            const double scale = decode_bf16(half_at(scales, row / 128 * (shape.depth / 128) + i / 128));
+            const uint8_t* bytes = expert.data + first + i;
+#pragma omp simd
+            for (int j = 0; j < 128; ++j) group[j] = codes[bytes[j]] * scale;
+          });
   }
 }
 

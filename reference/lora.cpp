@@ -4,6 +4,7 @@
 
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "core/wide_loops.hpp"
 #include "reference/dot.hpp"
 
 namespace fmoe::reference {
@@ -35,7 +36,8 @@ class UncertainMatrix {
   }
 
   // One of our rows times one of `other`'s.
-  Interval dot(size_t row, const UncertainMatrix& other, size_t other_row, const Rounding& rounding) const {
+  FMOE_WIDE_LOOPS Interval dot(size_t row, const UncertainMatrix& other, size_t other_row,
+                               const Rounding& rounding) const {
     const double* mine = m_centres.data() + row * depth;
     const double* my_radii = m_radii.data() + row * depth;
     const double* theirs = other.m_centres.data() + other_row * depth;
@@ -45,7 +47,7 @@ class UncertainMatrix {
     double squares = 0;
     double worst = 0;
     double variance = 0;
-#pragma omp simd simdlen(2) reduction(+ : sum, magnitude, squares, worst, variance)
+#pragma omp simd reduction(+ : sum, magnitude, squares, worst, variance)
     for (size_t i = 0; i < depth; ++i) {
       const double product = mine[i] * theirs[i];
       const double error =
@@ -102,15 +104,19 @@ void compute_expert(const LoraShape& shape, const LoraBuffers& in, const Roundin
   const size_t rank = shape.rank;
   const size_t k = shape.inputs;
   const size_t n = shape.outputs;
-  const auto stored = [&](const UncertainMatrix& left, const UncertainMatrix& right) {
-    return UncertainMatrix(left.rows, right.rows, [&](size_t row, size_t column) {
-      return at_point(left.dot(row, right, column, rounding), rounding.activations);
+  const auto write = [&](const UncertainMatrix& left, const UncertainMatrix& right, Interval* to) {
+    // One expert may have most of the rows.
+    parallel_for(left.rows, threads_for(left.rows * right.rows * left.depth), [&](size_t row) {
+      for (size_t column = 0; column < right.rows; ++column)
+        to[row * right.rows + column] = left.dot(row, right, column, rounding);
     });
   };
-  const auto write = [&](const UncertainMatrix& left, const UncertainMatrix& right, Interval* to) {
-    for (size_t row = 0; row < left.rows; ++row) {
-      for (size_t column = 0; column < right.rows; ++column) *to++ = left.dot(row, right, column, rounding);
-    }
+  const auto stored = [&](const UncertainMatrix& left, const UncertainMatrix& right) {
+    std::vector<Interval> products(left.rows * right.rows);
+    write(left, right, products.data());
+    return UncertainMatrix(left.rows, right.rows, [&](size_t row, size_t column) {
+      return at_point(products[row * right.rows + column], rounding.activations);
+    });
   };
   // A framework scales in a step of its own, between bf16 tensors. A fused kernel does not.
   const auto maybe_stored = [&](Interval value) {

@@ -6,6 +6,7 @@
 
 #include "core/parallel.hpp"
 #include "core/random.hpp"
+#include "core/wide_loops.hpp"
 #include "suites/ops/packed_data.hpp"
 
 namespace fmoe {
@@ -35,8 +36,10 @@ Buffer matrix(size_t rows, size_t columns, uint64_t seed, Fill fill) {
   return buffer;
 }
 
-void fill_dense(std::span<uint16_t> row, float scale, Random& random) {
-  for (uint16_t& value : row) value = truncated(random.bell() * scale);
+FMOE_WIDE_LOOPS void fill_dense(std::span<uint16_t> row, float scale, const Random random) {
+  uint16_t* values = row.data();
+#pragma omp simd
+  for (size_t i = 0; i < row.size(); ++i) values[i] = truncated(random.after(i).bell() * scale);
 }
 
 void fill_selector(std::span<uint16_t> row, size_t column, float value) {

@@ -78,6 +78,10 @@ class LoraTrial final : public Trial {
                    : std::nullopt;
   }
 
+  void expect(reference::Rounding rounding) override {
+    for (size_t set = 0; set < input_sets.size(); ++set) allowed(set, rounding);
+  }
+
   ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
     ErrorMap where;
     compare(set, outputs, rounding, &where);
@@ -87,27 +91,33 @@ class LoraTrial final : public Trial {
  private:
   using Bounds = reference::LoraOutputs<reference::Allowed>;
 
-  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding,
-                                     ErrorMap* where) {
+  static uint16_t* values(const Buffer& buffer) { return buffer.as<uint16_t>().data(); }
+
+  LoraBuffers inputs(size_t set) const {
     const Tensors& in = input_sets[set];
-    const auto values = [](const Buffer& buffer) { return buffer.as<uint16_t>().data(); };
-    const LoraBuffers buffers{in[4].as<int32_t>().data(),
-                              in.back().as<int32_t>().data(),
-                              values(in[0]),
-                              values(in[1]),
-                              values(in[2]),
-                              values(in[3]),
-                              values(outputs[0]),
-                              values(outputs[1]),
-                              values(outputs[2]),
-                              values(outputs[3])};
-    return reference::judge_lora(m_shape, allowed(set, buffers, rounding), buffers, where);
+    return {in[4].as<int32_t>().data(),
+            in.back().as<int32_t>().data(),
+            values(in[0]),
+            values(in[1]),
+            values(in[2]),
+            values(in[3])};
   }
 
-  const Bounds& allowed(size_t set, const LoraBuffers& buffers, reference::Rounding rounding) {
+  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding,
+                                     ErrorMap* where) {
+    LoraBuffers buffers = inputs(set);
+    buffers.y = values(outputs[0]);
+    buffers.dx = values(outputs[1]);
+    buffers.da = values(outputs[2]);
+    buffers.db = values(outputs[3]);
+    return reference::judge_lora(m_shape, allowed(set, rounding), buffers, where);
+  }
+
+  const Bounds& allowed(size_t set, reference::Rounding rounding) {
     const std::lock_guard lock(m_mutex);
     const auto key = std::pair(set, rounding);
-    if (!m_allowed.contains(key)) m_allowed.emplace(key, reference::allowed_lora(m_shape, buffers, rounding));
+    if (!m_allowed.contains(key))
+      m_allowed.emplace(key, reference::allowed_lora(m_shape, inputs(set), rounding));
     return m_allowed.at(key);
   }
 

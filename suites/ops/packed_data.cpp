@@ -22,6 +22,14 @@ uint16_t cut_to_fp16(float value) {
   return static_cast<uint16_t>((bits >> 16 & 0x8000) | (((bits & 0x7FFFFFFF) >> 13) - (112 << 10)));
 }
 
+void replace_nans(std::span<uint8_t> e4m3, bool fnuz) {
+  const uint8_t mask = fnuz ? 0xFF : 0x7F;
+  const uint8_t nan = fnuz ? 0x80 : 0x7F;
+  uint8_t* codes = e4m3.data();
+#pragma omp simd
+  for (size_t i = 0; i < e4m3.size(); ++i) codes[i] ^= static_cast<uint8_t>((codes[i] & mask) == nan);
+}
+
 // Fills the arrays of one expert.
 class ExpertDrawer {
  public:
@@ -49,18 +57,9 @@ class ExpertDrawer {
  private:
   float near(float size) { return size * (0.5F + m_random.uniform()); }
 
-  uint8_t without_nan(uint8_t code) const {
-    const bool is_nan = m_shape.fnuz ? code == 0x80 : (code & 0x7F) == 0x7F;
-    return is_nan ? code ^ 1 : code;
-  }
-
   void fill_codes() {
-    for (size_t at = 0; at < m_data.size(); at += sizeof(uint64_t)) {
-      const uint64_t bits = m_random.next();
-      std::memcpy(&m_data[at], &bits, std::min(sizeof bits, m_data.size() - at));
-    }
-    if (m_shape.format != Format::fp8_block) return;
-    for (uint8_t& code : m_data) code = without_nan(code);
+    m_random.fill(m_data);
+    if (m_shape.format == Format::fp8_block) replace_nans(m_data, m_shape.fnuz);
   }
 
   // Successive rows take successive columns and codes.
@@ -81,7 +80,8 @@ class ExpertDrawer {
       m_data[byte] = which == 0 ? (m_data[byte] & 0xF0) | (code & 15) : (m_data[byte] & 15) | code << 4;
     };
     if (m_shape.format == Format::fp8_block) {
-      m_data[index] = without_nan(code);
+      m_data[index] = code;
+      replace_nans(m_data.subspan(index, 1), m_shape.fnuz);
     } else if (m_shape.format == Format::q4_0) {
       set_nibble(index / 32 * kQ4BlockBytes + 2 + column % 16, column % 32 / 16);
     } else {
