@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <numeric>
+
 namespace fmoe {
 namespace {
 
@@ -21,21 +23,45 @@ void Channel::send(const Message& message) {
   for (const Buffer& blob : message.blobs) send_bytes(blob.data(), blob.size());
 }
 
-Message Channel::receive() {
+Message Channel::receive() { return {receive_header(), receive_blobs()}; }
+
+Json Channel::receive_header() {
   uint32_t length = 0;
   receive_bytes(&length, sizeof length);
   if (length > kLargestHeader) throw ChannelClosed("garbled message");
   std::string text(length, '\0');
   receive_bytes(text.data(), length);
-  Message message;
   try {
-    message.header = parse_json(text, "message");
-    for (const Json& size : message.header.at("blobs")) message.blobs.emplace_back(size.get<size_t>());
+    Json header = parse_json(text, "message");
+    header.at("blobs").get_to(m_blob_sizes);
+    m_unread = std::reduce(m_blob_sizes.begin(), m_blob_sizes.end());
+    return header;
   } catch (const std::exception&) {
     throw ChannelClosed("garbled message");
   }
-  for (const Buffer& blob : message.blobs) receive_bytes(blob.data(), blob.size());
-  return message;
+}
+
+std::vector<Buffer> Channel::receive_blobs() {
+  std::vector<Buffer> blobs;
+  try {
+    for (const size_t size : m_blob_sizes) blobs.emplace_back(size);
+  } catch (const std::bad_alloc&) {
+    throw ChannelClosed("garbled message");
+  }
+  for (const Buffer& blob : blobs) receive_blob_bytes(blob.as<std::byte>());
+  return blobs;
+}
+
+void Channel::receive_blob_bytes(std::span<std::byte> destination) {
+  if (destination.size() > m_unread)
+    throw std::logic_error("the message has fewer bytes than were asked for");
+  receive_bytes(destination.data(), destination.size());
+  m_unread -= destination.size();
+}
+
+void Channel::skip_blobs() {
+  std::vector<std::byte> dropped(std::min(m_unread, size_t{1} << 20));
+  while (m_unread > 0) receive_blob_bytes(std::span(dropped).first(std::min(m_unread, dropped.size())));
 }
 
 void Channel::send_bytes(const void* data, size_t size) {

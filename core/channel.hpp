@@ -32,6 +32,14 @@ class Channel {
   void send(const Message& message);
   Message receive();
 
+  // The same in steps, for blobs too large to hold twice. After the header, take all the blobs at once or
+  // their bytes in order; `skip_blobs` drops whatever is left.
+  Json receive_header();
+  std::vector<Buffer> receive_blobs();
+  void receive_blob_bytes(std::span<std::byte> destination);
+  void skip_blobs();
+  const std::vector<size_t>& blob_sizes() const { return m_blob_sizes; }
+
  private:
   void send_bytes(const void* data, size_t size);
   void receive_bytes(void* data, size_t size);
@@ -39,6 +47,8 @@ class Channel {
 
   int m_fd;
   Wait m_wait;
+  std::vector<size_t> m_blob_sizes;
+  size_t m_unread = 0;
 };
 
 }  // namespace fmoe

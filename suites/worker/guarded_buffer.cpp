@@ -1,8 +1,12 @@
 #include "suites/worker/guarded_buffer.hpp"
 
+#include <atomic>
+#include <cstring>
+
 #include <fmt/format.h>
 
 #include "core/hash.hpp"
+#include "core/parallel.hpp"
 
 namespace fmoe {
 namespace {
@@ -29,13 +33,13 @@ void GuardedBuffer::fill(std::byte* where, uint32_t word, size_t words) {
   std::fill_n(reinterpret_cast<uint32_t*>(where), words, word);
 }
 
+const std::byte* GuardedBuffer::on_host(const std::byte* source) const {
+  return m_snapshot != nullptr ? m_snapshot + (source - m_memory.get()) : source;
+}
+
 void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t bytes) const {
-  if (m_snapshot != nullptr) {
-    source = m_snapshot + (source - m_memory.get());
-  } else if (!m_spec.pinned) {
-    return m_stream.download(destination, source, bytes);
-  }
-  std::copy_n(source, bytes, static_cast<std::byte*>(destination));
+  if (!is_on_host()) return m_stream.download(destination, source, bytes);
+  std::copy_n(on_host(source), bytes, static_cast<std::byte*>(destination));
 }
 
 void GuardedBuffer::snapshot(std::span<std::byte>& pinned) {
@@ -51,7 +55,9 @@ void GuardedBuffer::poison(int turn) {
   fill(m_memory.get(), m_guard_word, ceil_div<size_t>(m_spec.bytes() + 2 * m_guard_bytes, 4));
 }
 
-void GuardedBuffer::renew_guards(uint32_t word) {
+void GuardedBuffer::renew_guards(int turn) {
+  // Kernels drop an id that is out of range, so a read past the ids shows only if it finds a valid one.
+  const uint32_t word = m_spec.dtype == DType::int32 && turn % 2 == 1 ? 1 : poison_word(turn);
   m_guard_word = word;
   if (m_guard_bytes == 0) return;
   fill(m_memory.get(), word, m_guard_bytes / 4);
@@ -59,16 +65,26 @@ void GuardedBuffer::renew_guards(uint32_t word) {
 }
 
 void GuardedBuffer::write(const Buffer& content, int turn) {
-  // Kernels drop an id that is out of range, so a read past the ids shows only if it finds a valid one.
-  renew_guards(m_spec.dtype == DType::int32 && turn % 2 == 1 ? 1 : poison_word(turn));
+  renew_guards(turn);
   if (m_spec.pinned) {
     std::copy_n(content.data(), content.size(), address());
   } else {
     m_stream.upload(address(), content.data(), content.size());
   }
-  m_digests.clear();
-  for (size_t at = 0; at < content.size(); at += kPieceBytes) {
-    m_digests.push_back(digest_of(content.data() + at, std::min(kPieceBytes, content.size() - at)));
+  m_written = content;
+}
+
+void GuardedBuffer::load(const std::function<void(std::span<std::byte>)>& next) {
+  renew_guards(0);
+  const Buffer staging(m_spec.pinned ? 0 : std::min(kPieceBytes, m_spec.bytes()));
+  for (size_t at = 0; at < m_spec.bytes(); at += kPieceBytes) {
+    const std::span piece(m_spec.pinned ? address() + at : staging.data(),
+                          std::min(kPieceBytes, m_spec.bytes() - at));
+    next(piece);
+    m_digests.push_back(digest_of(piece.data(), piece.size()));
+    if (m_spec.pinned) continue;
+    m_stream.upload(address() + at, piece.data(), piece.size());
+    m_stream.synchronize();
   }
 }
 
@@ -102,16 +118,21 @@ std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) cons
 }
 
 std::optional<std::string> GuardedBuffer::find_change() const {
-  if (m_digests.empty()) return std::nullopt;
-  const Buffer piece(std::min(kPieceBytes, m_spec.bytes()));
-  for (size_t i = 0; i < m_digests.size(); ++i) {
-    const size_t bytes = std::min(kPieceBytes, m_spec.bytes() - i * kPieceBytes);
-    fetch(piece.data(), address() + i * kPieceBytes, bytes);
-    if (digest_of(piece.data(), bytes) != m_digests[i]) {
-      return fmt::format("the input {} does not hold what was written to it", name());
-    }
-  }
-  return std::nullopt;
+  if (m_digests.empty() && m_written.size() == 0) return std::nullopt;
+  const Buffer staging(is_on_host() ? 0 : std::min(kPieceBytes, m_spec.bytes()));
+  std::atomic<bool> changed = false;
+  const size_t threads = is_on_host() ? threads_for(m_spec.bytes() / 16) : 1;
+  parallel_for(ceil_div(m_spec.bytes(), kPieceBytes), threads, [&](size_t piece) {
+    const size_t at = piece * kPieceBytes;
+    const size_t bytes = std::min(kPieceBytes, m_spec.bytes() - at);
+    if (!is_on_host()) fetch(staging.data(), address() + at, bytes);
+    const std::byte* now = is_on_host() ? on_host(address() + at) : staging.data();
+    if (m_digests.empty() ? std::memcmp(now, m_written.data() + at, bytes) != 0
+                          : digest_of(now, bytes) != m_digests[piece])
+      changed = true;
+  });
+  if (!changed) return std::nullopt;
+  return fmt::format("the input {} does not hold what was written to it", name());
 }
 
 }  // namespace fmoe

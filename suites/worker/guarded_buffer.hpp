@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "runtime/device.hpp"
@@ -16,21 +17,26 @@ class GuardedBuffer {
   const std::string& name() const { return m_spec.name; }
   std::byte* address() const { return m_memory.get() + m_guard_bytes; }
 
-  // Both renew the guards. The poison differs between `turn`s, so no one value can pass for it.
+  // All three renew the guards. The poison differs between `turn`s, so no one value can pass for it.
   void poison(int turn);
   void write(const Buffer& content, int turn);
+  // For weights, whose copy could be gigabytes: `next` fills one piece after another, and only digests are
+  // kept.
+  void load(const std::function<void(std::span<std::byte>)>& next);
 
   // Queues a copy into the front of `pinned`, if it fits, for the two below to use once the stream has
   // finished. With several workers on a GPU, each wait for a download costs a time slice.
   void snapshot(std::span<std::byte>& pinned);
   Buffer read() const;
-  // The first sign of a write outside it, or of a change since write().
+  // The first sign of a write outside it, or of a change since write() or load().
   std::optional<std::string> find_damage() const;
 
  private:
   void fill(std::byte* where, uint32_t word, size_t words);
+  bool is_on_host() const { return m_spec.pinned || m_snapshot != nullptr; }
+  const std::byte* on_host(const std::byte* source) const;
   void fetch(void* destination, const std::byte* source, size_t bytes) const;
-  void renew_guards(uint32_t word);
+  void renew_guards(int turn);
   std::optional<std::string> find_guard_damage(int64_t offset) const;
   std::optional<std::string> find_change() const;
 
@@ -40,7 +46,8 @@ class GuardedBuffer {
   std::shared_ptr<std::byte> m_memory;
   const std::byte* m_snapshot = nullptr;
   uint32_t m_guard_word = 0;
-  std::vector<std::string> m_digests;  // Of each piece as written. A copy could be gigabytes.
+  Buffer m_written;
+  std::vector<std::string> m_digests;  // Of each piece as loaded.
 };
 
 }  // namespace fmoe

@@ -93,21 +93,23 @@ class Session {
 
   Json code() const { return m_launcher ? Json(m_launcher->origins()) : Json::object(); }
 
-  void begin(const Message& request) {
+  void begin(const Json& request, Channel& channel) {
     m_call.reset();
-    const auto signature = request.header.at("signature").get<Signature>();
-    if (!request.blobs.empty() || signature.fixed.empty()) {
+    const auto signature = request.at("signature").get<Signature>();
+    if (!channel.blob_sizes().empty() || signature.fixed.empty()) {
+      if (!std::ranges::equal(channel.blob_sizes(), signature.fixed, {}, {}, &TensorSpec::bytes))
+        throw std::logic_error("the weights do not have their signature's sizes");
       m_fixed.clear();
       m_fixed = allocate(signature.fixed);
-      write(m_fixed, request.blobs, 0);
+      for (GuardedBuffer& buffer : m_fixed)
+        buffer.load(std::bind_front(&Channel::receive_blob_bytes, &channel));
       m_stream->synchronize();
     }
     m_call.emplace(Call{.inputs = allocate(signature.inputs), .outputs = allocate(signature.outputs)});
     for (const auto* group : {&m_fixed, &m_call->inputs, &m_call->outputs}) {
       for (const GuardedBuffer& buffer : *group) m_call->addresses.set(buffer.name(), buffer.address());
     }
-    m_call->binding =
-        m_plugin ? bind_plugin(*m_plugin, request.header, *m_call) : bind_own(request.header, *m_call);
+    m_call->binding = m_plugin ? bind_plugin(*m_plugin, request, *m_call) : bind_own(request, *m_call);
   }
 
   void capture() { current_call().binding->capture(); }
@@ -115,7 +117,8 @@ class Session {
   Tensors call(const Tensors& inputs) {
     Call& call = current_call();
     const int turn = call.turns++;
-    write(call.inputs, inputs, turn);
+    size_t index = 0;
+    for (GuardedBuffer& buffer : call.inputs) buffer.write(inputs.at(index++), turn);
     for (auto* group : {&call.outputs, &call.scratch}) {
       for (GuardedBuffer& buffer : *group) buffer.poison(turn);
     }
@@ -182,11 +185,6 @@ class Session {
     return buffers;
   }
 
-  static void write(std::list<GuardedBuffer>& buffers, const Tensors& contents, int turn) {
-    size_t index = 0;
-    for (GuardedBuffer& buffer : buffers) buffer.write(contents.at(index++), turn);
-  }
-
   std::unique_ptr<Binding> bind_own(const Json& request, Call& call) {
     const auto scratch = [&](size_t bytes) {
       call.scratch =
@@ -219,38 +217,38 @@ class Session {
   Random m_orders{0};
 };
 
-Message answer(const Message& request, std::unique_ptr<Session>& session) {
-  const std::string verb = request.header.at("do");
+Message answer(const Json& request, Channel& channel, std::unique_ptr<Session>& session) {
+  const std::string verb = request.at("do");
   Message reply{{{"status", Status::pass}}};
   if (verb == "list_devices") {
-    reply.header["list"] = list_devices(request.header.at("device"));
+    reply.header["list"] = list_devices(request.at("device"));
   } else if (verb == "compile") {
-    const Program program = kernel_programs().at(request.header.at("program"));
-    reply.header["compiler"] = compile_for(request.header.at("target"), request.header.at("compiler"),
-                                           program, request.header.value("cache", ""));
+    const Program program = kernel_programs().at(request.at("program"));
+    reply.header["compiler"] =
+        compile_for(request.at("target"), request.at("compiler"), program, request.value("cache", ""));
   } else if (verb == "inspect_plugin") {
-    reply.header["ops"] = exported_operations(request.header.at("plugin"));
+    reply.header["ops"] = exported_operations(request.at("plugin"));
   } else if (verb == "open") {
-    session = std::make_unique<Session>(request.header);
+    session = std::make_unique<Session>(request);
     reply.header["code"] = session->code();
   } else if (!session) {
     throw std::logic_error("no device is open");
   } else if (verb == "begin") {
-    session->begin(request);
+    session->begin(request, channel);
   } else if (verb == "capture") {
     session->capture();
   } else if (verb == "call") {
-    reply.blobs = session->call(request.blobs);
+    reply.blobs = session->call(channel.receive_blobs());
   } else if (verb == "end") {
     reply.header["detail"] = session->end();
   } else if (verb == "usage") {
     reply.header["usage"] = session->usage();
   } else if (verb == "limits") {
-    reply.header["limits"] = session->limits(request.header.at("emulated"));
+    reply.header["limits"] = session->limits(request.at("emulated"));
   } else if (verb == "hold") {
-    session->timer().hold(request.header.at("specs"), request.blobs);
+    session->timer().hold(request.at("specs"), channel.receive_blobs());
   } else if (verb == "time") {
-    session->timer().prepare(request.header, request.blobs);
+    session->timer().prepare(request, channel.receive_blobs());
     reply.header["seconds"] = session->timer().seconds();
   } else {
     throw std::logic_error("unknown request " + verb);
@@ -258,12 +256,14 @@ Message answer(const Message& request, std::unique_ptr<Session>& session) {
   return reply;
 }
 
-Message answer_or_refuse(const Message& request, std::unique_ptr<Session>& session) {
+Message answer_or_refuse(const Json& request, Channel& channel, std::unique_ptr<Session>& session) {
   const auto refuse = [](Status status, const char* detail) {
     return Message{{{"status", status}, {"detail", detail}}};
   };
   try {
-    return answer(request, session);
+    return answer(request, channel, session);
+  } catch (const ChannelClosed&) {
+    throw;
   } catch (const Refusal& refusal) {
     return refuse(refusal.status, refusal.what());
   } catch (const OutOfMemory& error) {
@@ -289,7 +289,11 @@ int serve_as_worker() {
   Channel channel(descriptor);
   std::unique_ptr<Session> session;
   try {
-    while (true) channel.send(answer_or_refuse(channel.receive(), session));
+    while (true) {
+      const Message reply = answer_or_refuse(channel.receive_header(), channel, session);
+      channel.skip_blobs();
+      channel.send(reply);
+    }
   } catch (const ChannelClosed&) {
     return 0;
   }

@@ -1,0 +1,111 @@
+// How a case's tensors come to be, and reach a worker's memory.
+
+#include <sys/socket.h>
+
+#include <gtest/gtest.h>
+
+#include "core/hash.hpp"
+#include "core/random.hpp"
+#include "runtime/cpu/cpu_device.hpp"
+#include "suites/harness/run_options.hpp"
+#include "suites/ops/experts_data.hpp"
+#include "suites/worker/guarded_buffer.hpp"
+#include "suites/worker/worker.hpp"
+
+namespace fmoe {
+namespace {
+
+Buffer random_bytes(size_t size) {
+  Buffer buffer(size);
+  Random(size).fill(buffer.as<uint8_t>());
+  return buffer;
+}
+
+// Each processor draws them with its own instructions, and a seed must mean the same on all.
+TEST(DrawnWeights, AreTheSameOnEveryHost) {
+  std::vector<std::string> digests;
+  for (const Format format :
+       {Format::bf16, Format::mxfp4, Format::ds_fp4, Format::q4_0, Format::nvfp4, Format::fp8_block}) {
+    const int size = format == Format::bf16 ? 67 : 128;
+    std::string bytes;
+    for (const Buffer& tensor :
+         draw_dense_layer({.experts = 2, .hidden = size, .intermediate = size, .format = format}))
+      bytes.append(tensor.as<char>().data(), tensor.size());
+    digests.push_back(digest(bytes).substr(0, 8));
+  }
+  EXPECT_EQ(digests, (std::vector<std::string>{"24c5a8f6", "62314ddb", "e2a1900a", "183fe7b6", "9be2f358",
+                                               "c02ab93d"}));
+}
+
+TEST(Random, DrawsAheadAsItWouldInTurn) {
+  Random in_turn(7);
+  std::array<uint64_t, 4> words{};
+  for (size_t i = 0; i < words.size(); ++i) EXPECT_EQ(Random(7).after(i).next(), words[i] = in_turn.next());
+  Random filling(7);
+  std::array<uint8_t, 19> bytes{};
+  filling.fill(bytes);
+  EXPECT_EQ(std::memcmp(bytes.data(), words.data(), bytes.size()), 0);
+  EXPECT_EQ(filling.next(), words[3]);
+}
+
+TEST(Channel, GivesBlobsInPiecesAndDropsTheRest) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  const std::array owners = {Descriptor(ends[0]), Descriptor(ends[1])};
+  const auto blob = [](const std::string& text) { return Buffer::of(std::vector(text.begin(), text.end())); };
+  Channel(ends[0]).send({Json::object(), {blob("abc"), blob("defg")}});
+  Channel(ends[0]).send({{{"second", true}}, {blob("h")}});
+
+  Channel channel(ends[1]);
+  channel.receive_header();
+  EXPECT_EQ(channel.blob_sizes(), (std::vector<size_t>{3, 4}));
+  std::string piece(4, ' ');
+  channel.receive_blob_bytes(std::as_writable_bytes(std::span(piece)));
+  EXPECT_EQ(piece, "abcd");
+  EXPECT_THROW(channel.receive_blob_bytes(std::as_writable_bytes(std::span(piece))), std::logic_error);
+  channel.skip_blobs();
+  const Message second = channel.receive();
+  EXPECT_EQ(second.header.at("second"), true);
+  EXPECT_EQ(second.blobs.at(0).as<char>()[0], 'h');
+}
+
+TEST(NativeWorker, AnswersAgainAfterRefusingWeightsThatItHasNotRead) {
+  WorkerProcess worker(native_worker_command());
+  const auto status = [&](const Message& message) {
+    return worker.request(message, deadline_in(kStartSeconds)).header.at("status").get<Status>();
+  };
+  ASSERT_EQ(status({{{"do", "open"}, {"device", DeviceRequest{.backend = "cpu"}}}}), Status::pass);
+  const Signature too_small{.fixed = {{"gate_up", DType::uint8, {4}}}};
+  EXPECT_EQ(status({{{"do", "begin"}, {"signature", too_small}}, {random_bytes(3 << 20)}}), Status::crash);
+  EXPECT_EQ(status({{{"do", "usage"}}}), Status::pass);
+}
+
+TEST(GuardedBuffer, FindsOneChangedBitInAnyPiece) {
+  constexpr int64_t kBytes = (9 << 20) + 2;
+  const Buffer content = random_bytes(kBytes);
+  const auto device = cpu::open_device("");
+  const auto stream = device->create_stream();
+  for (const bool pinned : {false, true}) {
+    for (const bool in_pieces : {false, true}) {
+      GuardedBuffer buffer(*device, *stream, {"w", DType::uint8, {kBytes}, pinned}, 64);
+      if (in_pieces) {
+        buffer.load([from = content.data()](std::span<std::byte> piece) mutable {
+          std::copy_n(std::exchange(from, from + piece.size()), piece.size(), piece.data());
+        });
+      } else {
+        buffer.write(content, 0);
+      }
+      EXPECT_EQ(std::memcmp(buffer.read().data(), content.data(), kBytes), 0);
+      EXPECT_EQ(buffer.find_damage(), std::nullopt);
+      for (const int64_t at : {int64_t{0}, int64_t{4} << 20, kBytes - 1, kBytes}) {
+        buffer.address()[at] ^= std::byte{1};
+        EXPECT_EQ(buffer.find_damage(), at < kBytes ? "the input w does not hold what was written to it"
+                                                    : "wrote w[9437186], outside its 9437186 elements");
+        buffer.address()[at] ^= std::byte{1};
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fmoe
