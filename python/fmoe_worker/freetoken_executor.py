@@ -48,6 +48,11 @@ def _on_few_cores() -> Iterator[int]:
         os.sched_setaffinity(0, allowed)
 
 
+def _is_timed(shape: Header) -> bool:
+    """Only `bench` names a number of threads."""
+    return "threads" in shape
+
+
 def _create(executor: Function, shape: Header, layers: Sequence[Tensors], device: torch.device) -> Any:
     activation, alpha, limit = activation_of(shape)
     known = importlib.import_module(EXECUTOR).compiled_extension_supports(activation)
@@ -60,8 +65,7 @@ def _create(executor: Function, shape: Header, layers: Sequence[Tensors], device
     options = {}
     if name == "ds_fp4" and accepts(executor, "layer_formats"):
         options["layer_formats"] = [(name, {"act_block": 128})] * len(layers)
-    is_timed = "threads" in shape
-    with contextlib.nullcontext(shape["threads"]) if is_timed else _on_few_cores() as threads:
+    with contextlib.nullcontext(shape["threads"]) if _is_timed(shape) else _on_few_cores() as threads:
         return executor(
             cache,
             top_k=shape["top_k"],
@@ -132,7 +136,7 @@ def _handshake(function: Function, shape: Header, tensors: Tensors) -> Bound:
                 torch.cuda._sleep(SLOW_GPU_CYCLES)
             answer = executors[index].decode(layer, x[rows], tensors["weights"][rows], tensors["ids"][rows])
             # The copy is ours, and must not count in its time.
-            if "threads" not in shape:
+            if not _is_timed(shape):
                 y[rows] = answer
         return ()
 

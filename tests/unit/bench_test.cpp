@@ -119,29 +119,45 @@ TEST_F(Advice, SaysWhyNothingFits) {
   }
 }
 
-class Bench : public EngineFixture {};
+class Bench : public EngineFixture {
+ protected:
+  // Asserts that nothing failed.
+  std::map<std::string, std::set<std::string>> engines_timed(const char* behaviours,
+                                                             const std::vector<std::string>& only) {
+    setenv("PYTHONPATH", STAND_INS, 1);
+    setenv("STAND_IN", behaviours, 1);
+    Model model = benchmark_model(std::nullopt);
+    model.experts = {.top_k = 2, .experts = 4, .hidden = 32, .intermediate = 16};
+    model.router = {.top_k = 2, .experts = 4};
+    std::vector<Benchmark> benchmarks = all_benchmarks(model, false);
+    std::erase_if(benchmarks, [](const Benchmark& one) { return one.tokens > 1; });
+    const RunOptions options{.only = only, .python = TEST_PYTHON, .engines = {"freetoken"}};
+    std::vector<Implementation> implementations = known_implementations(options);
+    std::erase_if(implementations, [](const Implementation& one) {
+      return one.role == Role::own ? !matches_any({"tuned", "scalar", "stream_memops"}, one.name)
+                                   : one.role != Role::entry || one.engine != "freetoken";
+    });
+    std::map<std::string, std::set<std::string>> engines_of;
+    for (const Timing& timing : run_benchmarks(target, benchmarks, implementations, "", options).timings) {
+      EXPECT_FALSE(timing.failed) << timing.op << "/" << timing.impl << ": " << timing.not_timed;
+      if (timing.microseconds > 0) engines_of[timing.op].insert(timing.engine);
+    }
+    return engines_of;
+  }
+
+  const std::set<std::string> both = {"", "freetoken"};
+};
 
 TEST_F(Bench, TimesOursAndAnEnginesOnTheSameBenchmarks) {
-  setenv("PYTHONPATH", STAND_INS, 1);
-  setenv("STAND_IN", "", 1);
-  Model model = benchmark_model(std::nullopt);
-  model.experts = {.top_k = 2, .experts = 4, .hidden = 32, .intermediate = 16};
-  model.router = {.top_k = 2, .experts = 4};
-  std::vector<Benchmark> benchmarks = all_benchmarks(model, false);
-  std::erase_if(benchmarks, [](const Benchmark& one) { return one.tokens > 1; });
-  RunOptions options{.python = TEST_PYTHON, .engines = {"freetoken"}};
-  std::vector<Implementation> implementations = known_implementations(options);
-  std::erase_if(implementations, [](const Implementation& one) {
-    return one.role == Role::own ? !matches_any({"tuned", "scalar", "stream_memops"}, one.name)
-                                 : one.role != Role::entry || one.engine != "freetoken";
-  });
-  std::map<std::string, std::set<std::string>> engines_of;
-  for (const Timing& timing : run_benchmarks(target, benchmarks, implementations, "", options).timings) {
-    EXPECT_FALSE(timing.failed) << timing.op << "/" << timing.impl << ": " << timing.not_timed;
-    if (timing.microseconds > 0) engines_of[timing.op].insert(timing.engine);
-  }
+  auto engines_of = engines_timed("", {});
   for (const char* op : {"moe_align", "router", "experts_bf16", "cpu_experts_bf16", "handshake"})
-    EXPECT_EQ(engines_of[op], (std::set<std::string>{"", "freetoken"})) << op;
+    EXPECT_EQ(engines_of[op], both) << op;
+}
+
+TEST_F(Bench, AWorkerThatDiesBetweenBenchmarksCostsNoOtherItsTiming) {
+  auto engines_of = engines_timed("dies-on-release", {"moe_align/*", "router/*"});
+  EXPECT_EQ(engines_of["moe_align"], both);
+  EXPECT_EQ(engines_of["router"], both);
 }
 
 }  // namespace

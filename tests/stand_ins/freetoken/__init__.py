@@ -14,3 +14,8 @@ BEHAVIOURS = set(os.environ.get("STAND_IN", "").split(","))
 
 if "broken-import" in BEHAVIOURS:
     raise ImportError("libcudart.so.13: cannot open shared object file")
+
+if "dies-on-release" in BEHAVIOURS:
+    # The first call makes room for a benchmark's weights, and the second lets them go.
+    _calls = iter((lambda: None, os.abort))
+    torch.cuda.empty_cache = lambda: next(_calls)()
