@@ -12,8 +12,6 @@ namespace {
 
 constexpr double kHopelessMicroseconds = 500;
 constexpr double kHopelessRatio = 4;
-// A ratio that shrinks less than this from one size to the next is not catching up.
-constexpr double kCatchingUp = 0.8;
 
 // One kind of worker, started when it is first needed and again after it is lost.
 class BenchWorker {
@@ -113,13 +111,12 @@ std::list<BenchWorker> workers_for(const Target& target, const std::vector<Imple
 }  // namespace
 
 bool is_hopeless(const Timing& next, const std::vector<Timing>& earlier) {
-  std::vector<const Timing*> own;
-  for (const Timing& timing : earlier) {
-    if (timing.op == next.op && timing.impl == next.impl && timing.microseconds > 0) own.push_back(&timing);
-  }
-  if (own.size() < 2 || own.back()->microseconds <= kHopelessMicroseconds) return false;
-  const double now = behind_by(*own.back(), earlier);
-  return now > kHopelessRatio && now >= kCatchingUp * behind_by(*own[own.size() - 2], earlier);
+  const auto last = std::find_if(earlier.rbegin(), earlier.rend(), [&](const Timing& timing) {
+    return timing.op == next.op && timing.impl == next.impl && timing.microseconds > 0;
+  });
+  if (last == earlier.rend() || last->microseconds <= kHopelessMicroseconds) return false;
+  const double growth = static_cast<double>(next.tokens) / last->tokens;
+  return behind_by(*last, earlier) > std::max(kHopelessRatio, growth);
 }
 
 std::vector<Benchmark> all_benchmarks(const std::optional<Model>& model, bool emulated) {

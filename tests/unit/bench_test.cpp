@@ -67,21 +67,19 @@ TEST(BenchmarkFailure, StandsUntilThatBenchmarkIsTimed) {
   EXPECT_EQ(add("T=4", "", false).verdict, Verdict::safe);
 }
 
-TEST(Hopeless, KeepsAPathThatIsCatchingUp) {
-  const auto after = [](const std::vector<double>& slow, const std::string& engine = "freetoken") {
-    std::vector<Timing> earlier;
-    for (size_t i = 0; i < slow.size(); ++i) {
-      const std::string size = std::to_string(i);
-      earlier.push_back({"", "op", "fast", engine, size, 0, 100.0 * static_cast<double>(i + 1)});
-      earlier.push_back({"", "op", "slow", "freetoken", size, 0, slow[i]});
-    }
-    return is_hopeless({.op = "op", .impl = "slow", .engine = "freetoken"}, earlier);
+TEST(Hopeless, KeepsAPathThatCouldStillWin) {
+  const auto at = [](int tokens, double fast, double slow, const std::string& engine = "freetoken") {
+    return is_hopeless(
+        {.op = "op", .impl = "slow", .engine = "freetoken", .tokens = tokens},
+        {{"", "op", "fast", engine, "T=16", 16, fast}, {"", "op", "slow", "freetoken", "T=16", 16, slow}});
   };
-  EXPECT_TRUE(after({1000, 2000}));
-  EXPECT_FALSE(after({1000}));
-  EXPECT_FALSE(after({2000, 2000}));
-  EXPECT_FALSE(after({300, 600}));
-  EXPECT_FALSE(after({1000, 2000}, ""));
+  EXPECT_TRUE(at(128, 198, 1600));
+  EXPECT_FALSE(at(1024, 198, 1600));
+  // FreeToken's NVFP4 decode and prefill.
+  EXPECT_FALSE(at(128, 198, 923));
+  EXPECT_FALSE(at(16, 198, 700));
+  EXPECT_FALSE(at(128, 10, 400));
+  EXPECT_FALSE(at(128, 198, 1600, ""));
 }
 
 class Advice : public testing::Test {
