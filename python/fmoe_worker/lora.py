@@ -48,7 +48,8 @@ def bind_lora(project: Project, shape: Header, tensors: Tensors, why_not_capture
         if shape["padded"] == "input":
             y = y.index_select(0, places)
         if shape["scale"] != 1:
-            y = y * shape["scale"]
+            # Some builds would round the scale to bf16 first.
+            y = (y.float() * shape["scale"]).to(y.dtype)
         dx, *weights = torch.autograd.grad(y, [x, *a, *b], tensors["dy"])
         return y.detach(), dx, _joined(weights[: len(a)]), _joined(weights[len(a) :])
 
