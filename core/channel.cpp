@@ -9,6 +9,7 @@ namespace fmoe {
 namespace {
 
 constexpr uint32_t kLargestHeader = 16U << 20;
+constexpr size_t kLargestJoinedBlob = size_t{32} << 10;
 
 }  // namespace
 
@@ -18,9 +19,13 @@ void Channel::send(const Message& message) {
   for (const Buffer& blob : message.blobs) header["blobs"].push_back(blob.size());
   const std::string text = dump_json(header);
   const auto length = static_cast<uint32_t>(text.size());
-  const std::string frame = std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+  std::string frame = std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+  // Each write may wake the other end, which costs more than copying a small blob.
+  auto blob = message.blobs.begin();
+  for (; blob != message.blobs.end() && blob->size() <= kLargestJoinedBlob; ++blob)
+    frame.append(blob->as<char>().data(), blob->size());
   send_bytes(frame.data(), frame.size());
-  for (const Buffer& blob : message.blobs) send_bytes(blob.data(), blob.size());
+  for (; blob != message.blobs.end(); ++blob) send_bytes(blob->data(), blob->size());
 }
 
 Message Channel::receive() { return {receive_header(), receive_blobs()}; }

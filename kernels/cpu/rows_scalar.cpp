@@ -30,8 +30,12 @@ template <typename Weight, typename Scale>
 float blockwise(const RowJob& job, int64_t from, int64_t block, Weight weight, Scale scale) {
   float total = 0;
   for (int64_t first = from; first < job.shape.depth; first += block) {
+    // In fours, since each addition to the sum waits for the last.
+    const auto term = [&](int64_t i) { return weight(i) * job.input.values[i]; };
     float sum = 0;
-    for (int64_t i = first; i < first + block; ++i) sum += weight(i) * job.input.values[i];
+    int64_t i = first;
+    for (; i + 4 <= first + block; i += 4) sum += (term(i) + term(i + 1)) + (term(i + 2) + term(i + 3));
+    for (; i < first + block; ++i) sum += term(i);
     total += sum * scale(first);
   }
   return total;

@@ -33,8 +33,9 @@ CaseRunner::Reply CaseRunner::request(const Message& message) {
 
 CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding rounding) {
   std::optional<GpuTurns::Turn> turn;
-  // An engine compiles in its first call.
-  if (std::exchange(m_has_run, true) && m_turns != nullptr) turn.emplace(*m_turns, m_case->op == "handshake");
+  // Others' code may compile in its first call.
+  if (!std::exchange(m_will_compile, false) && m_turns != nullptr)
+    turn.emplace(*m_turns, m_case->op == "handshake");
   Reply reply = request({{{"do", "call"}}, trial.input_sets[set]});
   turn.reset();
   if (reply.status != Status::pass) return reply;
@@ -82,6 +83,7 @@ CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, referen
 void CaseRunner::run(const Case& test, const Implementation& implementation, Trial& trial,
                      CaseResult& result) {
   m_case = &test;
+  m_will_compile = implementation.role != Role::own;
   Message begin{{{"do", "begin"},
                  {"op", test.op},
                  {"impl", implementation.name},

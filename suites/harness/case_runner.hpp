@@ -35,7 +35,7 @@ class CaseRunner {
   double m_seconds_left;  // Only the worker's time counts, not the reference's.
   GpuTurns* m_turns;
   const Case* m_case = nullptr;
-  bool m_has_run = false;
+  bool m_will_compile = false;
 };
 
 }  // namespace fmoe

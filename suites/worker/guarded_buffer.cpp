@@ -22,19 +22,32 @@ std::string digest_of(const std::byte* data, size_t bytes) {
 
 }  // namespace
 
-GuardedBuffer::GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes)
+GuardedBuffer::GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes,
+                             MirroredArena* arena)
     : m_stream(stream), m_spec(std::move(spec)), m_guard_bytes(guard_bytes) {
   const size_t bytes = ceil_div<size_t>(m_spec.bytes(), 4) * 4 + 2 * guard_bytes;
+  if (const auto place = arena != nullptr && !m_spec.pinned ? arena->take(bytes) : std::nullopt) {
+    m_start = place->on_device;
+    m_host_side = place->mirror;
+    return;
+  }
   m_memory = m_spec.pinned ? device.allocate_pinned(bytes) : device.allocate(bytes);
+  m_start = m_memory.get();
+  if (m_spec.pinned) m_host_side = m_start;
 }
 
 void GuardedBuffer::fill(std::byte* where, uint32_t word, size_t words) {
-  if (!m_spec.pinned) return m_stream.fill(where, word, words);
-  std::fill_n(reinterpret_cast<uint32_t*>(where), words, word);
+  if (m_host_side == nullptr) return m_stream.fill(where, word, words);
+  std::fill_n(reinterpret_cast<uint32_t*>(m_host_side + (where - m_start)), words, word);
+}
+
+void GuardedBuffer::store(std::byte* where, std::span<const std::byte> content) {
+  if (m_host_side == nullptr) return m_stream.upload(where, content.data(), content.size());
+  std::ranges::copy(content, m_host_side + (where - m_start));
 }
 
 const std::byte* GuardedBuffer::on_host(const std::byte* source) const {
-  return m_snapshot != nullptr ? m_snapshot + (source - m_memory.get()) : source;
+  return (m_snapshot != nullptr ? m_snapshot : m_host_side) + (source - m_start);
 }
 
 void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t bytes) const {
@@ -45,14 +58,14 @@ void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t byt
 void GuardedBuffer::snapshot(std::span<std::byte>& pinned) {
   const size_t bytes = m_spec.bytes() + 2 * m_guard_bytes;
   m_snapshot = nullptr;
-  if (m_spec.pinned || bytes > pinned.size()) return;
-  m_stream.copy(pinned.data(), m_memory.get(), bytes);
+  if (m_host_side != nullptr || bytes > pinned.size()) return;
+  m_stream.copy(pinned.data(), m_start, bytes);
   m_snapshot = std::exchange(pinned, pinned.subspan(bytes)).data();
 }
 
 void GuardedBuffer::poison(int turn) {
   m_guard_word = poison_word(turn);
-  fill(m_memory.get(), m_guard_word, ceil_div<size_t>(m_spec.bytes() + 2 * m_guard_bytes, 4));
+  fill(m_start, m_guard_word, ceil_div<size_t>(m_spec.bytes() + 2 * m_guard_bytes, 4));
 }
 
 void GuardedBuffer::renew_guards(int turn) {
@@ -60,17 +73,13 @@ void GuardedBuffer::renew_guards(int turn) {
   const uint32_t word = m_spec.dtype == DType::int32 && turn % 2 == 1 ? 1 : poison_word(turn);
   m_guard_word = word;
   if (m_guard_bytes == 0) return;
-  fill(m_memory.get(), word, m_guard_bytes / 4);
+  fill(m_start, word, m_guard_bytes / 4);
   fill(address() + m_spec.bytes() / 4 * 4, word, ceil_div<size_t>(m_spec.bytes() % 4 + m_guard_bytes, 4));
 }
 
 void GuardedBuffer::write(const Buffer& content, int turn) {
   renew_guards(turn);
-  if (m_spec.pinned) {
-    std::copy_n(content.data(), content.size(), address());
-  } else {
-    m_stream.upload(address(), content.data(), content.size());
-  }
+  store(address(), content.as<std::byte>());
   m_written = content;
 }
 
@@ -83,7 +92,7 @@ void GuardedBuffer::load(const std::function<void(std::span<std::byte>)>& next) 
     next(piece);
     m_digests.push_back(digest_of(piece.data(), piece.size()));
     if (m_spec.pinned) continue;
-    m_stream.upload(address() + at, piece.data(), piece.size());
+    store(address() + at, piece);
     m_stream.synchronize();
   }
 }
@@ -101,18 +110,18 @@ std::optional<std::string> GuardedBuffer::find_damage() const {
 }
 
 std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) const {
-  std::vector<uint16_t> band(m_guard_bytes / 2);
+  std::vector<uint8_t> band(m_guard_bytes);
   fetch(band.data(), address() + offset, m_guard_bytes);
   const auto element_bytes = static_cast<int64_t>(m_spec.element_bytes());
   // A band that repeats its first word needs only that word checked.
-  if (band.size() > 2 && std::equal(band.begin() + 2, band.end(), band.begin())) band.resize(2);
-  for (const uint16_t half : band) {
-    if (half != static_cast<uint16_t>(offset % 4 == 0 ? m_guard_word : m_guard_word >> 16)) {
+  if (band.size() > 4 && std::equal(band.begin() + 4, band.end(), band.begin())) band.resize(4);
+  for (const uint8_t byte : band) {
+    if (byte != static_cast<uint8_t>(m_guard_word >> 8 * (offset & 3))) {
       const int64_t index = (offset < 0 ? offset - element_bytes + 1 : offset) / element_bytes;
       return fmt::format("wrote {}[{}], outside its {} elements", name(), index,
                          m_spec.bytes() / element_bytes);
     }
-    offset += 2;
+    ++offset;
   }
   return std::nullopt;
 }

@@ -5,6 +5,7 @@
 
 #include "runtime/device.hpp"
 #include "suites/case.hpp"
+#include "suites/worker/mirrored_arena.hpp"
 
 namespace fmoe {
 
@@ -12,10 +13,12 @@ namespace fmoe {
 // its end.
 class GuardedBuffer {
  public:
-  GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes);
+  // In an arena, it writes and reads only the mirror, which its owner sends and fetches.
+  GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes,
+                MirroredArena* arena = nullptr);
 
   const std::string& name() const { return m_spec.name; }
-  std::byte* address() const { return m_memory.get() + m_guard_bytes; }
+  std::byte* address() const { return m_start + m_guard_bytes; }
 
   // All three renew the guards. The poison differs between `turn`s, so no one value can pass for it.
   void poison(int turn);
@@ -33,7 +36,8 @@ class GuardedBuffer {
 
  private:
   void fill(std::byte* where, uint32_t word, size_t words);
-  bool is_on_host() const { return m_spec.pinned || m_snapshot != nullptr; }
+  void store(std::byte* where, std::span<const std::byte> content);
+  bool is_on_host() const { return m_host_side != nullptr || m_snapshot != nullptr; }
   const std::byte* on_host(const std::byte* source) const;
   void fetch(void* destination, const std::byte* source, size_t bytes) const;
   void renew_guards(int turn);
@@ -43,7 +47,9 @@ class GuardedBuffer {
   Stream& m_stream;
   TensorSpec m_spec;
   size_t m_guard_bytes;
-  std::shared_ptr<std::byte> m_memory;
+  std::shared_ptr<std::byte> m_memory;  // Null in an arena.
+  std::byte* m_start = nullptr;
+  std::byte* m_host_side = nullptr;  // Its mirror, or itself when it is pinned.
   const std::byte* m_snapshot = nullptr;
   uint32_t m_guard_word = 0;
   Buffer m_written;

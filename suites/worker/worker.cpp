@@ -84,6 +84,8 @@ class Session {
     m_device = open_device(request.at("device"));
     m_stream = plant_fault(m_device->create_stream(), fault.runtime);
     if (m_stream->native_handle() != nullptr) m_snapshots = m_device->allocate_pinned(kSnapshotBytes);
+    // Without guard bands, each buffer is an allocation for compute-sanitizer to watch.
+    if (m_guard_bytes > 0) m_arena = std::make_unique<MirroredArena>(*m_device, *m_stream);
     if (request.contains("plugin")) {
       m_plugin.emplace(request["plugin"].get<std::string>());
     } else {
@@ -100,12 +102,14 @@ class Session {
       if (!std::ranges::equal(channel.blob_sizes(), signature.fixed, {}, {}, &TensorSpec::bytes))
         throw std::logic_error("the weights do not have their signature's sizes");
       m_fixed.clear();
-      m_fixed = allocate(signature.fixed);
+      m_fixed = allocate(signature.fixed, nullptr);
       for (GuardedBuffer& buffer : m_fixed)
         buffer.load(std::bind_front(&Channel::receive_blob_bytes, &channel));
       m_stream->synchronize();
     }
-    m_call.emplace(Call{.inputs = allocate(signature.inputs), .outputs = allocate(signature.outputs)});
+    if (m_arena) m_arena->clear();
+    m_call.emplace(Call{.inputs = allocate(signature.inputs, m_arena.get()),
+                        .outputs = allocate(signature.outputs, m_arena.get())});
     for (const auto* group : {&m_fixed, &m_call->inputs, &m_call->outputs}) {
       for (const GuardedBuffer& buffer : *group) m_call->addresses.set(buffer.name(), buffer.address());
     }
@@ -122,16 +126,20 @@ class Session {
     for (auto* group : {&call.outputs, &call.scratch}) {
       for (GuardedBuffer& buffer : *group) buffer.poison(turn);
     }
+    if (m_arena) m_arena->send();
     // A plug-in may use streams of its own.
     if (m_plugin) m_stream->synchronize();
     call.binding->call();
     if (m_plugin) m_device->finish_foreign_work();
+    if (m_arena) m_arena->fetch();
     std::span<std::byte> room(m_snapshots.get(), m_snapshots ? kSnapshotBytes : 0);
     for (auto* group : {&call.outputs, &call.scratch, &call.inputs}) {
       for (GuardedBuffer& buffer : *group) buffer.snapshot(room);
     }
     m_stream->synchronize();
     call.binding->verify();
+    if (m_arena && m_arena->is_stale())
+      throw Refusal(Status::fail, "the new inputs did not reach the device");
     for (const auto* group : {&call.outputs, &call.scratch, &call.inputs}) require_intact(*group);
     Tensors outputs;
     for (const GuardedBuffer& buffer : call.outputs) outputs.push_back(buffer.read());
@@ -179,16 +187,17 @@ class Session {
     return *m_handshake;
   }
 
-  std::list<GuardedBuffer> allocate(const std::vector<TensorSpec>& specs) {
+  std::list<GuardedBuffer> allocate(const std::vector<TensorSpec>& specs, MirroredArena* arena) {
     std::list<GuardedBuffer> buffers;
-    for (const TensorSpec& spec : specs) buffers.emplace_back(*m_device, *m_stream, spec, m_guard_bytes);
+    for (const TensorSpec& spec : specs)
+      buffers.emplace_back(*m_device, *m_stream, spec, m_guard_bytes, arena);
     return buffers;
   }
 
   std::unique_ptr<Binding> bind_own(const Json& request, Call& call) {
     const auto scratch = [&](size_t bytes) {
-      call.scratch =
-          allocate({{"workspace", DType::float32, {static_cast<int64_t>(ceil_div<size_t>(bytes, 4))}}});
+      call.scratch = allocate(
+          {{"workspace", DType::float32, {static_cast<int64_t>(ceil_div<size_t>(bytes, 4))}}}, m_arena.get());
       return call.scratch.front().address();
     };
     return own_path_of(request.at("op"), request.at("impl"))
@@ -208,6 +217,7 @@ class Session {
   std::unique_ptr<Device> m_device;
   std::unique_ptr<Stream> m_stream;
   std::shared_ptr<std::byte> m_snapshots;  // Only on a GPU.
+  std::unique_ptr<MirroredArena> m_arena;
   std::optional<SharedLibrary> m_plugin;
   std::optional<Launcher> m_launcher;
   std::list<GuardedBuffer> m_fixed;

@@ -107,5 +107,67 @@ TEST(GuardedBuffer, FindsOneChangedBitInAnyPiece) {
   }
 }
 
+class InAnArena : public testing::Test {
+ protected:
+  GuardedBuffer buffer_of(int64_t bytes) {
+    return {*device, *stream, {"w", DType::uint8, {bytes}}, 64, &arena};
+  }
+
+  void fetch() {
+    arena.fetch();
+    stream->synchronize();
+  }
+
+  std::unique_ptr<Device> device = cpu::open_device("");
+  std::unique_ptr<Stream> stream = device->create_stream();
+  MirroredArena arena{*device, *stream};
+};
+
+TEST_F(InAnArena, DamageOnTheDeviceShowsInThatBufferAlone) {
+  const Buffer content = random_bytes(7);
+  GuardedBuffer first = buffer_of(7);
+  GuardedBuffer second = buffer_of(7);
+  for (const auto& [at, damage] : {std::pair(-64, "wrote w[-64], outside its 7 elements"),
+                                   std::pair(6, "the input w does not hold what was written to it"),
+                                   std::pair(7, "wrote w[7], outside its 7 elements")}) {
+    first.write(content, 0);
+    second.write(content, 1);
+    arena.send();
+    stream->synchronize();
+    EXPECT_EQ(std::memcmp(second.address(), content.data(), content.size()), 0);
+    second.address()[at] ^= std::byte{1};
+    fetch();
+    EXPECT_EQ(first.find_damage(), std::nullopt);
+    EXPECT_EQ(second.find_damage(), damage);
+  }
+}
+
+TEST_F(InAnArena, ALostUploadShows) {
+  arena.send();
+  fetch();
+  EXPECT_FALSE(arena.is_stale());
+  std::byte* number = arena.take(1)->on_device - 256;
+  const std::byte before = *number;
+  arena.send();
+  stream->synchronize();
+  *number = before;
+  fetch();
+  EXPECT_TRUE(arena.is_stale());
+}
+
+TEST_F(InAnArena, WhatDoesNotFitHasMemoryOfItsOwn) {
+  const Buffer content = random_bytes(200'000);
+  std::vector<GuardedBuffer> buffers;
+  buffers.reserve(16);
+  for (int i = 0; i < 16; ++i) buffers.emplace_back(buffer_of(200'000)).write(content, i);
+  EXPECT_EQ(arena.take(200'000), std::nullopt);
+  arena.send();
+  fetch();
+  for (const GuardedBuffer& buffer : buffers) {
+    EXPECT_EQ(buffer.find_damage(), std::nullopt);
+    EXPECT_EQ(std::memcmp(buffer.address(), content.data(), content.size()), 0);
+  }
+}
+
 }  // namespace
 }  // namespace fmoe
