@@ -36,11 +36,13 @@ struct Tiling {
   int threads;
   size_t shared_bytes = 0;
   Start start = Start::in_order;
+  int pieces = 1;  // Of `units_per_block`, that a block takes in turn.
 };
 
 void launch_tiled(Launcher& launcher, const std::string& program, const std::string& kernel,
                   const Tiling& tiling, ExpertsArguments a) {
-  a.tiles = ceil_div(tiling.width, tiling.units_per_block);
+  a.tiles = ceil_div(tiling.width, tiling.units_per_block * tiling.pieces);
+  a.pieces = tiling.pieces;
   launcher.launch(program, kernel, tiling.rows * a.tiles, tiling.threads, tiling.shared_bytes, a,
                   tiling.start);
 }
@@ -120,7 +122,9 @@ class Layer {
     arrange(a.x, a.tokens, a.hidden);
     stage("_gate_up", gate_up);
     if (block > 0) quantize(a.activations, a.activations, int64_t{a.routes} * a.intermediate);
-    arrange(a.activations, a.routes, a.intermediate);
+    // That gate_up leaves them arranged.
+    if (m_shape.format != Format::fp8_block || path != "wide")
+      arrange(a.activations, a.routes, a.intermediate);
     stage("_down", down);
   }
 
@@ -214,6 +218,20 @@ Tiling prefill_tiling(int wave, Format format, const PrefillShape& shape, int bl
   return {blocks, width, units_per_wave * shape.waves, shape.waves * wave, shared_bytes, Start::early};
 }
 
+// Starting a block costs as much as a few chunks of the depth, so pieces with a short depth share one.
+Tiling fp8_wide_tiling(int wave, int blocks, int width, int units_per_wave, int depth) {
+  constexpr int kDepthOfBlock = 1024;
+  const int units = units_per_wave * kWidePrefill.waves;
+  const size_t shared_bytes = size_t{kFp8Stages} * kFp8StageBytes + 3 * sizeof(int) * kScaledPrefillRoutes;
+  return {blocks,
+          width,
+          units,
+          kWidePrefill.waves * wave,
+          shared_bytes,
+          Start::early,
+          std::max(kDepthOfBlock / depth, 1)};
+}
+
 bool is_rare_call() {
   static std::atomic<int> calls = 0;
   return ++calls % 60 == 0;
@@ -222,7 +240,7 @@ bool is_rare_call() {
 void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers,
                   std::byte* workspace) {
   if (shape.tokens == 0) return;
-  const bool wide = launcher.has_wide_prefill("experts_" + name_of(shape.format));
+  const bool wide = launcher.has_wide_tiles("experts_" + name_of(shape.format));
   const Layer layer = tuned_layer(shape, wide);
   ExpertsArguments a = layer.arguments(buffers, workspace);
   if (launcher.planted(KernelFault::rare_wrong_call) && is_rare_call()) a.activation.slope *= 1.25F;
@@ -234,6 +252,9 @@ void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBu
     layer.project(
         launcher, "decode", decode_tiling(wave, shape.format, groups, a.intermediate, kTile, a.hidden),
         decode_tiling(wave, shape.format, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
+  } else if (wide && shape.format == Format::fp8_block) {
+    layer.project(launcher, "wide", fp8_wide_tiling(wave, groups, a.intermediate, kTile, a.hidden),
+                  fp8_wide_tiling(wave, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
   } else {
     const PrefillShape block = prefill_shape(shape.format, wide);
     layer.project(launcher, wide ? "wide" : "narrow",

@@ -32,9 +32,7 @@ class Launcher {
   Device& device() const { return m_device; }
   Stream& stream() const { return m_stream; }
   int wave() const { return m_device.info().wave; }
-  bool has_wide_prefill(const std::string& program) const {
-    return m_modules.at(program)->has_wide_prefill();
-  }
+  bool has_wide_tiles(const std::string& program) const { return m_modules.at(program)->has_wide_tiles(); }
   KernelFault fault() const { return m_fault; }
   bool planted(KernelFault fault) const { return fault == m_fault; }
   std::map<std::string, CodeOrigin> origins() const;

@@ -64,26 +64,71 @@ void freeze_splits(Stream& stream, LoraShape& shape, LoraBuffers& buffers) {
   shape.host_splits = true;
 }
 
+void launch_narrow(Launcher& launcher, const LoraShape& shape, LoraArguments a, float da_scale) {
+  const auto pass = [&](const char* kernel) {
+    if (shape.padded_rows == 0) return;
+    launcher.launch(kLoraProgram, kernel, most_row_blocks(shape), kLoraRowWaves * launcher.wave(),
+                    sizeof(LoraRowsShared), a, Start::early);
+  };
+  if (a.output.results != nullptr) pass("lora_narrow_forward");
+  if (a.input.results == nullptr) return;
+  pass("lora_narrow_backward");
+  a.input.scale = da_scale;
+  const int strips = ceil_div(shape.inputs, kLoraStrip) + ceil_div(shape.outputs, kLoraStrip);
+  launcher.launch(kLoraProgram, "lora_narrow_gradients",
+                  shape.experts * strips * ceil_div(shape.rank, kTileDepth),
+                  kLoraGradientWaves * launcher.wave(), sizeof(LoraGradientShared), a, Start::early);
+}
+
+// Each gradient follows a kernel that it does not need, and that has waited for those it does.
+void launch_wide(Launcher& launcher, const LoraShape& shape, LoraArguments a, float da_scale) {
+  const int rank_panels = ceil_div(shape.rank, kPanel);
+  const std::string rank = "_" + std::to_string(rank_panels * kPanel);
+  const auto launch = [&](const std::string& name, int blocks, int panels) {
+    launcher.launch(kLoraProgram, "lora_wide_" + name, blocks, kPanelWaves * launcher.wave(),
+                    sizeof(bf16) * panels * kPanel * kPanel + sizeof(LoraPlace), a, Start::early);
+  };
+  // A block takes several pieces where each has too few steps for its copies to run ahead.
+  const auto share_out = [&](int width, int panels_of_piece, int steps_of_piece) {
+    constexpr int kStepsOfBlock = 4;
+    const int pieces = ceil_div(width, panels_of_piece * kPanel);
+    a.spans = ceil_div(pieces, std::max(kStepsOfBlock / steps_of_piece, 1));
+    a.span_pieces = ceil_div(pieces, a.spans);
+  };
+  const auto shrink = [&](const char* name) {
+    launch(name + rank, most_row_blocks(shape), kLoraShrinkPanels);
+  };
+  const auto expand = [&](const char* name, int width) {
+    share_out(width, kLoraExpandPanels, rank_panels);
+    launch(name, most_row_blocks(shape) * a.spans, (1 + kLoraExpandPanels) * kLoraExpandStages);
+  };
+  const auto gradient = [&](const char* name, int width) {
+    share_out(width, kLoraGradientPanels, shape.tokens / shape.experts / kPanel + 1);
+    launch(name + rank, shape.experts * a.spans, (kLoraGradientPanels + rank_panels) * kLoraGradientStages);
+  };
+  if (a.output.results != nullptr) {
+    shrink("h");
+    expand("y", shape.outputs);
+  }
+  if (a.input.results == nullptr) return;
+  shrink("dh");
+  gradient("db", shape.outputs);
+  expand("dx", shape.inputs);
+  a.input.scale = da_scale;
+  gradient("da", shape.inputs);
+}
+
 void launch_tuned_lora(Launcher& launcher, const LoraShape& given_shape, const LoraBuffers& given_buffers,
                        std::byte* workspace) {
   LoraShape shape = given_shape;
   LoraBuffers buffers = given_buffers;
   if (launcher.planted(KernelFault::lora_frozen_splits) && !shape.host_splits)
     freeze_splits(launcher.stream(), shape, buffers);
-  LoraArguments a = prepare_lora(launcher, shape, buffers, workspace, tuned_thin_values(shape));
-  const auto pass = [&](const char* kernel) {
-    if (shape.padded_rows == 0) return;
-    launcher.launch(kLoraProgram, kernel, most_row_blocks(shape), kLoraRowWaves * launcher.wave(),
-                    sizeof(LoraRowsShared), a, Start::early);
-  };
-  if (buffers.y != nullptr) pass("lora_tuned_forward");
-  if (buffers.dx == nullptr) return;
-  pass("lora_tuned_backward");
-  if (launcher.planted(KernelFault::lora_scaled_twice)) a.input.scale = shape.scale;
-  const int strips = ceil_div(shape.inputs, kLoraStrip) + ceil_div(shape.outputs, kLoraStrip);
-  launcher.launch(kLoraProgram, "lora_tuned_gradients",
-                  shape.experts * strips * ceil_div(shape.rank, kTileDepth),
-                  kLoraGradientWaves * launcher.wave(), sizeof(LoraGradientShared), a, Start::early);
+  const LoraArguments a = prepare_lora(launcher, shape, buffers, workspace, tuned_thin_values(shape));
+  const float da_scale = launcher.planted(KernelFault::lora_scaled_twice) ? shape.scale : 1;
+  // Its copies need the rows of B on 16 bytes.
+  const bool wide = launcher.has_wide_tiles(kLoraProgram) && shape.rank % 8 == 0 && shape.padded_rows > 0;
+  (wide ? launch_wide : launch_narrow)(launcher, shape, a, da_scale);
 }
 
 void launch_portable_lora(Launcher& launcher, const LoraShape& shape, const LoraBuffers& buffers,
@@ -119,7 +164,7 @@ std::optional<std::string> why_tuned_lora_unsupported(const DeviceInfo& device, 
 
 const LoraPath kLoraTuned = {
     .name = "tuned",
-    .description = "matrix units fed straight from memory: one launch forward, and two backward",
+    .description = "matrix units, fed straight from memory or, on Hopper, through panels in shared memory",
     .why_unsupported = why_tuned_lora_unsupported,
     .workspace_bytes = lora_workspace_bytes<tuned_thin_values>,
     .launch = launch_tuned_lora,

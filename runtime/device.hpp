@@ -74,7 +74,7 @@ class Module {
   virtual Kernel kernel(const std::string& name) = 0;
   virtual const CodeOrigin& origin() const = 0;
   // Whether it was built for Hopper's matrix instructions and shared memory.
-  virtual bool has_wide_prefill() const = 0;
+  virtual bool has_wide_tiles() const = 0;
 };
 
 struct Launch {

@@ -98,7 +98,8 @@ struct ExpertsArguments {
   int routes;
   int hidden;
   int intermediate;
-  int tiles;  // Blocks that share one aligned block of routes.
+  int tiles;   // Blocks that share one aligned block of routes.
+  int pieces;  // FP8's wide prefill only: of the width, for each block.
   bool interleaved;
   bool weight_on_input;
   bool drops_routes;  // Some ids may be -1.
@@ -212,6 +213,12 @@ constexpr PrefillShape kNarrowPrefill = {4, 64, 2};
 constexpr PrefillShape kWidePrefill = {8, 128, 4};
 // Where scales multiply the products, these need registers beside the sums.
 constexpr int kScaledPrefillRoutes = 64;
+// FP8's wide prefill has 128 of the depth in a stage: a byte of each weight, and two of each input.
+constexpr int kFp8StageBytes = (2 * kWidePrefill.waves * kTile + 2 * kScaledPrefillRoutes) * kDecodeDepth;
+constexpr int kFp8Stages = 2;
+// The side of a square that four waves multiply together.
+constexpr int kPanel = kStageDepth;
+constexpr int kPanelWaves = 4;
 // Spreads a wave's sums over the banks.
 constexpr int kStagedPadding = 4;
 

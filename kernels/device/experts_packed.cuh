@@ -21,17 +21,17 @@
   }                                                                                  \
   FMOE_KERNEL(name##_down, G::kWaves* kWave, ExpertsArguments, a) { packed_prefill<F, G, Stage::down>(a); }
 
-#define FMOE_TUNED_KERNELS(format, F)                 \
+#define FMOE_TUNED_KERNELS(format, F, wide_prefill)   \
   FMOE_PACKED_DECODE(format, F, gate_up)              \
   FMOE_PACKED_DECODE(format, F, down)                 \
   FMOE_NARROW_KERNELS(FMOE_PACKED_PREFILL, format, F) \
-  FMOE_WIDE_KERNELS(FMOE_PACKED_PREFILL, format, F)
+  FMOE_WIDE_KERNELS(wide_prefill, format, F)
 #else
-#define FMOE_TUNED_KERNELS(format, F)
+#define FMOE_TUNED_KERNELS(format, F, wide_prefill)
 #endif
 
 #define FMOE_PACKED_KERNELS(format, F) \
   FMOE_PORTABLE_KERNELS(format, F)     \
-  FMOE_TUNED_KERNELS(format, F)
+  FMOE_TUNED_KERNELS(format, F, FMOE_PACKED_PREFILL)
 
 #endif

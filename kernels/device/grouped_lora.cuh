@@ -1,7 +1,10 @@
 #include "lora_portable.cuh"
 
 #if FMOE_HAS_TILES
-#include "lora_tuned.cuh"
+#include "lora_narrow.cuh"
+#endif
+#if FMOE_WIDE_TILES
+#include "lora_wide.cuh"
 #endif
 
 namespace fmoe::device {

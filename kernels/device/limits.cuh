@@ -24,7 +24,7 @@ FMOE_KERNEL(limits_read, kLimitThreads, LimitArguments, a) {
 
 // Over the caller's values: zeros draw less power, and so run faster than real data.
 FMOE_KERNEL(limits_multiply, kLimitWaves* kWave, LimitArguments, a) {
-#if FMOE_WIDE_PREFILL
+#if FMOE_WIDE_TILES
   using Units = WideTiles;
 #else
   using Units = WaveTiles<false>;

@@ -25,6 +25,8 @@ struct LoraArguments {
   LoraSide output;
   int experts;
   int rank;
+  int spans;        // Wide kernels only: the blocks that share a width,
+  int span_pieces;  // and the pieces of it that each one makes.
   bool backward;
 };
 
@@ -44,6 +46,14 @@ constexpr int kLoraMostRank = 128;
 constexpr int kLoraRowWaves = 8;
 constexpr int kLoraGradientWaves = 4;
 
+// The wide kernels. Few blocks shrink, so each has this many panels for its copies in flight.
+constexpr int kLoraShrinkPanels = 12;
+// The panels of a side's width in one piece of the results, and the stages of that kernel.
+constexpr int kLoraExpandPanels = 3;
+constexpr int kLoraExpandStages = 2;
+constexpr int kLoraGradientPanels = 2;
+constexpr int kLoraGradientStages = 3;
+
 // Where a block's rows lie.
 struct alignas(16) LoraPlace {
   int expert;  // -1 past the last block.
@@ -54,7 +64,7 @@ struct alignas(16) LoraPlace {
   int real;
 };
 
-// The shared memory of the tuned kernels. The odd pitches spread a wave over the banks.
+// The shared memory of the narrow kernels. The odd pitches spread a wave over the banks.
 struct LoraRowsShared {
   LoraPlace place;
   bf16 thin[kLoraBlockRows][kLoraMostRank + kTileDepth];

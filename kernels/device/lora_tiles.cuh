@@ -1,4 +1,4 @@
-#include "prelude.cuh"
+#include "window.cuh"
 
 // Operands straight from memory, with no staging. The rows of `Tiles` operands are dealt out in turn: row r
 // of tile t stands for index r * Tiles + t. A lane's values of all the tiles are then neighbours in memory,
@@ -6,18 +6,6 @@
 
 namespace fmoe::device {
 namespace {
-
-// The part of a row-major matrix that starts at `values`. What lies outside it reads as zero.
-struct Window {
-  const bf16* values;
-  int pitch;
-  int rows;
-  int columns;
-};
-
-FMOE_DEVICE Window window_at(const Window& whole, int row, int column) {
-  return {whole.values + (row * whole.pitch + column), whole.pitch, whole.rows - row, whole.columns - column};
-}
 
 template <int Count>
 struct alignas(2 * Count) Run {

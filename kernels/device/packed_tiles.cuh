@@ -155,8 +155,7 @@ struct Fp8Row {
 
   template <bool Small>
   FMOE_DEVICE u32 unpack(const Raw& raw, const MatrixArguments& m, int step, int word) {
-    const u32* words = raw.codes[step / 2].words + step % 2 * 2;
-    const u32 bytes = word < 2 ? low_halves(words[0], words[1]) : high_halves(words[0], words[1]);
+    const u32 bytes = raw.codes[step / 2].words[step % 2 * 2 + word / 2];
     const bool fnuz = m.fnuz || planted(KernelFault::fn_read_as_fnuz);
     return times(tiny_fp8_pair(bytes, word % 2), two_to_the(fnuz ? 119 : 120));
   }
@@ -216,8 +215,10 @@ struct Tiles<Fp8Block> : RowTiles<Fp8Row> {
     return Fp8Block::scale(m, row, i);
   }
 
+  // A pair of weights is every other byte of one word.
   FMOE_DEVICE Pack inputs(const bf16* row, int, int start, int quarter, int step) {
-    return *reinterpret_cast<const Pack*>(row + start + step / 2 * 64 + quarter * 16 + step % 2 * 8);
+    const Pack x = *reinterpret_cast<const Pack*>(row + start + step / 2 * 64 + quarter * 16 + step % 2 * 8);
+    return {{x.words[0], x.words[2], x.words[1], x.words[3]}};
   }
 };
 

@@ -107,7 +107,7 @@ FMOE_DEVICE void store_block(const ExpertsArguments& a, const PrefillBlock& bloc
 #define FMOE_NARROW_KERNELS(kernels, format, F)
 #endif
 
-#if FMOE_WIDE_PREFILL
+#if FMOE_WIDE_TILES
 #define FMOE_WIDE_KERNELS(kernels, format, F) kernels(format##_wide, F, Wide)
 #else
 #define FMOE_WIDE_KERNELS(kernels, format, F)

@@ -17,7 +17,7 @@
 #define FMOE_UNROLL
 #define FMOE_KEEP_ROLLED
 #define FMOE_HAS_TILES 1
-#define FMOE_WIDE_PREFILL (FMOE_WAVE == 32)
+#define FMOE_WIDE_TILES (FMOE_WAVE == 32)
 #define FMOE_NARROW_PREFILL 1
 #define FMOE_KERNEL(name, most_threads, Arguments, parameter)                                              \
   static void name(const Arguments&);                                                                      \

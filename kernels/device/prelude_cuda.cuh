@@ -37,15 +37,15 @@ __device__ int fmoe_waits_for_previous_kernel;
 #define FMOE_GRID_CONTROL(action)
 #endif
 
-// Only Hopper has the matrix instructions of the wide prefill, and it needs no other.
+// Only Hopper has the matrix instructions of the wide kernels, and it needs no other prefill.
 #if defined(__CUDACC_RTC__) && defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#define FMOE_WIDE_PREFILL 1
+#define FMOE_WIDE_TILES 1
 #define FMOE_NARROW_PREFILL 0
 extern "C" {
-__device__ int fmoe_has_wide_prefill;
+__device__ int fmoe_has_wide_tiles;
 }
 #else
-#define FMOE_WIDE_PREFILL 0
+#define FMOE_WIDE_TILES 0
 #define FMOE_NARROW_PREFILL 1
 #endif
 

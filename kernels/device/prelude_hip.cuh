@@ -7,7 +7,7 @@
 #define FMOE_DEVICE static __attribute__((device, always_inline)) inline
 #define FMOE_UNROLL _Pragma("unroll")
 #define FMOE_KEEP_ROLLED _Pragma("unroll 1")
-#define FMOE_WIDE_PREFILL 0
+#define FMOE_WIDE_TILES 0
 #define FMOE_NARROW_PREFILL 1
 #define FMOE_KERNEL(name, most_threads, Arguments, parameter)                                 \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, most_threads))) void name( \

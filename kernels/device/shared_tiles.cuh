@@ -56,14 +56,49 @@ struct WaveTiles {
     }
   }
 
+  // One tile of weights, in step `step` of four. The first replaces the sums.
   template <int Tiles>
-  FMOE_DEVICE void finish(Result (&)[2][Tiles]) {}
+  FMOE_DEVICE void start_one(Result (&sums)[Tiles], Operand& weights, const Pack* inputs, int step) {
+    for (int tile = 0; tile < Tiles; ++tile) {
+      if (step == 0) sums[tile] = {};
+      multiply_tiles(sums[tile], weights, read(inputs, tile, step % 2));
+    }
+  }
+
+  // With `Down`, the depth runs down the panel's columns.
+  template <bool Down>
+  FMOE_DEVICE Operand read_panel(const Pack* panel, int tile, int step) {
+    Operand operand;
+    for (int i = 0; i < 8 * kOperandPacks; ++i) {
+      const int index = tile * kTile + operand_row(lane_index(), i / 8);
+      const int depth = step * kTileDepth + operand_depth(lane_index()) + i % 8;
+      const int column = Down ? index : depth;
+      const Pack& pack = panel[shared_pack(Down ? depth : index, column / 8)];
+      reinterpret_cast<bf16*>(&operand)[i] = reinterpret_cast<const bf16*>(&pack)[column % 8];
+    }
+    return operand;
+  }
+
+  // Each of the first `Rows` panels with each of the next `Columns`. A wave has 16 rows of every product.
+  template <bool ADown, bool BDown, int Rows, int Columns>
+  FMOE_DEVICE void start_panels(Result (&sums)[Rows * Columns][kPanel / kTile], const Pack* panels) {
+    for (int i = 0; i < 2 * Rows * Columns; ++i) {
+      const Pack* second = panels + (Rows + i / 2 % Columns) * kPanel * kStagePacks;
+      const Operand a =
+          read_panel<ADown>(panels + i / 2 / Columns * kPanel * kStagePacks, wave_index(), i % 2);
+      for (int tile = 0; tile < kPanel / kTile; ++tile)
+        multiply_tiles(sums[i / 2][tile], a, read_panel<BDown>(second, tile, i % 2));
+    }
+  }
+
+  template <int Count, int Tiles>
+  FMOE_DEVICE void finish(Result (&)[Count][Tiles]) {}
 };
 
 }  // namespace
 }  // namespace fmoe::device
 
-#if FMOE_WIDE_PREFILL && !defined(FMOE_EMULATED)
+#if FMOE_WIDE_TILES && !defined(FMOE_EMULATED)
 #include "wide_tiles_hopper.cuh"
 #else
 namespace fmoe::device {

@@ -31,7 +31,7 @@ class CpuModule final : public Module {
   }
 
   const CodeOrigin& origin() const override { return m_origin; }
-  bool has_wide_prefill() const override { return m_is_wide; }
+  bool has_wide_tiles() const override { return m_is_wide; }
 
  private:
   bool m_is_wide;

@@ -30,7 +30,7 @@ class GpuModule final : public Module {
   }
 
   const CodeOrigin& origin() const override { return m_origin; }
-  bool has_wide_prefill() const override { return m_is_wide; }
+  bool has_wide_tiles() const override { return m_is_wide; }
 
  private:
   bool defines(const char* symbol) const {
@@ -47,7 +47,7 @@ class GpuModule final : public Module {
   std::string m_image;  // HIP may read it as late as the first launch.
   // Only code that really waits defines this.
   bool m_waits = defines("fmoe_waits_for_previous_kernel");
-  bool m_is_wide = defines("fmoe_has_wide_prefill");
+  bool m_is_wide = defines("fmoe_has_wide_tiles");
   std::deque<LoadedKernel> m_kernels;
 };
 

@@ -171,8 +171,11 @@ std::vector<Case> lora_cases(const std::vector<Model>&) {
           {.E = 4, .T = 20, .r = 8, .K = 40, .N = 24, .rows = gaps, .padded = output, .fresh = true},
           {.E = 2, .T = 21, .r = 16, .K = 16, .N = 72, .host = true, .padded = input, .scale = 0.75F},
       });
-  for (const int rank : {4, 12, 32, 64, 72, 128})
-    add(Level::standard, {{.E = 2, .T = 19, .r = rank, .K = 40, .N = 16, .scale = 32.0F / rank}});
+  // On Hopper, 12 and 72 reach kernels that the ranks above do not.
+  for (const int rank : {4, 12, 32, 64, 72, 128}) {
+    add(rank == 12 || rank == 72 ? Level::quick : Level::standard,
+        {{.E = 2, .T = 19, .r = rank, .K = 40, .N = 16, .scale = 32.0F / rank}});
+  }
   // Both sides of a tile, of a wave's rows, of a block's, and of a round of the gradients' waves.
   for (const int tokens : {1, 33, 64, 65, 129})
     add(Level::standard, {{.E = 2, .T = tokens, .r = 8, .K = 16, .N = 8, .rows = one}});

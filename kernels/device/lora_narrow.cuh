@@ -1,4 +1,4 @@
-#include "lora_arguments.cuh"
+#include "lora_places.cuh"
 #include "lora_tiles.cuh"
 
 // The work is all in moving the wide matrices, so each pass reads one and writes the other in a single
@@ -14,45 +14,6 @@ constexpr int kStripTiles = kLoraStrip / kTile;
 constexpr int kChunkTiles = kTileDepth / kTile;
 constexpr int kRowThreads = kLoraRowWaves * kWave;
 constexpr int kGradientThreads = kLoraGradientWaves * kWave;
-
-// The first wave scans the splits for the expert that `is_wanted` accepts.
-template <typename Wanted>
-FMOE_DEVICE LoraPlace find_place(const LoraArguments& a, LoraPlace& shared, Wanted is_wanted) {
-  if (wave_index() == 0) {
-    if (lane_index() == 0) shared.expert = -1;
-    sync_wave();
-    int totals[3] = {};
-    for (int base = 0; base < a.experts; base += kWave) {
-      const int expert = base + lane_index();
-      const int padded = expert < a.experts ? a.splits[expert] : 0;
-      const int real = expert < a.experts ? a.real_splits[expert] : 0;
-      const int sizes[3] = {padded, real, divide_up(padded, kLoraBlockRows)};
-      int firsts[3];
-      FMOE_UNROLL
-      for (int i = 0; i < 3; ++i) {
-        const int end = totals[i] + wave_inclusive_scan(sizes[i]);
-        firsts[i] = end - sizes[i];
-        totals[i] = static_cast<int>(shuffle(end, kWave - 1));
-      }
-      const LoraPlace place = {expert, firsts[0], firsts[1], firsts[2], padded, real};
-      const bool found = is_wanted(place);
-      if (found) shared = place;
-      if (ballot(found) != 0) break;
-    }
-  }
-  sync_block();
-  return shared;
-}
-
-FMOE_DEVICE i64 first_value(const LoraSide& side, const LoraPlace& place, int row) {
-  return i64{(side.padded ? place.first_padded : place.first_real) + row} * side.width;
-}
-
-FMOE_DEVICE Window weights_of(const LoraArguments& a, bool of_output, int expert) {
-  const int width = of_output ? a.output.width : a.input.width;
-  const bf16* values = (of_output ? a.output.weights : a.input.weights) + i64{expert} * a.rank * width;
-  return of_output ? Window{values, a.rank, width, a.rank} : Window{values, width, a.rank, width};
-}
 
 FMOE_DEVICE int rank_chunks(const LoraArguments& a) { return divide_up(a.rank, kTileDepth); }
 
@@ -176,10 +137,7 @@ template <bool Backward>
 FMOE_DEVICE void shrink_and_expand(const LoraArguments& a) {
   take_turn();
   LoraRowsShared& shared = *shared_memory<LoraRowsShared>();
-  const LoraPlace place = find_place(a, shared.place, [](const LoraPlace& candidate) {
-    const int block = block_index() - candidate.first_block;
-    return block >= 0 && block * kLoraBlockRows < candidate.padded;
-  });
+  const LoraPlace place = place_of_rows(a, shared.place, block_index());
   if (place.expert < 0) return;
   const LoraSide& from = Backward ? a.output : a.input;
   const LoraSide& to = Backward ? a.input : a.output;
@@ -233,11 +191,11 @@ FMOE_DEVICE void sum_over_rows(const LoraArguments& a, const LoraPlace& place, b
 }  // namespace
 
 // Twice the threads that they get, which holds them to the registers of two blocks on a multiprocessor.
-FMOE_KERNEL(lora_tuned_forward, 512, LoraArguments, a) { shrink_and_expand<false>(a); }
-FMOE_KERNEL(lora_tuned_backward, 512, LoraArguments, a) { shrink_and_expand<true>(a); }
+FMOE_KERNEL(lora_narrow_forward, 512, LoraArguments, a) { shrink_and_expand<false>(a); }
+FMOE_KERNEL(lora_narrow_backward, 512, LoraArguments, a) { shrink_and_expand<true>(a); }
 
 // A block for each chunk of the rank, each strip of dA and of dB, and each expert.
-FMOE_KERNEL(lora_tuned_gradients, 512, LoraArguments, a) {
+FMOE_KERNEL(lora_narrow_gradients, 512, LoraArguments, a) {
   take_turn();
   const int input_strips = divide_up(a.input.width, kLoraStrip);
   const int strips = input_strips + divide_up(a.output.width, kLoraStrip);
@@ -247,8 +205,7 @@ FMOE_KERNEL(lora_tuned_gradients, 512, LoraArguments, a) {
   const bool of_output = strip >= input_strips;
   const int first_column = (of_output ? strip - input_strips : strip) * kLoraStrip;
   LoraGradientShared& shared = *shared_memory<LoraGradientShared>();
-  const LoraPlace place =
-      find_place(a, shared.place, [=](const LoraPlace& candidate) { return candidate.expert == expert; });
+  const LoraPlace place = place_of_expert(a, shared.place, expert);
   if (place.real == 0 && planted(KernelFault::lora_stale_gradient)) return;
   sum_over_rows(a, place, of_output, first_column, first_unit, shared);
   sync_block();
