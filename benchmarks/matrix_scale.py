@@ -15,8 +15,7 @@ CASES = 5000
 
 def report_text() -> str:
     report = json.loads((ROOT / "docs/example-report.json").read_text())
-    cases = report["cases"]
-    cases += [{**case, "id": case["id"] + ",again"} for case in cases[: max(CASES - len(cases), 0)]]
+    del report["cases"][CASES:]
     report["facts"]["host"]["name"] = "@host@"
     report["facts"]["packages"]["triton"]["version"] = "@triton@"
     return json.dumps(report)
