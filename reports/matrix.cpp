@@ -77,6 +77,8 @@ HostSummary summarise_host(const Report& report, const std::string& source) {
                    .results = {{"verdict", name_of(report.verdict), report.verdict}}};
   if (host.name.empty()) host.name = source;
   std::erase_if(host.stack, [&](const StackPart& part) { return part.value.empty() || !host.answered; });
+  // It differs from job to job, and the programs that it finds have versions of their own.
+  std::erase_if(host.stack, [](const StackPart& part) { return part.name == "$PATH"; });
   if (host.gate_failed) {
     host.results.push_back({"gate", "failed", Verdict::unsafe});
     host.reason =

@@ -209,6 +209,7 @@ def test_matrix_groups_equal_hosts_and_names_the_odd_one(doctor):
     reports = [healthy(host=f"n{i}") for i in range(5)] + [broken(host="n5", triton="3.8.0")]
     reports[1].update(seconds=1, fingerprint="another", created="2031-01-01T00:00:00Z")
     reports[1]["devices"][0]["uuid"] = "another"
+    reports[1]["facts"]["variables"] = {"PATH": "/another"}
     reports.append(on_devices(healthy(host="n6"), "hip:0", "hip:1"))
     # A smaller pool of another GPU is no oddity.
     for host in ("m0", "m1"):
