@@ -26,6 +26,14 @@ def test_a_missing_wait_selects_eager(doctor, fault):
     assert hybrid == {("eager", "pass"), ("replay", "skip")}
 
 
+def test_a_lost_upload_is_named(doctor):
+    arguments = (*QUICK, "--only", "router/tuned/*", "--inject", "replay-stale-input")
+    report = doctor.report(*arguments, FMOE_ROUTER_IMPL="tuned", expect=1)
+    assert {case["detail"] for case in report["failures"]} == {
+        "wave 32, replay 1: the new inputs did not reach the device"
+    }
+
+
 def test_forcing_a_broken_handshake_is_unsafe(doctor):
     arguments = (*QUICK, "--only", "handshake/*", "--inject", "replay-drops-wait")
     assert doctor.report(*arguments, FMOE_HANDSHAKE_IMPL="graph_nodes", expect=1)["chosen"] == {
