@@ -37,6 +37,7 @@ struct Tiling {
   size_t shared_bytes = 0;
   Start start = Start::in_order;
   int pieces = 1;  // Of `units_per_block`, that a block takes in turn.
+  bool arranges_outputs = false;
 };
 
 void launch_tiled(Launcher& launcher, const std::string& program, const std::string& kernel,
@@ -122,9 +123,7 @@ class Layer {
     arrange(a.x, a.tokens, a.hidden);
     stage("_gate_up", gate_up);
     if (block > 0) quantize(a.activations, a.activations, int64_t{a.routes} * a.intermediate);
-    // That gate_up leaves them arranged.
-    if (m_shape.format != Format::fp8_block || path != "wide")
-      arrange(a.activations, a.routes, a.intermediate);
+    if (!gate_up.arranges_outputs) arrange(a.activations, a.routes, a.intermediate);
     stage("_down", down);
   }
 
@@ -222,14 +221,14 @@ Tiling prefill_tiling(int wave, Format format, const PrefillShape& shape, int bl
 Tiling fp8_wide_tiling(int wave, int blocks, int width, int units_per_wave, int depth) {
   constexpr int kDepthOfBlock = 1024;
   const int units = units_per_wave * kWidePrefill.waves;
-  const size_t shared_bytes = size_t{kFp8Stages} * kFp8StageBytes + 3 * sizeof(int) * kScaledPrefillRoutes;
-  return {blocks,
-          width,
-          units,
-          kWidePrefill.waves * wave,
-          shared_bytes,
-          Start::early,
-          std::max(kDepthOfBlock / depth, 1)};
+  const size_t shared_bytes = size_t{kFp8Stages} * kFp8StageBytes + sizeof(Fp8Routes);
+  return {.rows = blocks,
+          .width = width,
+          .units_per_block = units,
+          .threads = kWidePrefill.waves * wave,
+          .shared_bytes = shared_bytes,
+          .start = Start::early,
+          .pieces = std::max(kDepthOfBlock / depth, 1)};
 }
 
 bool is_rare_call() {
@@ -253,7 +252,9 @@ void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBu
         launcher, "decode", decode_tiling(wave, shape.format, groups, a.intermediate, kTile, a.hidden),
         decode_tiling(wave, shape.format, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
   } else if (wide && shape.format == Format::fp8_block) {
-    layer.project(launcher, "wide", fp8_wide_tiling(wave, groups, a.intermediate, kTile, a.hidden),
+    Tiling gate_up = fp8_wide_tiling(wave, groups, a.intermediate, kTile, a.hidden);
+    gate_up.arranges_outputs = true;
+    layer.project(launcher, "wide", gate_up,
                   fp8_wide_tiling(wave, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
   } else {
     const PrefillShape block = prefill_shape(shape.format, wide);

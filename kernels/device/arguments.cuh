@@ -216,6 +216,14 @@ constexpr int kScaledPrefillRoutes = 64;
 // FP8's wide prefill has 128 of the depth in a stage: a byte of each weight, and two of each input.
 constexpr int kFp8StageBytes = (2 * kWidePrefill.waves * kTile + 2 * kScaledPrefillRoutes) * kDecodeDepth;
 constexpr int kFp8Stages = 2;
+
+// It follows those stages.
+struct alignas(16) Fp8Routes {
+  int routes[kScaledPrefillRoutes];
+  float weights[kScaledPrefillRoutes];
+  int sources[kTile][kScaledPrefillRoutes / kTile];  // In chunks of the inputs; -1 for padding.
+};
+
 // The side of a square that four waves multiply together.
 constexpr int kPanel = kStageDepth;
 constexpr int kPanelWaves = 4;

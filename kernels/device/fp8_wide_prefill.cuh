@@ -15,13 +15,6 @@ constexpr int kFp8Rows = 2 * Wide::kWaves * kTile;
 constexpr int kFp8InputPacks = kScaledPrefillRoutes * kStagePacks;  // Of half a chunk.
 constexpr int kFp8StagePacks = kFp8StageBytes / sizeof(Pack);
 
-// It follows the stages.
-struct alignas(16) Fp8Routes {
-  int routes[kScaledPrefillRoutes];
-  float weights[kScaledPrefillRoutes];
-  int sources[kTile][kScaledPrefillRoutes / kTile];  // In chunks of the inputs; -1 for padding.
-};
-
 FMOE_DEVICE Fp8Routes& fp8_routes() {
   return *reinterpret_cast<Fp8Routes*>(shared_memory<Pack>() + kFp8Stages * kFp8StagePacks);
 }
