@@ -178,12 +178,14 @@ Json examine_host(const Options& options, const Setup& setup) {
   std::promise<Json> driver;
   driver.set_value(driver_answer(setup));
   const Tree here("/");
-  return examine({here, process_variables(), here, setup.host.python.path}, setup.host,
-                 {.driver = driver.get_future(),
-                  .parser = setup.host.python.executable,
-                  .timeout_seconds = std::max(run_options(options).timeout_seconds, 60.0),
-                  .compiles = has_gpu,
-                  .opens_devices = has_gpu && !options.is_partial()});
+  return examine(
+      {here, process_variables(), here, setup.host.python.path}, setup.host,
+      {.driver = driver.get_future(),
+       .parser = setup.host.python.executable,
+       .cache_directory = setup.targets.empty() ? "" : setup.targets.front().request.cache_directory,
+       .timeout_seconds = std::max(run_options(options).timeout_seconds, 60.0),
+       .compiles = has_gpu,
+       .opens_devices = has_gpu && !options.is_partial()});
 }
 
 void diagnose_host(const Options& options, const Setup& setup, Json facts, std::vector<Json> rules,

@@ -44,7 +44,9 @@ class Probes {
 };
 
 Json try_behaviour(const Host& host, const Examination& examination, const Json& facts, const Json& driver) {
-  const Interpreter python{host.python.executable, std::max(examination.timeout_seconds, 5.0)};
+  const Interpreter python{.executable = host.python.executable,
+                           .timeout_seconds = std::max(examination.timeout_seconds, 5.0),
+                           .cache_directory = examination.cache_directory};
   Probes probes;
   const auto ask = [&](const char* name, const Json& request) {
     if (examination.compiles && !python.executable.empty())

@@ -14,6 +14,7 @@ struct Examination {
   std::shared_future<Json> driver;
   std::vector<std::string> targets;  // In place of the host's GPUs.
   std::string parser;                // An interpreter that only parses source. Empty for none.
+  std::string cache_directory;       // Empty for no cache.
   double timeout_seconds = 120;
   bool compiles = false;       // With the host's interpreter and compilers.
   bool opens_devices = false;  // Makes contexts, pins memory, and imports the engines.

@@ -7,7 +7,8 @@ namespace fmoe {
 struct Interpreter {
   std::string executable;
   double timeout_seconds = 0;
-  bool isolated = false;  // It sees only its own standard library.
+  bool isolated = false;        // It sees only its own standard library.
+  std::string cache_directory;  // Empty for no cache.
 };
 
 // What fmoe_worker/probe_<name>.py answers in a new process, or {"error": ...}.

@@ -40,6 +40,8 @@ def main() -> None:
     stream = socket.socket(fileno=WORKER_DESCRIPTOR).makefile("rwb")
     request = json.loads(stream.read(int.from_bytes(stream.read(4), "little")))
     sys.meta_path.insert(0, EmbeddedPackage(request["modules"]))
+    if request.get("cache"):
+        importlib.import_module(f"{PACKAGE}.bytecode").keep_in(os.path.join(request["cache"], "bytecode"))
     importlib.import_module(f"{PACKAGE}.server").serve(stream, request)
 
 

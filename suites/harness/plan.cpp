@@ -93,7 +93,8 @@ class Planner {
         lane.engine = engine.name;
         lane.open.update({{"engine", engine.name},
                           {"implementations", implementations},
-                          {"modules", python_worker_modules()}});
+                          {"modules", python_worker_modules()},
+                          {"cache", m_target.request.cache_directory}});
       }
     }
     return lanes;
