@@ -129,6 +129,8 @@ std::vector<Case> packed_cases(Format format) {
     // Its wide prefill has a loop for few routes and one for many, over several pieces of each width.
     add(Level::quick, {.E = 1, .T = 66, .k = 1, .H = 384, .I = 256}, Reach::not_emulated);
     add(Level::standard, {.E = 1, .T = 34, .k = 1, .H = 384, .I = 256, .weight_on_input = true});
+    for (const int tokens : {32, 33})
+      add(Level::standard, {.E = 1, .T = tokens, .k = 1, .H = 384, .I = 256}, Reach::not_emulated);
     for (const int tokens : {18, 25})
       add(Level::standard, {.E = 1, .T = tokens, .k = 1, .H = wide, .I = narrow, .fnuz = true});
   }

@@ -179,6 +179,15 @@ std::vector<Case> lora_cases(const std::vector<Model>&) {
   // Both sides of a tile, of a wave's rows, of a block's, and of a round of the gradients' waves.
   for (const int tokens : {1, 33, 64, 65, 129})
     add(Level::standard, {{.E = 2, .T = tokens, .r = 8, .K = 16, .N = 8, .rows = one}});
+  // On Hopper, only a rank that is no multiple of 8 takes these splits to the narrow kernels.
+  add(Level::standard,
+      {
+          {.E = 5, .T = 70, .r = 4, .K = 40, .N = 24, .rows = gaps, .host = true, .padded = input},
+          {.E = 5, .T = 70, .r = 12, .K = 24, .N = 40, .rows = gaps, .padded = output},
+          {.E = 3, .T = 140, .r = 4, .K = 16, .N = 16, .rows = skewed, .padded = input, .multiple = 128},
+          {.E = 3, .T = 140, .r = 12, .K = 16, .N = 16, .rows = skewed, .host = true, .padded = output},
+      },
+      Reach::not_emulated);
   add(Level::standard,
       {
           {.E = 2, .T = 0, .r = 8, .K = 16, .N = 16},
