@@ -131,13 +131,11 @@ FMOE_DEVICE void multiply_fp8_pieces(const ExpertsArguments& a, int expert) {
   const int end = smaller(first + a.pieces, divide_up(width_of<S>(a), unit_of<S>(Wide::kWaves, 0, 0)));
   const int chunks = m.depth / kDecodeDepth;
   const auto stage = [](u32 turn) { return shared_memory<Pack>() + turn % kFp8Stages * kFp8StagePacks; };
-  int next_piece = first;
-  int next_chunk = 0;
+  PieceCursor next{first};
   const auto fetch = [&](u32 turn) {
-    if (next_piece < end) fetch_fp8_stage<S, RouteTiles>(a, m, next_piece, next_chunk, stage(turn));
+    if (next.piece < end) fetch_fp8_stage<S, RouteTiles>(a, m, next.piece, next.step, stage(turn));
     commit_copies();
-    next_chunk = next_chunk + 1 < chunks ? next_chunk + 1 : 0;
-    next_piece += next_chunk == 0 ? 1 : 0;
+    advance(next, chunks);
   };
 
   FMOE_KEEP_ROLLED

@@ -76,20 +76,18 @@ FMOE_DEVICE void multiply_panels(const PanelProduct& p, int first, int count) {
   const auto stage = [](u32 turn) {
     return shared_memory<Pack>() + turn % Stages * (Rows + Columns) * kPanelPacks;
   };
-  int next_piece = first;
-  int next_step = 0;
+  PieceCursor next{first};
   const auto fetch = [&](Pack* panels) {
-    if (next_piece < end) {
+    if (next.piece < end) {
       FMOE_UNROLL
       for (int i = 0; i < Rows; ++i)
-        fetch_panel<ADown>(panels + i * kPanelPacks, p.a, row_of(next_piece, i), next_step * kPanel);
+        fetch_panel<ADown>(panels + i * kPanelPacks, p.a, row_of(next.piece, i), next.step * kPanel);
       FMOE_UNROLL
       for (int i = 0; i < Columns; ++i) {
-        fetch_panel<BDown>(panels + (Rows + i) * kPanelPacks, p.b, column_of(next_piece, i),
-                           next_step * kPanel);
+        fetch_panel<BDown>(panels + (Rows + i) * kPanelPacks, p.b, column_of(next.piece, i),
+                           next.step * kPanel);
       }
-      next_step = next_step + 1 < steps ? next_step + 1 : 0;
-      next_piece += next_step == 0 ? 1 : 0;
+      advance(next, steps);
     }
     commit_copies();
   };

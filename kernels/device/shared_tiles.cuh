@@ -14,6 +14,17 @@ constexpr int kStagePacks = kStageDepth / 8;
 // Hopper's 128-byte swizzle. It spreads anyone's reads over the banks.
 FMOE_DEVICE int shared_pack(int row, int pack) { return row * kStagePacks + (pack ^ row % kStagePacks); }
 
+// Where a block's copies have got to. They run ahead of its products, from one piece into the next.
+struct PieceCursor {
+  int piece;
+  int step = 0;
+};
+
+FMOE_DEVICE void advance(PieceCursor& cursor, int steps_of_piece) {
+  cursor.step = cursor.step + 1 < steps_of_piece ? cursor.step + 1 : 0;
+  cursor.piece += cursor.step == 0 ? 1 : 0;
+}
+
 // Wave by wave. With `Wide`, this is the cpu back end's model of wgmma.
 template <bool Wide>
 struct WaveTiles {
