@@ -124,18 +124,18 @@ def measurements(doctor: Doctor, python: str) -> Iterator[tuple[str, Any]]:
         yield from beside_a_server(doctor)
     # Our fallbacks would take most of the time, and no target is about them.
     fallbacks = ("--skip", "*/scalar/*", *(() if doctor.backend == "cpu" else ("--skip", "*/portable/*")))
-    # It also builds the engines' own extensions, which the targets leave out.
+    # It also builds the engines' own extensions and bytecode, which the targets leave out.
     run, timings = doctor.report("bench", *QUICK, *fallbacks, *engines)
     yield "bench", {**timings, **run}
     for command in ("status", "env"):
         yield command, doctor.median_time(command, *engines)
+    if any(choice.get("engine") for choice in timings["selection"]):
+        doctor.empty_caches("TRITON_CACHE_DIR")
+        yield "standard_engines", doctor.check(*engines)
     doctor.empty_caches()
     # Sampling memory takes time, so it is done in the run with the longer target.
     yield "standard_cold", doctor.check(*OURS, memory=True)
     yield "standard_warm", doctor.check(*OURS)
-    if any(choice.get("engine") for choice in timings["selection"]):
-        doctor.empty_caches("TRITON_CACHE_DIR")
-        yield "standard_engines", doctor.check(*engines)
 
 
 def main() -> None:
