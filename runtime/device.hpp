@@ -36,6 +36,7 @@ struct DeviceInfo {
   std::string uuid;
   std::string pci;
   std::string arch;  // "sm_90", "gfx942"
+  size_t memory_bytes = 0;
   int wave = 32;
   bool bf16_tiles = true;   // Has matrix units for bf16.
   bool exclusive = false;   // Only one process may use it at a time.
@@ -155,7 +156,6 @@ class Device {
   virtual std::vector<Signal> allocate_signals(size_t count) = 0;
   // On a GPU this counts every process.
   virtual size_t used_memory() = 0;
-  virtual size_t total_memory() { return 0; }
   virtual std::optional<std::string> why_unsupported(Capability capability) = 0;
   virtual std::unique_ptr<Stream> create_stream() = 0;
   // A non-zero `planted_fault` loads the build that has faults compiled in, and turns that one on.

@@ -77,29 +77,35 @@ struct Rows {
   static constexpr int64_t kLanes = V::kLanes;
   static constexpr int64_t kPackedStep = 8 * kLanes;
 
-  // add(sum, weights, column) takes one cache line.
+  template <int kCount, typename Add>
+  static void bf16_rows_together(const RowJob& job, int64_t first_row, int64_t row_step, Add add) {
+    const int64_t depth = job.shape.depth;
+    const int64_t whole = depth - depth % 32;
+    Floats sums[kCount] = {};
+    for (int64_t column = 0; column < whole; column += 32) {
+#pragma GCC unroll 4
+      for (int i = 0; i < kCount; ++i) {
+        const uint8_t* weights = job.matrix.data + 2 * ((first_row + i * row_step) * depth + column);
+        read_ahead(weights);
+        sums[i] = add(sums[i], weights, column);
+      }
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < kCount; ++i) {
+      const int64_t row = first_row + i * row_step;
+      job.sums[row] = plus_tail(V::sum(sums[i]), job, row, whole);
+    }
+  }
+
+  // add(sum, weights, column) takes one cache line. A core reads several pages at once faster than one.
   template <typename Add>
   static void bf16_rows(const RowJob& job, Add add) {
-    const int64_t depth = job.shape.depth;
-    for_rows(job, [&](int64_t row) {
-      const uint8_t* weights = job.matrix.data + 2 * row * depth;
-      const auto add_line = [&](Floats& sum, int64_t i) {
-        read_ahead(weights + 2 * i);
-        sum = add(sum, weights + 2 * i, i);
-      };
-      Floats first = {};
-      Floats second = {};
-      int64_t i = 0;
-      for (; i + 64 <= depth; i += 64) {
-        add_line(first, i);
-        add_line(second, i + 32);
-      }
-      if (i + 32 <= depth) {
-        add_line(first, i);
-        i += 32;
-      }
-      return plus_tail(V::sum(first + second), job, row, i);
-    });
+    constexpr int kStreams = 4;
+    const int64_t part = (job.end - job.first) / kStreams;
+    for (int64_t row = job.first; row < job.first + part; ++row)
+      bf16_rows_together<kStreams>(job, row, part, add);
+    for (int64_t row = job.first + kStreams * part; row < job.end; ++row)
+      bf16_rows_together<1>(job, row, 0, add);
   }
 
   static void bf16_rows(const RowJob& job) {

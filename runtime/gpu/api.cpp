@@ -36,7 +36,9 @@ DeviceInfo Api::identify(int device) const {
   std::array<char, 32> pci{};
   device_name(name.data(), name.size() - 1, device);
   device_pci.unchecked(pci.data(), pci.size() - 1, device);
-  return {.name = name.data(), .pci = lower(pci.data())};
+  size_t memory_bytes = 0;
+  device_memory(&memory_bytes, device);
+  return {.name = name.data(), .pci = lower(pci.data()), .memory_bytes = memory_bytes};
 }
 
 }  // namespace fmoe::gpu

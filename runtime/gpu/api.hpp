@@ -104,6 +104,7 @@ class Api {
   Call<unsigned> init{library, "cuInit", "hipInit"};
   Call<int*> device_count{library, "cuDeviceGetCount", "hipGetDeviceCount"};
   Call<char*, int, int> device_name{library, "cuDeviceGetName", "hipDeviceGetName"};
+  Call<size_t*, int> device_memory{library, "cuDeviceTotalMem_v2", "hipDeviceTotalMem"};
   Call<uint8_t*, int> device_uuid{library, "cuDeviceGetUuid_v2", "hipDeviceGetUuid"};
   Call<char*, int, int> device_pci{library, "cuDeviceGetPCIBusId", "hipDeviceGetPCIBusId"};
   Call<int*, int, int> device_attribute{library, "cuDeviceGetAttribute", "hipDeviceGetAttribute"};

@@ -67,11 +67,11 @@ std::shared_ptr<std::byte> GpuDevice::allocate_pinned(size_t bytes) {
           [&api = m_api](std::byte* pointer) { api.free_pinned.unchecked(pointer); }};
 }
 
-GpuDevice::Memory GpuDevice::memory() const {
+size_t GpuDevice::used_memory() {
   size_t free = 0;
   size_t total = 0;
   m_api.memory_info(&free, &total);
-  return {.used = total - free, .total = total};
+  return total - free;
 }
 
 std::optional<std::string> GpuDevice::why_unsupported(Capability capability) {

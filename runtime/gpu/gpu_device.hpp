@@ -13,8 +13,7 @@ class GpuDevice : public Device {
   const DeviceInfo& info() const final { return m_info; }
   std::shared_ptr<std::byte> allocate(size_t bytes) final;
   std::shared_ptr<std::byte> allocate_pinned(size_t bytes) final;
-  size_t used_memory() final { return memory().used; }
-  size_t total_memory() final { return memory().total; }
+  size_t used_memory() final;
   std::optional<std::string> why_unsupported(Capability capability) final;
   std::unique_ptr<Stream> create_stream() final;
   std::unique_ptr<Module> load(const Program& program, int planted_fault) final;
@@ -35,13 +34,6 @@ class GpuDevice : public Device {
   virtual Code embedded(const Program& program, bool plantable) const = 0;
 
  private:
-  struct Memory {
-    size_t used;
-    size_t total;
-  };
-
-  Memory memory() const;
-
   const Api& m_api;
   DeviceInfo m_info;
   DeviceRequest m_request;

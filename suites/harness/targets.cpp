@@ -71,7 +71,9 @@ Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double
       .error = list.devices.empty() && list.error.empty() ? "the driver lists no device" : list.error,
       .too_old = list.too_old};
   for (const DeviceInfo& info : list.devices) {
-    Target target{.request = request, .exclusive = info.exclusive || info.other_processes > 0};
+    Target target{.request = request,
+                  .exclusive = info.exclusive || info.other_processes > 0,
+                  .memory_bytes = info.memory_bytes};
     target.request.index = static_cast<int>(discovery.targets.size());
     target.report = {
         .id = fmt::format("{}:{}", request.backend, target.request.index),

@@ -11,6 +11,7 @@ struct Target {
   DeviceRequest request;
   bool exclusive =
       false;  // It takes one worker at a time: by its compute mode, or to leave room for a server.
+  size_t memory_bytes = 0;
 
   bool emulated() const { return report.evidence != "hardware"; }
   bool usable() const { return report.not_run.empty(); }

@@ -8,21 +8,30 @@ namespace fmoe {
 namespace {
 
 constexpr size_t kLineBytes = 64;
+constexpr size_t kTaskBytes = size_t{1} << 20;
 
 // One load from each cache line brings in all of it.
-double host_read_speed(Stream& stream, const std::byte* memory, size_t bytes) {
-  constexpr size_t kTaskBytes = size_t{1} << 20;
-  ThreadPool pool(benchmark_threads());
-  const auto read = [&](size_t task) {
-    const volatile std::byte* first = memory + task * kTaskBytes;
-    for (size_t at = 0; at < kTaskBytes; at += kLineBytes) {
-      __builtin_prefetch(memory + task * kTaskBytes + at + 2048, 0, 2);
-      [[maybe_unused]] const std::byte value = first[at];
+void read_in_streams(const std::byte* task, size_t streams) {
+  const size_t stream_bytes = kTaskBytes / streams;
+  for (size_t offset = 0; offset < stream_bytes; offset += kLineBytes) {
+    for (size_t at = offset; at < kTaskBytes; at += stream_bytes) {
+      __builtin_prefetch(task + at + 2048, 0, 2);
+      [[maybe_unused]] const std::byte value = *static_cast<const volatile std::byte*>(task + at);
     }
-  };
-  return static_cast<double>(bytes) /
-         median_seconds(
-             stream, [&] { pool.run(bytes / kTaskBytes, read); }, kHostWarmUpSeconds);
+  }
+}
+
+// The best number of streams for a thread depends on the processor.
+double host_read_speed(Stream& stream, const std::byte* memory, size_t bytes) {
+  ThreadPool pool(benchmark_threads());
+  double best = 0;
+  for (const size_t streams : {1, 4, 8}) {
+    const auto read = [&](size_t task) { read_in_streams(memory + task * kTaskBytes, streams); };
+    const double seconds = median_seconds(
+        stream, [&] { pool.run(bytes / kTaskBytes, read); }, kHostWarmUpSeconds);
+    best = std::max(best, static_cast<double>(bytes) / seconds);
+  }
+  return best;
 }
 
 void measure_device(Launcher& launcher, const std::byte* pinned, Limits& limits) {
@@ -61,7 +70,7 @@ Limits measure_limits(Launcher& launcher, bool emulated) {
     std::copy_n(pattern.data(), std::min(pattern.size(), bytes - at), pinned.get() + at);
   Limits limits{.host_read = host_read_speed(launcher.stream(), pinned.get(), bytes),
                 .threads = benchmark_threads(),
-                .device_memory = launcher.device().total_memory(),
+                .device_memory = launcher.device().info().memory_bytes,
                 .host_memory = available_host_memory().value_or(0) + bytes};
   if (!emulated) measure_device(launcher, pinned.get(), limits);
   return limits;

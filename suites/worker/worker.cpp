@@ -19,7 +19,8 @@
 
 namespace fmoe {
 
-FMOE_DEFINE_JSON(DeviceInfo, name, uuid, pci, arch, wave, bf16_tiles, exclusive, other_processes, simulated)
+FMOE_DEFINE_JSON(DeviceInfo, name, uuid, pci, arch, memory_bytes, wave, bf16_tiles, exclusive,
+                 other_processes, simulated)
 FMOE_DEFINE_JSON(DeviceList, api_version, devices, error, too_old)
 FMOE_DEFINE_JSON(DeviceRequest, backend, index, like, library, compilers, cache_directory, only_lists)
 FMOE_DEFINE_JSON(CodeOrigin, compiler, hash, rejected)

@@ -35,6 +35,7 @@ constexpr bool kAgree<int(Ours...), hipError_t(Theirs...)> = (passes_alike<Ours,
 AGREES(init, hipInit);
 AGREES(device_count, hipGetDeviceCount);
 AGREES(device_name, hipDeviceGetName);
+AGREES(device_memory, hipDeviceTotalMem);
 AGREES(device_uuid, hipDeviceGetUuid);
 AGREES(device_pci, hipDeviceGetPCIBusId);
 AGREES(device_attribute, hipDeviceGetAttribute);

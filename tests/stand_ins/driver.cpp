@@ -54,6 +54,7 @@ int cuDriverGetVersion(int* version) { return answer(version, is_on("old-driver"
 int cuDeviceGetCount(int* count) { return answer(count, 2); }
 int cuDeviceGet(int* device, int index) { return answer(device, index); }
 int cuDeviceGetName(char* name, int size) { return std::snprintf(name, size, "Stand-in GPU") < 0 ? 1 : 0; }
+int cuDeviceTotalMem_v2(size_t* bytes) { return answer(bytes, size_t{80} << 30); }
 int cuDeviceGetPCIBusId(char* id, int size, int device) {
   return std::snprintf(id, size, "0000:0%d:00.0", device) < 0 ? 1 : 0;
 }

@@ -6,6 +6,8 @@
 namespace simulated {
 namespace {
 
+constexpr size_t kMemoryBytes = size_t{16} << 30;
+
 struct Allocation {
   Memory kind;
   size_t bytes;
@@ -81,9 +83,13 @@ hipError_t hipExtMallocWithFlags(void** address, size_t bytes, unsigned flags) {
   });
 }
 
+hipError_t hipDeviceTotalMem(size_t* bytes, hipDevice_t /*device*/) {
+  return call([&] { *bytes = kMemoryBytes; });
+}
+
 hipError_t hipMemGetInfo(size_t* free, size_t* total) {
   return call([&] {
-    *total = size_t{16} << 30;
+    *total = kMemoryBytes;
     *free = *total - device().used_memory();
   });
 }
