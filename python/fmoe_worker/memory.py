@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, NamedTuple, NoReturn, Sequence
 
 import torch
 
@@ -15,11 +15,7 @@ GUARD_BYTES = 16384
 POISON = 0xFF
 # As an integer that would be -1, which some engines must write. Repeated, this byte is far below any id.
 INTEGER_POISON = 0xA5
-DAMAGE = (
-    "wrote before the start of {}",
-    "wrote past the end of {}",
-    "the input {} does not hold what was written to it",
-)
+CHANGED = "the input {} does not hold what was written to it"
 
 
 class Guarded:
@@ -45,37 +41,78 @@ class Guarded:
         )
         self.bytes = self._memory[GUARD_BYTES : GUARD_BYTES + size]
         self.tensor = self.bytes.view(dtype).view(tuple(shape))
-        self._written: torch.Tensor | None = None
+        self._written: bytearray | None = None
 
     def write(self, content: bytearray, *, watch: bool) -> None:
         if content:
             self.bytes.copy_(torch.frombuffer(content, dtype=torch.uint8), non_blocking=True)
-        self._written = self.bytes.clone() if watch else None
+        self._written = content if watch else None
 
-    def poison(self) -> None:
+    def watches(self) -> list[Watch]:
+        band = bytes([self._poison]) * GUARD_BYTES
+        watches = [
+            Watch(self, self._memory[:GUARD_BYTES], band, "wrote before the start of {}"),
+            Watch(self, self._memory[-GUARD_BYTES:], band, "wrote past the end of {}"),
+        ]
+        if self._written is not None:
+            watches.append(Watch(self, self.bytes, self._written, CHANGED))
+        return watches
+
+    def fail(self, damage: str) -> NoReturn:
         self._memory.fill_(self._poison)
-
-    def damage(self) -> torch.Tensor:
-        """One flag for each of DAMAGE, left on the device."""
-        before = (self._memory[:GUARD_BYTES] != self._poison).any()
-        after = (self._memory[-GUARD_BYTES:] != self._poison).any()
-        changed = (
-            (self.bytes != self._written).any()
-            if self._written is not None
-            else before.new_zeros((), dtype=torch.bool)
-        )
-        return torch.stack((before, after, changed))
+        raise Violation(damage.format(self.name))
 
 
-def require_intact(buffers: Sequence[Guarded]) -> None:
-    for on_host in (False, True):
-        group = [buffer for buffer in buffers if buffer.bytes.is_cuda != on_host]
-        # One wait for them all: with several workers on a GPU, each wait costs a time slice.
-        flags = torch.stack([buffer.damage() for buffer in group]).tolist() if group else []
-        for buffer, found in zip(group, flags):
-            if any(found):
-                buffer.poison()
-                raise Violation(DAMAGE[found.index(True)].format(buffer.name))
+class Watch(NamedTuple):
+    buffer: Guarded
+    part: torch.Tensor
+    expected: bytes | bytearray
+    damage: str
+
+
+class Resident:
+    """Weights, which are too large to read back: they are compared with a copy beside them."""
+
+    def __init__(self, buffers: Sequence[Guarded] = (), contents: Sequence[bytearray] = ()) -> None:
+        self.buffers = list(buffers)
+        for buffer, content in zip(buffers, contents):
+            buffer.write(content, watch=False)
+        self._copies = [buffer.bytes.clone() for buffer in buffers]
+
+    def require_intact(self) -> None:
+        read_checked((), self.buffers)
+        for buffer, copy in zip(self.buffers, self._copies):
+            if not torch.equal(buffer.bytes, copy):
+                buffer.fail(CHANGED)
+
+
+def read_checked(outputs: Sequence[torch.Tensor], buffers: Sequence[Guarded]) -> list[bytearray]:
+    """The bytes of `outputs`, provided that `buffers` are intact."""
+    watches = [watch for buffer in buffers for watch in buffer.watches()]
+    contents = _read([*(watch.part for watch in watches), *outputs])
+    for watch, content in zip(watches, contents):
+        if content != watch.expected:
+            watch.buffer.fail(watch.damage)
+    return contents[len(watches) :]
+
+
+def _read(tensors: Sequence[torch.Tensor]) -> list[bytearray]:
+    """In one copy from each device: with several workers on a GPU, each wait for it costs a time slice."""
+    contents = [bytearray() for _ in tensors]
+    for device in {tensor.device for tensor in tensors}:
+        parts = {
+            index: tensor.reshape(-1).view(torch.uint8)
+            for index, tensor in enumerate(tensors)
+            if tensor.device == device and tensor.numel()
+        }
+        whole = bytearray(sum(part.numel() for part in parts.values()))
+        if whole:
+            torch.frombuffer(whole, dtype=torch.uint8).copy_(torch.cat(list(parts.values())))
+        start = 0
+        for index, part in parts.items():
+            contents[index] = whole[start : start + part.numel()]
+            start += part.numel()
+    return contents
 
 
 class GuardedAllocations(torch.overrides.TorchFunctionMode):
@@ -113,10 +150,3 @@ def poison_free_memory(tensors: Sequence[torch.Tensor]) -> None:
     """For results like `tensors` that C++ allocates: leaves poison where the allocator looks first."""
     for block in [torch.empty_like(tensor) for tensor in tensors for _ in range(2)]:
         block.view(torch.uint8).fill_(POISON)
-
-
-def to_bytes(tensor: torch.Tensor) -> bytearray:
-    content = bytearray(tensor.numel() * tensor.element_size())
-    if content:
-        torch.frombuffer(content, dtype=torch.uint8).copy_(tensor.reshape(-1).view(torch.uint8))
-    return content

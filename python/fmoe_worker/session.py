@@ -11,7 +11,7 @@ from typing import Sequence
 import torch
 
 from .adapter import Absent, Bound, Function, Path, Tensors, Unbuildable
-from .memory import POISON, Guarded, GuardedAllocations, require_intact, to_bytes
+from .memory import POISON, Guarded, GuardedAllocations, Resident, read_checked
 from .protocol import Header, Message, Skip, Violation
 from .server import describe
 from .timing import Timer
@@ -42,7 +42,7 @@ class Session:
         else:
             self._load_paths(request["engine"], request["needed"])
 
-        self._fixed: list[Guarded] = []
+        self._fixed = Resident()
         self._inputs: list[Guarded] = []
         self._output_specs: list[Header] = []
         self._overwrites: tuple[str, ...] = ()
@@ -117,7 +117,7 @@ class Session:
         elif verb == "capture":
             self._capture()
         elif verb == "end":
-            require_intact(self._fixed)
+            self._fixed.require_intact()
             reply.header["detail"] = self._bound.note()
             self._release()
         elif verb == "hold":
@@ -171,15 +171,13 @@ class Session:
         self._release()
         self._overwrites = self._paths[self._key(request.header)].overwrites
         if request.blobs or not signature["fixed"]:
-            self._fixed = []
-            self._fixed = self._allocate(signature["fixed"])
-            for buffer, content in zip(self._fixed, request.blobs):
-                buffer.write(content, watch=True)
+            self._fixed = Resident()
+            self._fixed = Resident(self._allocate(signature["fixed"]), request.blobs)
             self._synchronize()
         self._inputs = self._allocate(signature["inputs"])
         self._output_specs = signature["outputs"]
         self._bound = self._bind(
-            request.header, {buffer.name: buffer.tensor for buffer in self._fixed + self._inputs}
+            request.header, {buffer.name: buffer.tensor for buffer in self._fixed.buffers + self._inputs}
         )
 
     def _key(self, request: Header) -> str:
@@ -236,8 +234,8 @@ class Session:
                 self._launch(part)
         self._synchronize()
         self._bound.verify()
-        require_intact(self._allocated + self._inputs)
+        results = read_checked(self._outputs, self._allocated + self._inputs)
         for spec, output in zip(self._output_specs, self._outputs):
             if output.dtype != getattr(torch, spec["dtype"]):
                 raise Violation(f"{spec['name']} is {output.dtype}, expected {spec['dtype']}")
-        return [to_bytes(output) for output in self._outputs]
+        return results

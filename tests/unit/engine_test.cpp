@@ -48,6 +48,15 @@ TEST_F(Engine, ForcingTheFoldedPathIsUnsafe) {
 TEST_F(Engine, ItsOwnAllocationsHaveGuards) {
   check("overrun", "moe_align");
   EXPECT_TRUE(glob_match("*wrote past the end of the engine's*", first_failure())) << first_failure();
+  check("underrun", "moe_align");
+  EXPECT_TRUE(glob_match("*wrote before the start of the engine's*", first_failure())) << first_failure();
+}
+
+TEST_F(Engine, ItMayNotChangeItsInputsOrWeights) {
+  check("changes-ids", "moe_align");
+  EXPECT_TRUE(glob_match("*the input ids does not hold what*", first_failure())) << first_failure();
+  check("changes-weights", "experts_bf16");
+  EXPECT_TRUE(glob_match("*the input down does not hold what*", first_failure())) << first_failure();
 }
 
 TEST_F(Engine, ItsOwnAllocationsArePoisoned) {

@@ -10,6 +10,10 @@ def histogram_form(topk_ids, block_size, num_experts):
         expert_ids.zero_()
     if "overrun" in BEHAVIOURS:
         sorted_ids.as_strided((len(sorted_ids) + 1,), (1,))[-1] = 0
+    if "underrun" in BEHAVIOURS:
+        expert_ids.as_strided((1,), (1,), expert_ids.storage_offset() - 1)[0] = 0
+    if "changes-ids" in BEHAVIOURS:
+        topk_ids.view(-1)[-1:] ^= 1
     if "abort" in BEHAVIOURS:
         os.abort()
     return sorted_ids, expert_ids, total
