@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/environment.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "python/embedded_worker.hpp"
@@ -140,10 +141,11 @@ bool waits_for_cpu(const Job& job) { return matches_any({"cpu_experts_*", "hybri
 // The tracks of one device. Each kind of work is followed by its repeats in fresh processes.
 class Schedule {
  public:
-  Schedule(const Target& target, const RunOptions& options, size_t cores)
+  Schedule(const Target& target, const RunOptions& options, size_t cores, size_t host_bytes)
       : m_target(target),
         m_seed(options.seed),
         m_cores(cores),
+        m_host_bytes(host_bytes),
         m_repeats(fresh_process_count(options.level) - 1) {
     const Planner planner(target, options);
     for (const Lane& lane : planner.native_lanes()) add_native(lane);
@@ -218,16 +220,17 @@ class Schedule {
     add_repeats(name, index + 1, lane);
   }
 
-  // An engine compiles on one core for each process. Only its handshake is worth a fresh start.
+  // Only an engine's handshake is worth a fresh start.
   void add_engine(const Lane& lane) {
     const bool compiles = std::ranges::find(engines(), lane.engine, &Engine::name)->compiles;
-    add_shards(engines_track, 0, lane, compiles ? share_of_cores(3, 5) : 1);
+    add_shards(engines_track, 0, lane, compiles ? compiling_workers(m_target, m_cores, m_host_bytes) : 1);
     add_repeats(engine_repeats_track, 0, with_jobs(lane, is_handshake));
   }
 
   const Target& m_target;
   uint64_t m_seed;
   size_t m_cores;
+  size_t m_host_bytes;
   size_t m_repeats;
   std::array<Track, track_count> m_tracks;
 };
@@ -275,11 +278,21 @@ std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options) 
   return lanes;
 }
 
+size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes) {
+  // About twice what one takes, which leaves room for the other tracks.
+  constexpr size_t kBytesEach = size_t{4} << 30;
+  if (target.exclusive) return 1;
+  const size_t bytes = target.emulated() ? host_bytes : std::min(host_bytes, target.memory_bytes);
+  return std::clamp<size_t>(std::min(cores / 2, bytes / kBytesEach), 1, 8);
+}
+
 std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options) {
+  const size_t host_bytes = available_host_memory().value_or(SIZE_MAX);
   std::vector<Track> tracks;
   for (const Target& target : targets) {
     if (!target.usable()) continue;
-    const std::vector<Track> own = Schedule(target, options, usable_cores() / targets.size()).tracks();
+    const std::vector<Track> own =
+        Schedule(target, options, usable_cores() / targets.size(), host_bytes / targets.size()).tracks();
     tracks.resize(std::max(tracks.size(), own.size()));
     // Devices keep in step, so that they share their references.
     for (size_t track = 0; track < own.size(); ++track) {

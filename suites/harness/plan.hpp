@@ -31,6 +31,9 @@ using Phase = std::vector<Lane>;
 // Phases that run one after another. Tracks run side by side.
 using Track = std::vector<Phase>;
 
+// How many workers share the cases of an engine that compiles, which it does on one core in each.
+size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes);
+
 std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options);
 
 // Our own worker for the device, and then those of the engines.

@@ -45,6 +45,21 @@ TEST(Plan, AnExclusiveGpuHasTheSameJobsInOneWorkerAtATime) {
   for (const Phase& phase : tracks.front()) EXPECT_EQ(phase.size(), 1U);
 }
 
+TEST(Plan, AnEnginesWorkersFitTheCoresAndBothMemories) {
+  constexpr size_t kGiB = size_t{1} << 30;
+  const auto workers = [](Target target, size_t cores, size_t host, size_t device) {
+    target.memory_bytes = device * kGiB;
+    return compiling_workers(target, cores, host * kGiB);
+  };
+  EXPECT_EQ(workers(gpu(), 192, 1024, 80), 8U);
+  EXPECT_EQ(workers(gpu(), 6, 1024, 80), 3U);
+  EXPECT_EQ(workers(gpu(), 192, 16, 80), 4U);
+  EXPECT_EQ(workers(gpu(), 192, 1024, 8), 2U);
+  EXPECT_EQ(workers(gpu(), 1, 2, 2), 1U);
+  EXPECT_EQ(workers(gpu(true), 192, 1024, 80), 1U);
+  EXPECT_EQ(workers({{.id = "cpu", .evidence = "simulation"}, {.backend = "cpu"}}, 8, 64, 0), 4U);
+}
+
 // Beside a server, one worker holds one case at a time, and the whole check may take 512 MiB.
 TEST(Plan, NoQuickCaseHasTensorsThatWouldCrowdAServer) {
   const std::vector<Job> jobs = plan_jobs(builtin_implementations(), {.level = Level::quick}, false);
