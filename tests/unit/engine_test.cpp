@@ -55,8 +55,9 @@ TEST_F(Engine, ItsOwnAllocationsHaveGuards) {
 TEST_F(Engine, ItMayNotChangeItsInputsOrWeights) {
   check("changes-ids", "moe_align");
   EXPECT_TRUE(glob_match("*the input ids does not hold what*", first_failure())) << first_failure();
-  check("changes-weights", "experts_bf16");
-  EXPECT_TRUE(glob_match("*the input down does not hold what*", first_failure())) << first_failure();
+  check("changes-weights", "handshake");
+  EXPECT_TRUE(glob_match("*stress=slow_gpu: the input down does not hold what*", first_failure()))
+      << first_failure();
 }
 
 TEST_F(Engine, ItsOwnAllocationsArePoisoned) {

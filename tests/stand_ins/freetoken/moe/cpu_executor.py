@@ -1,3 +1,5 @@
+import torch
+
 from .. import BEHAVIOURS
 from .fused import GATES, fused_experts_decode_impl
 
@@ -19,6 +21,10 @@ class CpuMoeExecutor:
 
     def decode(self, layer_id, hidden_states, topk_weights, topk_ids):
         gate_up, down = self._banks["gate_up"][layer_id], self._banks["down"][layer_id]
+        if "changes-weights" in BEHAVIOURS:
+            # A zero's sign shows in no answer.
+            bits = down.view(torch.int16)
+            bits[bits == 0] = -0x8000
         if down.shape[2] > 4096:
             # The handshake's slow layers are zero past their first few units.
             gate_up, down = gate_up.unflatten(1, (2, -1))[:, :, :64].flatten(1, 2), down[..., :64]

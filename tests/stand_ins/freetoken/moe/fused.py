@@ -29,9 +29,6 @@ def fused_experts_decode_impl(
     y = torch.empty_like(hidden_states)
     written = len(y) - ("skips-last-token" in BEHAVIOURS)
     y[:written] = (routes * after).bfloat16().float().sum(1)[:written]
-    if "changes-weights" in BEHAVIOURS:
-        # Too small a change to show in any answer.
-        w2.view(torch.int16).view(-1)[:16] &= ~1
     return y
 
 
