@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "core/environment.hpp"
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "python/embedded_worker.hpp"
@@ -184,7 +183,7 @@ class Schedule {
 
   // Returns the phase after them.
   size_t add_repeats(TrackName name, size_t first, const Lane& whole) {
-    const size_t at_once = share_of_cores(4, 4);
+    const size_t at_once = share_of_cores(4, 3);
     const Lane fresh = fresh_replays_of(whole);
     for (size_t repeat = 0; repeat < m_repeats; ++repeat) {
       phase(name, first + repeat / at_once).emplace_back(fresh).open["order_seed"] =
@@ -212,10 +211,9 @@ class Schedule {
       add_shards(name, index, lane, share_of_cores(2, 8));
     } else {
       // Small cases wait for the GPU, which processes would only take from each other. Models wait for the
-      // host.
+      // host, but two at once would pass 4 GiB.
       add_shards(name, index, with_jobs(lane, std::not_fn(has_model_weights)), 1);
-      add_shards(name, index, with_jobs(lane, has_model_weights),
-                 name == cpu_track ? 1 : share_of_cores(4, 2));
+      add_shards(name, index, with_jobs(lane, has_model_weights), 1);
     }
     add_repeats(name, index + 1, lane);
   }
@@ -286,13 +284,13 @@ size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes) 
   return std::clamp<size_t>(std::min(cores / 2, bytes / kBytesEach), 1, 8);
 }
 
-std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options) {
+std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options, size_t cores) {
   const size_t host_bytes = available_host_memory().value_or(SIZE_MAX);
   std::vector<Track> tracks;
   for (const Target& target : targets) {
     if (!target.usable()) continue;
     const std::vector<Track> own =
-        Schedule(target, options, usable_cores() / targets.size(), host_bytes / targets.size()).tracks();
+        Schedule(target, options, cores / targets.size(), host_bytes / targets.size()).tracks();
     tracks.resize(std::max(tracks.size(), own.size()));
     // Devices keep in step, so that they share their references.
     for (size_t track = 0; track < own.size(); ++track) {

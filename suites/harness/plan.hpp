@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/environment.hpp"
 #include "core/process.hpp"
 #include "suites/case.hpp"
 #include "suites/harness/targets.hpp"
@@ -34,7 +35,8 @@ using Track = std::vector<Phase>;
 // How many workers share the cases of an engine that compiles, which it does on one core in each.
 size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes);
 
-std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options);
+std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options,
+                            size_t cores = usable_cores());
 
 // Our own worker for the device, and then those of the engines.
 std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options);

@@ -60,6 +60,34 @@ TEST(Plan, AnEnginesWorkersFitTheCoresAndBothMemories) {
   EXPECT_EQ(workers({{.id = "cpu", .evidence = "simulation"}, {.backend = "cpu"}}, 8, 64, 0), 4U);
 }
 
+size_t most_device_bytes(const Lane& lane) {
+  constexpr size_t kH100Context = size_t{530} << 20;
+  size_t most = 0;
+  for (const Job& job : lane.jobs) {
+    const Signature& signature = job.test->signature;
+    size_t bytes = 0;
+    for (const auto* specs : {&signature.fixed, &signature.inputs, &signature.outputs}) {
+      for (const TensorSpec& spec : *specs) bytes += spec.pinned ? 0 : spec.bytes();
+    }
+    most = std::max(most, bytes);
+  }
+  return kH100Context + most;
+}
+
+TEST(Plan, AStandardChecksContextsAndTensorsFitIn4GiBHoweverItsTracksOverlap) {
+  size_t total = 0;
+  for (const Track& track : plan_run({gpu()}, {}, 256)) {
+    size_t most = 0;
+    for (const Phase& phase : track) {
+      size_t bytes = 0;
+      for (const Lane& lane : phase) bytes += most_device_bytes(lane);
+      most = std::max(most, bytes);
+    }
+    total += most;
+  }
+  EXPECT_LT(total >> 20, 4096U);
+}
+
 // Beside a server, one worker holds one case at a time, and the whole check may take 512 MiB.
 TEST(Plan, NoQuickCaseHasTensorsThatWouldCrowdAServer) {
   const std::vector<Job> jobs = plan_jobs(builtin_implementations(), {.level = Level::quick}, false);
