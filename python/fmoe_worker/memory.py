@@ -101,7 +101,8 @@ def _read(tensors: Sequence[torch.Tensor]) -> list[bytearray]:
     contents = [bytearray() for _ in tensors]
     for device in {tensor.device for tensor in tensors}:
         parts = {
-            index: tensor.reshape(-1).view(torch.uint8)
+            # A single element counts as contiguous whatever its stride.
+            index: tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
             for index, tensor in enumerate(tensors)
             if tensor.device == device and tensor.numel()
         }

@@ -52,6 +52,12 @@ TEST_F(Engine, ItsOwnAllocationsHaveGuards) {
   EXPECT_TRUE(glob_match("*wrote before the start of the engine's*", first_failure())) << first_failure();
 }
 
+TEST_F(Engine, ItsOutputsMayBeStrided) {
+  check("strided", "moe_align");
+  EXPECT_EQ(first_failure(), "");
+  EXPECT_EQ(decision.judgement.verdict, Verdict::safe) << decision.judgement.reason;
+}
+
 TEST_F(Engine, ItMayNotChangeItsInputsOrWeights) {
   check("changes-ids", "moe_align");
   EXPECT_TRUE(glob_match("*the input ids does not hold what*", first_failure())) << first_failure();

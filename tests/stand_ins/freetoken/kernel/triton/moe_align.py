@@ -1,5 +1,7 @@
 import os
 
+import torch
+
 from ... import BEHAVIOURS
 from .. import moe_align_block_size_triton as right
 
@@ -16,7 +18,10 @@ def histogram_form(topk_ids, block_size, num_experts):
         topk_ids.view(-1)[-1:] ^= 1
     if "abort" in BEHAVIOURS:
         os.abort()
-    return sorted_ids, expert_ids, total
+    outputs = sorted_ids, expert_ids, total
+    if "strided" in BEHAVIOURS:
+        return [torch.stack((output, output + 1), 1)[:, 0] for output in outputs]
+    return outputs
 
 
 def moe_align_block_size(topk_ids, block_size, num_experts):
