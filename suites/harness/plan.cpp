@@ -137,6 +137,10 @@ Lane fresh_replays_of(const Lane& lane) {
 
 bool waits_for_cpu(const Job& job) { return matches_any({"cpu_experts_*", "hybrid"}, job.test->op); }
 
+bool compiles(const Lane& lane) {
+  return !lane.jobs.empty() && std::ranges::find(engines(), lane.engine, &Engine::name)->compiles;
+}
+
 // The tracks of one device. Each kind of work is followed by its repeats in fresh processes.
 class Schedule {
  public:
@@ -148,7 +152,7 @@ class Schedule {
         m_repeats(fresh_process_count(options.level) - 1) {
     const Planner planner(target, options);
     for (const Lane& lane : planner.native_lanes()) add_native(lane);
-    for (const Lane& lane : planner.engine_lanes(false)) add_engine(lane);
+    add_engines(planner.engine_lanes(false));
     for (const Lane& lane : planner.engine_lanes(true)) phase(engines_track, 0).push_back(lane);
   }
 
@@ -219,10 +223,13 @@ class Schedule {
   }
 
   // Only an engine's handshake is worth a fresh start.
-  void add_engine(const Lane& lane) {
-    const bool compiles = std::ranges::find(engines(), lane.engine, &Engine::name)->compiles;
-    add_shards(engines_track, 0, lane, compiles ? compiling_workers(m_target, m_cores, m_host_bytes) : 1);
-    add_repeats(engine_repeats_track, 0, with_jobs(lane, is_handshake));
+  void add_engines(const std::vector<Lane>& lanes) {
+    const size_t sharing = std::ranges::count_if(lanes, compiles);
+    for (const Lane& lane : lanes) {
+      add_shards(engines_track, 0, lane,
+                 compiles(lane) ? compiling_workers(m_target, m_cores, m_host_bytes, sharing) : 1);
+      add_repeats(engine_repeats_track, 0, with_jobs(lane, is_handshake));
+    }
   }
 
   const Target& m_target;
@@ -276,12 +283,12 @@ std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options) 
   return lanes;
 }
 
-size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes) {
+size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, size_t engine_count) {
   // About twice what one takes, which leaves room for the other tracks.
   constexpr size_t kBytesEach = size_t{4} << 30;
   if (target.exclusive) return 1;
   const size_t bytes = target.emulated() ? host_bytes : std::min(host_bytes, target.memory_bytes);
-  return std::clamp<size_t>(std::min(cores / 2, bytes / kBytesEach), 1, 8);
+  return std::clamp<size_t>(std::min(cores / 2, bytes / kBytesEach) / engine_count, 1, 8);
 }
 
 std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options, size_t cores) {

@@ -32,8 +32,8 @@ using Phase = std::vector<Lane>;
 // Phases that run one after another. Tracks run side by side.
 using Track = std::vector<Phase>;
 
-// How many workers share the cases of an engine that compiles, which it does on one core in each.
-size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes);
+// How many workers share the cases of each engine that compiles, which it does on one core in each.
+size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, size_t engine_count);
 
 std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options,
                             size_t cores = usable_cores());

@@ -49,7 +49,7 @@ TEST(Plan, AnEnginesWorkersFitTheCoresAndBothMemories) {
   constexpr size_t kGiB = size_t{1} << 30;
   const auto workers = [](Target target, size_t cores, size_t host, size_t device) {
     target.memory_bytes = device * kGiB;
-    return compiling_workers(target, cores, host * kGiB);
+    return compiling_workers(target, cores, host * kGiB, 1);
   };
   EXPECT_EQ(workers(gpu(), 192, 1024, 80), 8U);
   EXPECT_EQ(workers(gpu(), 6, 1024, 80), 3U);
@@ -58,6 +58,20 @@ TEST(Plan, AnEnginesWorkersFitTheCoresAndBothMemories) {
   EXPECT_EQ(workers(gpu(), 1, 2, 2), 1U);
   EXPECT_EQ(workers(gpu(true), 192, 1024, 80), 1U);
   EXPECT_EQ(workers({{.id = "cpu", .evidence = "simulation"}, {.backend = "cpu"}}, 8, 64, 0), 4U);
+}
+
+TEST(Plan, EnginesThatCompileShareOneBudget) {
+  Target target = gpu();
+  target.memory_bytes = size_t{12} << 30;
+  const RunOptions options{.python = "python3", .engines = {"freetoken", "vllm", "sglang"}};
+  std::map<std::string, int> workers;
+  for (const Track& track : plan_run({target}, options, 256)) {
+    for (const Lane& lane : track.front()) {
+      const auto is_bf16 = [](const Job& job) { return job.test->op == "experts_bf16"; };
+      if (!lane.engine.empty() && std::ranges::any_of(lane.jobs, is_bf16)) ++workers[lane.engine];
+    }
+  }
+  EXPECT_EQ(workers, (std::map<std::string, int>{{"freetoken", 1}, {"sglang", 1}, {"vllm", 1}}));
 }
 
 size_t most_device_bytes(const Lane& lane) {
