@@ -30,7 +30,8 @@ void require_benchmarks_match(const std::vector<Benchmark>& benchmarks, const Op
        {std::pair("--only", &options.only), std::pair("--skip", &options.skip)}) {
     for (const std::string& pattern : *patterns) {
       if (std::ranges::none_of(ids, [&](const std::string& id) { return glob_match(pattern, id); }))
-        throw UsageError(fmt::format("{} '{}' matches no benchmark; one is {}", option, pattern, ids.at(0)));
+        throw UsageError(fmt::format("{} '{}' matches no benchmark of this back end; one is {}", option,
+                                     pattern, ids.at(0)));
     }
   }
 }
@@ -129,11 +130,11 @@ class BenchCommand {
     DeviceTimings result = run_benchmarks(target, benchmarks, passed,
                                           handshake_for(checked, current_overrides()).value_or(""), run);
     if (std::ranges::none_of(result.timings, &Timing::microseconds))
-      m_whole.worsen(
-          Verdict::unverified,
-          fmt::format("nothing was timed on {}: {}", target.report.id,
-                      result.timings.empty() ? "no path that was asked for has passed its check here"
-                                             : result.timings.front().not_timed));
+      m_whole.worsen(Verdict::unverified,
+                     fmt::format("nothing was timed on {}: {}", target.report.id,
+                                 result.timings.empty()
+                                     ? "no path both matches the filters and has passed its check here"
+                                     : result.timings.front().not_timed));
     for (const Timing& timing : result.timings) {
       if (!timing.failed) continue;
       m_whole.worsen(Verdict::unsafe, fmt::format("{}/{} failed while it was timed: {}", timing.op,

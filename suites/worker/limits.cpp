@@ -11,22 +11,24 @@ constexpr size_t kLineBytes = 64;
 constexpr size_t kTaskBytes = size_t{1} << 20;
 
 // One load from each cache line brings in all of it.
-void read_in_streams(const std::byte* task, size_t streams) {
+void read_in_streams(const std::byte* task, size_t streams, bool prefetch) {
   const size_t stream_bytes = kTaskBytes / streams;
   for (size_t offset = 0; offset < stream_bytes; offset += kLineBytes) {
     for (size_t at = offset; at < kTaskBytes; at += stream_bytes) {
-      __builtin_prefetch(task + at + 2048, 0, 2);
+      if (prefetch) __builtin_prefetch(task + at + 2048, 0, 2);
       [[maybe_unused]] const std::byte value = *static_cast<const volatile std::byte*>(task + at);
     }
   }
 }
 
-// The best number of streams for a thread depends on the processor.
+// The fastest way to read depends on the processor.
 double host_read_speed(Stream& stream, const std::byte* memory, size_t bytes) {
   ThreadPool pool(benchmark_threads());
   double best = 0;
-  for (const size_t streams : {1, 4, 8}) {
-    const auto read = [&](size_t task) { read_in_streams(memory + task * kTaskBytes, streams); };
+  for (const auto& way : {std::pair(1, true), {4, true}, {8, true}, {8, false}}) {
+    const auto read = [&](size_t task) {
+      read_in_streams(memory + task * kTaskBytes, way.first, way.second);
+    };
     const double seconds = median_seconds(
         stream, [&] { pool.run(bytes / kTaskBytes, read); }, kHostWarmUpSeconds);
     best = std::max(best, static_cast<double>(bytes) / seconds);
