@@ -74,15 +74,20 @@ int usable_cores() {
   return std::min(quota, sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1);
 }
 
-std::optional<size_t> available_host_memory() {
-  std::optional<int64_t> available = leading_integer(read_field("/proc/meminfo", "MemAvailable", ':'));
+std::optional<size_t> available_host_memory(const fs::path& root) {
+  const auto number = [&](const fs::path& file) {
+    return leading_integer(try_read_file(root / file.relative_path()));
+  };
+  const auto entry = [&](const fs::path& file, const std::string& key) {
+    return leading_integer(read_field(root / file.relative_path(), key, ' '));
+  };
+  std::optional<int64_t> available = leading_integer(read_field(root / "proc/meminfo", "MemAvailable", ':'));
   if (!available) return std::nullopt;
   *available *= 1024;
-  for (const auto& [path, unified] :
-       cgroup_folders(try_read_file("/proc/self/cgroup").value_or("0::/"), "memory")) {
-    if (const auto limit =
-            leading_integer(try_read_file(path / (unified ? "memory.max" : "memory.limit_in_bytes"))))
-      available = std::min(*available, *limit);
+  for (const CgroupFolder& folder :
+       cgroup_folders(try_read_file(root / "proc/self/cgroup").value_or("0::/"), "memory")) {
+    if (const auto memory = cgroup_memory(folder, number, entry))
+      available = std::min(*available, memory->free);
   }
   return available;
 }

@@ -28,8 +28,8 @@ std::optional<int> cgroup_cores(const std::filesystem::path& root);
 // The cores that this process may keep busy, by its affinity and its cgroup.
 int usable_cores();
 
-// MemAvailable, limited by the cgroup. Nothing when unknown.
-std::optional<size_t> available_host_memory();
+// MemAvailable, or what the cgroup has left if that is less. Nothing when unknown.
+std::optional<size_t> available_host_memory(const std::filesystem::path& root = "/");
 
 std::string utc_now();
 

@@ -8,8 +8,6 @@ namespace {
 
 // The tightest limit along the cgroup's ancestors, and the least that any of them has left.
 void add_memory(const Tree& tree, Json& facts) {
-  // The first version spells "no limit" as a huge number.
-  constexpr int64_t kNoLimit = int64_t{1} << 60;
   const auto keep_least = [&](const char* name, int64_t mib) {
     facts[name] = std::min(mib, facts.value(name, mib));
   };
@@ -19,15 +17,16 @@ void add_memory(const Tree& tree, Json& facts) {
   }
   if (!facts.contains("memory_mib") && tree.exists("/proc/meminfo"))
     tree.mark_unknown("/proc/meminfo", "it has no MemTotal");
-  for (const auto& [folder, unified] :
+  const auto number = [&](const fs::path& file) { return tree.number(file); };
+  const auto entry = [&](const fs::path& file, const std::string& key) {
+    return leading_integer(tree.field(file, key, ' '));
+  };
+  for (const CgroupFolder& folder :
        cgroup_folders(tree.read("/proc/self/cgroup").value_or("0::/"), "memory")) {
-    const int64_t limit =
-        tree.number(folder / (unified ? "memory.max" : "memory.limit_in_bytes")).value_or(kNoLimit);
-    if (limit >= kNoLimit || limit < 0) continue;
-    const int64_t used =
-        tree.number(folder / (unified ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
-    keep_least("cgroup_memory_mib", limit >> 20);
-    keep_least("available_mib", (limit - std::clamp<int64_t>(used, 0, limit)) >> 20);
+    if (const auto memory = cgroup_memory(folder, number, entry)) {
+      keep_least("cgroup_memory_mib", memory->limit >> 20);
+      keep_least("available_mib", memory->free >> 20);
+    }
   }
 }
 

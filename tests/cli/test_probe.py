@@ -31,6 +31,16 @@ def test_garbled_files_give_no_crash(doctor, damage):
     assert "kernel_module" not in probe(doctor, "host", {**host, **damaged})["facts"]["nvidia"]
 
 
+def test_a_cgroups_cached_files_count_as_available(doctor):
+    host = {
+        **NVIDIA,
+        "sys/fs/cgroup/memory.max": str(32 << 30),
+        "sys/fs/cgroup/memory.current": str(31 << 30),
+        "sys/fs/cgroup/memory.stat": f"anon {21 << 30}\ninactive_file {8 << 30}\nactive_file {2 << 30}\n",
+    }
+    assert probe(doctor, "host", host)["facts"]["system"]["available_mib"] == 11 << 10
+
+
 def make_huge(path):
     with path.open("w") as file:
         file.truncate(1 << 40)

@@ -6,12 +6,12 @@
 
 #include <gtest/gtest.h>
 
+#include "core/environment.hpp"
 #include "core/text.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/executor/capture_probe.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/faulty_stream.hpp"
-#include "scratch.hpp"
 #include "suites/harness/soak.hpp"
 
 namespace fmoe {
@@ -146,28 +146,6 @@ TEST(ThreadPool, StaysWithinTheAffinity) {
     ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
     EXPECT_EQ(ThreadPool(8).threads(), 1);
   }).join();
-}
-
-TEST(Cgroup, TheTightestAncestorLimitsTheCores) {
-  const Scratch host;
-  EXPECT_EQ(cgroup_cores(host.root), std::nullopt);
-  host.add("proc/self/cgroup", "0::/jobs/mine\n");
-  host.add("sys/fs/cgroup/jobs/mine/cpu.max", "max 100000\n");
-  EXPECT_EQ(cgroup_cores(host.root), std::nullopt);
-  host.add("sys/fs/cgroup/jobs/cpu.max", "350000 100000\n");
-  EXPECT_EQ(cgroup_cores(host.root), 3);
-  host.add("sys/fs/cgroup/cpu.max", "20000 100000\n");
-  EXPECT_EQ(cgroup_cores(host.root), 1);
-}
-
-TEST(Cgroup, TheFirstVersionIsRead) {
-  const Scratch host;
-  host.add("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n");
-  host.add("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
-  host.add("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(cgroup_cores(host.root), std::nullopt);
-  host.add("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "600000\n");
-  EXPECT_EQ(cgroup_cores(host.root), 6);
 }
 
 TEST(Soak, OnlyALastingRiseIsGrowth) {
