@@ -35,7 +35,7 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-set(layers core runtime reference kernels probes python suites selection reports cli library)
+set(layers core formats spec runtime reference kernels probes python suites harness selection reports doctor cli library)
 foreach(layer IN LISTS layers)
   add_subdirectory(${layer})
 endforeach()

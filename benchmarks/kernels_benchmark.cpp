@@ -5,10 +5,10 @@
 
 #include <benchmark/benchmark.h>
 
-#include "probes/libraries.hpp"
+#include "harness/bench.hpp"
+#include "harness/worker/timer.hpp"
+#include "probes/host/libraries.hpp"
 #include "suites/catalog.hpp"
-#include "suites/harness/bench.hpp"
-#include "suites/worker/timer.hpp"
 
 namespace fmoe {
 namespace {

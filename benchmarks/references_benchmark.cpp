@@ -2,8 +2,8 @@
 
 #include <benchmark/benchmark.h>
 
+#include "harness/plan.hpp"
 #include "suites/catalog.hpp"
-#include "suites/harness/plan.hpp"
 
 namespace fmoe {
 namespace {

@@ -1,7 +1,6 @@
-fmoe_layer(cli USES core probes behaviour suites selection reports SOURCES
-  bench.cpp capture.cpp catalog_commands.cpp check.cpp command_line.cpp compile.cpp completion.cpp diagnose.cpp
-  fleet.cpp gating.cpp option_groups.cpp output.cpp recorder.cpp report_commands.cpp saved.cpp self_test.cpp
-  setup.cpp slurm.cpp soak.cpp)
+file(GLOB commands CONFIGURE_DEPENDS *.cpp)
+list(FILTER commands EXCLUDE REGEX "/main.cpp$")
+fmoe_layer(cli USES doctor reports SOURCES ${commands})
 target_link_libraries(fmoe_cli PRIVATE CLI11::CLI11)
 target_compile_options(fmoe_cli PRIVATE -O1)
 

@@ -5,16 +5,16 @@
 
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
-#include "cli/setup.hpp"
 #include "core/error.hpp"
-#include "core/model.hpp"
 #include "core/text.hpp"
-#include "probes/rules.hpp"
+#include "doctor/setup.hpp"
+#include "harness/plan.hpp"
+#include "probes/rules/rules.hpp"
 #include "reports/findings.hpp"
 #include "reports/json_report.hpp"
+#include "spec/model.hpp"
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
-#include "suites/harness/plan.hpp"
 
 namespace fmoe {
 namespace {

@@ -28,6 +28,10 @@ class Parser {
     m_app.footer(kFooter);
     m_app.require_subcommand(0, 1);
     m_app.set_version_flag("--version", "fmoe-doctor " + tool_version());
+    m_options.progress = std::bind_front(&Progress::show, &m_progress);
+    m_options.notify = [](const std::string& message) {
+      std::cerr << "fmoe-doctor: " << one_line(message) << '\n';
+    };
     OptionGroups(m_app, m_options).check();
     add_host_commands();
     add_record_commands();
@@ -203,6 +207,7 @@ class Parser {
         .subject("shell", "SHELL", "", {"bash", "zsh", "fish"});
   }
 
+  Progress m_progress;
   Options m_options;
   CLI::App m_app{"Checks which Mixture-of-Experts kernels are right on this machine, and selects them.",
                  "fmoe-doctor"};

@@ -8,8 +8,6 @@ namespace fmoe {
 
 int run_command_line(const std::vector<std::string>& arguments);
 
-Report perform_check(const Options& options);
-
 int check_command(const Options& options);
 int self_test_command(const Options& options);
 int probe_command(const Options& options);

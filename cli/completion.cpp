@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "core/model.hpp"
 #include "core/text.hpp"
-#include "probes/rules.hpp"
+#include "probes/rules/rules.hpp"
 #include "reports/findings.hpp"
+#include "spec/model.hpp"
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
 

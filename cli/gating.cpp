@@ -2,9 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "cli/diagnose.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "doctor/redact.hpp"
+#include "doctor/setup.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
 

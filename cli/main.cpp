@@ -3,8 +3,8 @@
 #include <csignal>
 
 #include "cli/commands.hpp"
+#include "harness/worker/worker.hpp"
 #include "probes/behaviour/worker.hpp"
-#include "suites/worker/worker.hpp"
 
 int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == fmoe::kWorkerFlag) return fmoe::serve_as_worker();

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "core/model.hpp"
-#include "core/report.hpp"
+#include "doctor/request.hpp"
 
 namespace fmoe {
 
@@ -21,45 +20,17 @@ struct FleetOptions {
   std::vector<std::string> check_arguments;  // As they were typed.
 };
 
-// The command line, validated. An option that was not given is empty.
-struct Options {
-  std::string program;
-  std::string backend;
-  std::vector<int> devices;
-  std::string python;
-  std::optional<Model> model;
-  std::string model_as_given;
-  double soak_seconds = 300;
-  Level level = Level::standard;
-  uint64_t seed = 0;
-  std::optional<double> timeout;
-  std::vector<std::string> only;
-  std::vector<std::string> skip;
-  std::vector<std::string> plugins;
-  std::vector<std::string> targets;
-  std::vector<std::string> rules;
-  std::string root;
-  std::vector<std::string> site_packages;
-  std::string workload = "serve";
-  std::optional<std::string> inject;
+// The command line: the request, and how to present its answer.
+struct Options : Request {
   std::map<OutputKind, std::string> outputs;
   std::string baseline;
   std::vector<std::string> requirements;
   std::vector<std::string> reports;  // Of `diff`, `matrix` and `render`.
   FleetOptions fleet;
-  bool allow_busy = false;
-  bool behaviour = false;
-  bool redact = false;
   bool strict = false;
-  bool no_guard_bands = false;
-  bool fail_fast = false;
   bool check_first = false;
   std::string subject;               // Of `list`, `explain`, `snapshot` and `completion`.
   std::vector<std::string> command;  // Of `run`.
-
-  bool is_partial() const {
-    return !only.empty() || !skip.empty() || !plugins.empty() || inject || no_guard_bands;
-  }
 };
 
 }  // namespace fmoe

@@ -127,12 +127,13 @@ void Output::document(const Document& document, const Json& json) const {
 
 Progress::Progress() : m_terminal(isatty(STDERR_FILENO) != 0) {}
 
-Progress::~Progress() {
-  if (m_drawn > 0) std::cerr << fmt::format("\r{:{}}\r", "", m_drawn);
+void Progress::erase() {
+  if (m_drawn > 0) std::cerr << fmt::format("\r{:{}}\r", "", std::exchange(m_drawn, 0));
 }
 
 void Progress::show(size_t done, size_t total, const std::string& what) {
   using namespace std::chrono_literals;
+  if (done >= total) return erase();
   const auto now = std::chrono::steady_clock::now();
   if (now - m_last < (m_terminal ? 100ms : 15s)) return;
   m_last = now;

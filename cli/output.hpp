@@ -43,11 +43,14 @@ class Progress {
   Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  ~Progress() { erase(); }
 
+  // The line is erased when `done` reaches `total`.
   void show(size_t done, size_t total, const std::string& what);
 
  private:
+  void erase();
+
   bool m_terminal;
   size_t m_drawn = 0;
   std::chrono::steady_clock::time_point m_last = std::chrono::steady_clock::now();

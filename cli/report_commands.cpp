@@ -1,10 +1,10 @@
 // The commands that work on saved reports, and look at no host.
 
 #include "cli/commands.hpp"
-#include "cli/diagnose.hpp"
 #include "cli/gating.hpp"
 #include "core/error.hpp"
 #include "core/parallel.hpp"
+#include "doctor/redact.hpp"
 #include "reports/matrix.hpp"
 #include "reports/pages.hpp"
 #include "reports/probe_screen.hpp"

@@ -11,10 +11,11 @@
 
 #include "cli/commands.hpp"
 #include "cli/gating.hpp"
-#include "cli/setup.hpp"
 #include "core/error.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
+#include "doctor/check.hpp"
+#include "doctor/setup.hpp"
 #include "reports/terminal.hpp"
 
 namespace fmoe {

@@ -1,8 +1,11 @@
-# fmoe_layer(<folder> SOURCES ... USES <folder>...)
+# fmoe_layer(<folder> USES <folder>... [SOURCES ...])
 # Each layer exports an include root that holds only itself, so including a layer that is not in USES
-# fails to compile.
+# fails to compile. Without SOURCES, it takes every .cpp in and below its folder.
 function(fmoe_layer name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  if(NOT ARG_SOURCES)
+    file(GLOB_RECURSE ARG_SOURCES CONFIGURE_DEPENDS *.cpp)
+  endif()
   set(root ${PROJECT_BINARY_DIR}/include/${name})
   file(MAKE_DIRECTORY ${root})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${name} SYMBOLIC)

@@ -8,8 +8,6 @@
 #include <string>
 #include <string_view>
 
-#include "core/shapes.hpp"
-
 #define FMOE_NAMES(Enum, ...)                                                              \
   constexpr auto names_of(Enum) { return std::to_array<std::string_view>({__VA_ARGS__}); } \
   template <typename JsonType>                                                             \
@@ -38,11 +36,5 @@ Enum from_name(std::string_view name) {
   for (const std::string_view known : kNames) message.append(" ").append(known);
   throw std::invalid_argument(message);
 }
-
-FMOE_NAMES(RouterKind, "softmax", "gpt_oss", "gemma4", "grouped_sigmoid", "grouped_max", "deepseek_v4",
-           "deepseek_v4_hash")
-FMOE_NAMES(Format, "bf16", "mxfp4", "ds_fp4", "q4_0", "nvfp4", "fp8_block")
-FMOE_NAMES(Activation, "silu", "gelu", "gelu_tanh", "swigluoai", "gpt_oss_swiglu", "silu_clamp",
-           "silu_then_clamp")
 
 }  // namespace fmoe

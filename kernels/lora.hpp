@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/lora_shape.hpp"
 #include "kernels/launcher.hpp"
+#include "spec/lora_shape.hpp"
 
 namespace fmoe {
 

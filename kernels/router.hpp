@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/shapes.hpp"
 #include "kernels/launcher.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe {
 

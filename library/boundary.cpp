@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include "core/error.hpp"
-#include "core/report.hpp"
 #include "runtime/attachment.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe::library {
 namespace {

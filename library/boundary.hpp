@@ -7,9 +7,9 @@
 #include <string>
 #include <string_view>
 
-#include "core/names.hpp"
 #include "core/text.hpp"
 #include "library/fmoe.h"
+#include "spec/shapes.hpp"
 
 namespace fmoe::library {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "probes/host/tree.hpp"
 #include "probes/redact.hpp"
-#include "probes/tree.hpp"
 
 namespace fmoe {
 

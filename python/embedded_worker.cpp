@@ -8,12 +8,12 @@ std::span<const EmbeddedFile> python_sources();
 
 Json python_worker_modules() {
   Json modules;
-  for (const EmbeddedFile& file : python_sources()) modules[fs::path(file.name).stem().string()] = file.text;
+  for (const EmbeddedFile& file : python_sources()) modules[std::string(file.name)] = file.text;
   return modules;
 }
 
 Command python_worker_command(const std::string& interpreter) {
-  return {{interpreter, "-c", python_worker_modules().at("bootstrap")}};
+  return {{interpreter, "-c", python_worker_modules().at("bootstrap.py")}};
 }
 
 }  // namespace fmoe

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/shapes.hpp"
 #include "reference/interval.hpp"
 #include "reference/rounding.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe::reference {
 

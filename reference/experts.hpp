@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/shapes.hpp"
 #include "reference/rounding.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe::reference {
 

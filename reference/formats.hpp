@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/formats.hpp"
+#include "formats/format.hpp"
 
 namespace fmoe::reference {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/error_map.hpp"
-#include "core/lora_shape.hpp"
 #include "reference/experts.hpp"
 #include "reference/interval.hpp"
+#include "spec/error_map.hpp"
+#include "spec/lora_shape.hpp"
 
 namespace fmoe::reference {
 

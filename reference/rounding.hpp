@@ -2,7 +2,7 @@
 
 #include <compare>
 
-#include "core/names.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe::reference {
 

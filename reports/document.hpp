@@ -2,7 +2,7 @@
 
 // A headline and tables of plain text, which a terminal, Markdown and HTML each show in their own way.
 
-#include "core/report.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/report.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe {
 

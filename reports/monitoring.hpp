@@ -2,7 +2,7 @@
 
 // A report for the systems that watch nodes and place work on them.
 
-#include "core/report.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe {
 

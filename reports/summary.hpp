@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include "core/report.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/timings.hpp"
 #include "reports/document.hpp"
+#include "spec/timings.hpp"
 
 namespace fmoe {
 

@@ -1,2 +1,1 @@
-fmoe_layer(selection USES core probes SOURCES
-  advice.cpp outcomes.cpp overrides.cpp record.cpp record_store.cpp saved.cpp select.cpp)
+fmoe_layer(selection USES spec probes)

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/model.hpp"
-#include "core/timings.hpp"
+#include "spec/model.hpp"
+#include "spec/timings.hpp"
 
 namespace fmoe {
 

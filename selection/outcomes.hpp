@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/timings.hpp"
+#include "spec/timings.hpp"
 
 namespace fmoe {
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/report.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe {
 

@@ -3,7 +3,7 @@
 // What the saved record says now. It reads files and variables only, and is the one judge of a record for
 // `status`, `env`, `run` and libfmoe.
 
-#include "probes/host.hpp"
+#include "probes/host/host.hpp"
 #include "selection/record_store.hpp"
 #include "selection/select.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/model.hpp"
 #include "selection/overrides.hpp"
+#include "spec/model.hpp"
 
 namespace fmoe {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/model.hpp"
+#include "spec/model.hpp"
 #include "suites/case.hpp"
 
 namespace fmoe {

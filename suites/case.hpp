@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "core/buffer.hpp"
-#include "core/report.hpp"
 #include "reference/rounding.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe {
 

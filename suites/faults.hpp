@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "core/report.hpp"
 #include "kernels/device/faults.cuh"
 #include "runtime/faulty_stream.hpp"
+#include "spec/report.hpp"
 
 namespace fmoe {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/shapes.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/row_inputs.hpp"
 #include "kernels/cpu/thread_pool.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "core/shapes.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "core/formats.hpp"
+#include "formats/format.hpp"
 #include "kernels/device/faults.cuh"
 
 namespace fmoe {

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/environment.hpp"
-#include "core/shapes.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/shapes.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/executor/handshake.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe {
 

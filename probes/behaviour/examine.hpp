@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "probes/host.hpp"
+#include "probes/host/host.hpp"
 
 namespace fmoe {
 

@@ -7,7 +7,8 @@ namespace fmoe {
 Json ask_python(const Interpreter& interpreter, const std::string& name, Json request) {
   Command command = python_worker_command(interpreter.executable);
   if (interpreter.isolated) command.arguments.insert(command.arguments.begin() + 1, {"-I", "-S"});
-  request.update({{"do", "probe_" + name},
+  request.update({{"do", "probe"},
+                  {"probe", name},
                   {"modules", python_worker_modules()},
                   {"cache", interpreter.cache_directory}});
   try {

@@ -2,7 +2,7 @@
 
 #include "core/text.hpp"
 #include "core/version.hpp"
-#include "probes/site_packages.hpp"
+#include "probes/host/site_packages.hpp"
 
 namespace fmoe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "probes/behaviour/python_probes.hpp"
-#include "probes/installation.hpp"
+#include "probes/host/installation.hpp"
 
 namespace fmoe {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "probes/loader.hpp"
+#include "probes/host/loader.hpp"
 
 namespace fmoe {
 

@@ -10,8 +10,8 @@
 #include "probes/facts/gpu_library.hpp"
 #include "probes/facts/nvidia_targets.hpp"
 #include "probes/facts/torch_symbols.hpp"
-#include "probes/libraries.hpp"
-#include "probes/site_packages.hpp"
+#include "probes/host/libraries.hpp"
+#include "probes/host/site_packages.hpp"
 
 namespace fmoe {
 namespace {

@@ -3,7 +3,7 @@
 // The facts that rules are matched against. They come from files and variables, with nothing loaded or run.
 // A fact that could not be read is left out, and `unknown` says why. docs/findings.md lists them.
 
-#include "probes/host.hpp"
+#include "probes/host/host.hpp"
 
 namespace fmoe {
 

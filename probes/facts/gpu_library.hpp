@@ -2,7 +2,7 @@
 
 #include "probes/binary/device_code.hpp"
 #include "probes/binary/elf.hpp"
-#include "probes/tree.hpp"
+#include "probes/host/tree.hpp"
 
 namespace fmoe {
 

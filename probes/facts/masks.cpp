@@ -2,7 +2,7 @@
 
 #include "core/integers.hpp"
 #include "core/text.hpp"
-#include "probes/gpus.hpp"
+#include "probes/host/gpus.hpp"
 
 namespace fmoe {
 

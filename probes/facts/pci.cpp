@@ -1,7 +1,7 @@
 #include "probes/facts/pci.hpp"
 
 #include "probes/facts/facts.hpp"
-#include "probes/gpus.hpp"
+#include "probes/host/gpus.hpp"
 
 namespace fmoe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/json.hpp"
-#include "probes/tree.hpp"
+#include "probes/host/tree.hpp"
 
 namespace fmoe {
 

@@ -6,7 +6,7 @@
 #include "probes/binary/elf.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/facts/nvidia_targets.hpp"
-#include "probes/libraries.hpp"
+#include "probes/host/libraries.hpp"
 
 namespace fmoe {
 namespace {

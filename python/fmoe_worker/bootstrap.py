@@ -20,19 +20,21 @@ WORKER_DESCRIPTOR = 3
 
 
 class EmbeddedPackage(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, modules: dict[str, str]) -> None:
-        self._sources = {f"{PACKAGE}.{name}": text for name, text in modules.items()}
-        self._sources[PACKAGE] = modules["__init__"]
+    def __init__(self, files: dict[str, str]) -> None:
+        self._sources = {f"{PACKAGE}/{path}": text for path, text in files.items()}
 
     def find_spec(
         self, fullname: str, path: object = None, target: object = None
     ) -> importlib.machinery.ModuleSpec | None:
-        if fullname not in self._sources:
-            return None
-        return importlib.util.spec_from_loader(fullname, self, is_package=fullname == PACKAGE)
+        stem = fullname.replace(".", "/")
+        for file, is_package in ((f"{stem}/__init__.py", True), (f"{stem}.py", False)):
+            if file in self._sources:
+                return importlib.util.spec_from_loader(fullname, self, origin=file, is_package=is_package)
+        return None
 
     def exec_module(self, module: types.ModuleType) -> None:
-        exec(compile(self._sources[module.__name__], f"<{module.__name__}>", "exec"), vars(module))
+        file = vars(module)["__spec__"].origin
+        exec(compile(self._sources[file], f"<{module.__name__}>", "exec"), vars(module))
 
 
 def main() -> None:
@@ -41,7 +43,9 @@ def main() -> None:
     request = json.loads(stream.read(int.from_bytes(stream.read(4), "little")))
     sys.meta_path.insert(0, EmbeddedPackage(request["modules"]))
     if request.get("cache"):
-        importlib.import_module(f"{PACKAGE}.bytecode").keep_in(os.path.join(request["cache"], "bytecode"))
+        importlib.import_module(f"{PACKAGE}.runtime.bytecode").keep_in(
+            os.path.join(request["cache"], "bytecode")
+        )
     importlib.import_module(f"{PACKAGE}.server").serve(stream, request)
 
 

@@ -6,24 +6,17 @@ import contextlib
 import importlib
 import io
 import os
-import traceback
 
-from .protocol import Header, Message, receive, send
-
-
-def describe(error: BaseException) -> str:
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    text = " ".join(str(error).split())[:800]
-    return f"{type(error).__name__}: {text} ({os.path.basename(where.filename)}:{where.lineno})"
+from .runtime.protocol import Header, Message, describe, receive, send
 
 
 def serve(stream: io.BufferedIOBase, open_request: Header) -> None:
     try:
-        if open_request["do"].startswith("probe_"):
-            probe = importlib.import_module(f"{__package__}.{open_request['do']}").probe
+        if open_request["do"] == "probe":
+            probe = importlib.import_module(f"{__package__}.probes.{open_request['probe']}").probe
             send(stream, Message({"facts": probe(open_request)}))
             os._exit(0)
-        from .session import Session
+        from .runtime.session import Session
 
         session = Session(open_request)
     except Exception as error:

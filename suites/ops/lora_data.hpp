@@ -2,7 +2,7 @@
 
 // Inputs for `grouped_lora`.
 
-#include "core/lora_shape.hpp"
+#include "spec/lora_shape.hpp"
 #include "suites/case.hpp"
 
 namespace fmoe {

@@ -29,7 +29,7 @@ def imported(doctor, *flags):
     # The package is copied, so that a Python that writes bytecode leaves none in the source tree.
     package = doctor.home / "fmoe_worker"
     package.mkdir(exist_ok=True)
-    (package / "bytecode.py").write_text((doctor.root / "python/fmoe_worker/bytecode.py").read_text())
+    (package / "bytecode.py").write_text((doctor.root / "python/fmoe_worker/runtime/bytecode.py").read_text())
     command = [sys.executable, *flags, "-c", IMPORT]
     return subprocess.check_output(command, cwd=doctor.home, env={}, text=True).strip()
 

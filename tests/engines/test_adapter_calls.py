@@ -74,12 +74,12 @@ def test_an_adapter_fits_a_release(torch, monkeypatch, project, version):
     package, _ = PROJECTS[project]
     engine = Signatures(Release(project, version), package)
     monkeypatch.setattr(sys, "meta_path", [engine, *sys.meta_path])
-    adapter = importlib.import_module(f"fmoe_worker.{package}")
+    adapter = importlib.import_module(f"fmoe_worker.engines.{package}.adapter")
     absent = []
     for name, path in adapter.PATHS.items():
         try:
             function = path.load()
-        except sys.modules["fmoe_worker.adapter"].Absent:
+        except sys.modules["fmoe_worker.runtime.adapter"].Absent:
             absent.append(name)
             continue
         for activation in ("silu", "gelu", "gpt_oss_swiglu"):

@@ -5,7 +5,7 @@
 
 #include "probes/binary/device_code.hpp"
 #include "probes/binary/elf.hpp"
-#include "probes/loader.hpp"
+#include "probes/host/loader.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 

@@ -1,6 +1,6 @@
 // What timings lead to. No test here asserts a speed.
 
-#include "suites/harness/bench.hpp"
+#include "harness/bench.hpp"
 
 #include <gtest/gtest.h>
 

@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "cli/commands.hpp"
-#include "cli/setup.hpp"
+#include "doctor/setup.hpp"
 #include "scratch.hpp"
 #include "selection/record_store.hpp"
 

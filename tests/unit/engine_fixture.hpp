@@ -3,10 +3,10 @@
 #include <gtest/gtest.h>
 
 #include "core/text.hpp"
-#include "probes/python.hpp"
+#include "harness/harness.hpp"
+#include "probes/host/python.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/select.hpp"
-#include "suites/harness/harness.hpp"
 
 namespace fmoe {
 

@@ -1,4 +1,4 @@
-#include "core/error_map.hpp"
+#include "spec/error_map.hpp"
 
 #include <gtest/gtest.h>
 

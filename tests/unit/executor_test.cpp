@@ -8,11 +8,11 @@
 
 #include "core/environment.hpp"
 #include "core/text.hpp"
+#include "harness/soak.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/executor/capture_probe.hpp"
 #include "runtime/backend.hpp"
 #include "runtime/faulty_stream.hpp"
-#include "suites/harness/soak.hpp"
 
 namespace fmoe {
 namespace {

@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 
-#include "cli/setup.hpp"
 #include "core/hash.hpp"
 #include "core/parallel.hpp"
 #include "core/random.hpp"
 #include "core/text.hpp"
+#include "doctor/setup.hpp"
 #include "library/fmoe.h"
 #include "runtime/code_cache.hpp"
 #include "scratch.hpp"

@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "suites/worker/worker.hpp"
+#include "harness/worker/worker.hpp"
 
 int main(int argc, char** argv) {
   // The harness starts its own executable as a worker.

@@ -1,12 +1,12 @@
-#include "suites/harness/plan.hpp"
+#include "harness/plan.hpp"
 
 #include <future>
 
 #include <gtest/gtest.h>
 
 #include "core/text.hpp"
+#include "harness/gpu_turns.hpp"
 #include "suites/catalog.hpp"
-#include "suites/harness/gpu_turns.hpp"
 
 namespace fmoe {
 namespace {

@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "probes/host.hpp"
-#include "probes/libraries.hpp"
-#include "probes/site_packages.hpp"
+#include "probes/host/host.hpp"
+#include "probes/host/libraries.hpp"
+#include "probes/host/site_packages.hpp"
 #include "runtime/hip/kfd.hpp"
 #include "scratch.hpp"
 

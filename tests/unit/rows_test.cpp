@@ -8,10 +8,10 @@
 #include <gtest/gtest.h>
 
 #include "core/random.hpp"
-#include "core/shapes.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/row_inputs.hpp"
 #include "reference/formats.hpp"
+#include "spec/shapes.hpp"
 
 namespace fmoe {
 namespace {

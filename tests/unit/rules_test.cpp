@@ -1,4 +1,4 @@
-#include "probes/rules.hpp"
+#include "probes/rules/rules.hpp"
 
 #include <fmt/format.h>
 #include <gtest/gtest.h>

@@ -4,12 +4,12 @@
 #include "core/parallel.hpp"
 #include "core/random.hpp"
 #include "core/text.hpp"
+#include "harness/coverage.hpp"
+#include "harness/plan.hpp"
 #include "scratch.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/record_store.hpp"
 #include "selection/select.hpp"
-#include "suites/harness/coverage.hpp"
-#include "suites/harness/plan.hpp"
 
 namespace fmoe {
 namespace {

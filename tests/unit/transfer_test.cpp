@@ -6,11 +6,11 @@
 
 #include "core/hash.hpp"
 #include "core/random.hpp"
+#include "harness/run_options.hpp"
+#include "harness/worker/guarded_buffer.hpp"
+#include "harness/worker/worker.hpp"
 #include "runtime/cpu/cpu_device.hpp"
-#include "suites/harness/run_options.hpp"
 #include "suites/ops/experts_data.hpp"
-#include "suites/worker/guarded_buffer.hpp"
-#include "suites/worker/worker.hpp"
 
 namespace fmoe {
 namespace {

@@ -1,0 +1,215 @@
+#include "doctor/check.hpp"
+
+#include <future>
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "core/text.hpp"
+#include "doctor/diagnose.hpp"
+#include "doctor/recorder.hpp"
+#include "harness/coverage.hpp"
+#include "harness/harness.hpp"
+#include "probes/rules/rules.hpp"
+#include "selection/outcomes.hpp"
+#include "selection/select.hpp"
+#include "suites/catalog.hpp"
+#include "suites/faults.hpp"
+
+namespace fmoe {
+namespace {
+
+void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
+  findings.insert(findings.end(), more.begin(), more.end());
+}
+
+RunOptions check_run_options(const Request& request, const Setup& setup) {
+  RunOptions run = run_options(request);
+  run.fault = request.inject;
+  run.stop_at_first_failure = request.fail_fast;
+  run.guard_bands = !request.no_guard_bands;
+  run.python = setup.host.python.executable;
+  // Their kernels need a GPU.
+  const bool emulated = !setup.targets.empty() && setup.targets.front().emulated();
+  if (!emulated) {
+    for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
+  }
+  if (run.fault && find_fault(*run.fault).cpu_only && !emulated) {
+    throw UsageError(fmt::format("--inject {} could hang a GPU; it needs --backend cpu", *run.fault));
+  }
+  for (const std::string& path : request.plugins) {
+    const Plugin plugin = inspect_plugin(path, run.timeout_seconds);
+    for (const Plugin& other : run.plugins) {
+      if (other.implementations[0].name == plugin.implementations[0].name) {
+        throw UsageError(
+            fmt::format("plug-ins {} and {} would share a name; rename one", other.path, plugin.path));
+      }
+    }
+    run.plugins.push_back(plugin);
+  }
+  return run;
+}
+
+// A mistyped pattern beside a good one would otherwise pass in silence.
+void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
+  if (std::ranges::none_of(targets, &Target::usable)) return;
+  const auto require_cases = [&](const std::string& what) {
+    if (plan_run(targets, run).empty()) {
+      throw UsageError(fmt::format("{} no case at the {} level (see: list cases)", what, name_of(run.level)));
+    }
+  };
+  const std::vector<std::string> only = std::exchange(run.only, {});
+  const std::vector<std::string> skip = std::exchange(run.skip, {});
+  for (const auto& [option, patterns] : {std::pair("--only", &only), std::pair("--skip", &skip)}) {
+    for (const std::string& pattern : *patterns) {
+      run.only = {pattern};
+      require_cases(fmt::format("{} '{}' matches", option, pattern));
+    }
+  }
+  run.only = only;
+  run.skip = skip;
+  if (!skip.empty()) require_cases("the filters leave");
+  for (const Plugin& plugin : run.plugins) {
+    if (plan_jobs(plugin.implementations, run, targets.front().emulated()).empty()) {
+      throw UsageError(fmt::format("the filters leave no case for the plug-in {}", plugin.path));
+    }
+  }
+}
+
+std::string reproduce_command(const Request& request, const RunOptions& run, const CaseResult& failure) {
+  const std::vector<std::string> device = split(failure.device, ':');
+  std::vector<std::string> words = {request.program, "--backend", device[0]};
+  const auto add = [&](const char* option, const std::string& value) {
+    words.insert(words.end(), {option, value});
+  };
+  if (device[0] != "cpu") add("--device", device[1]);
+  if (run.level != Level::standard) add("--level", name_of(run.level));
+  if (run.seed != 0) add("--seed", std::to_string(run.seed));
+  if (request.timeout) add("--timeout", fmt::to_string(*request.timeout));
+  if (run.model) add("--model", request.model_as_given);
+  if (run.fault) add("--inject", *run.fault);
+  if (request.allow_busy) words.emplace_back("--allow-busy");
+  for (const std::string& engine : run.engines) {
+    if (failure.impl.starts_with(engine + ".")) add("--python", run.python);
+  }
+  for (const Plugin& plugin : run.plugins) {
+    if (plugin.implementations[0].name == failure.impl) add("--plugin", plugin.path);
+  }
+  // Such a failure may need the calls that came before it.
+  if (failure.intermittent || failure.status != Status::fail) {
+    const bool is_plugin = failure.impl.starts_with("plugin.");
+    if (run.only.empty())
+      add("--only", (is_plugin ? "*" : failure.op) + "/" + glob_escape(failure.impl) + "/*");
+    for (const std::string& pattern : run.only) add("--only", pattern);
+    for (const std::string& pattern : run.skip) add("--skip", pattern);
+    words.emplace_back("--fail-fast");
+  } else {
+    add("--only", glob_escape(failure.id));
+  }
+  for (std::string& word : words) word = shell_quote(word);
+  return join(words, " ");
+}
+
+void prepare_targets(std::vector<Target>& targets, Report& report) {
+  std::vector<std::vector<Finding>> findings(targets.size());
+  parallel_for(targets.size(), targets.size(), [&](size_t i) {
+    if (targets[i].usable()) findings[i] = prepare_target(targets[i]);
+  });
+  for (const std::vector<Finding>& more : findings) append(report.findings, more);
+}
+
+void run_suites(const Request& request, const RunOptions& run, const std::vector<Target>& targets,
+                Report& report) {
+  RunResults results = run_tracks(plan_run(targets, run), run);
+  append(report.findings, results.findings);
+  report.cases = std::move(results.cases);
+  for (CaseResult& result : report.cases) {
+    if (result.failed()) result.reproduce = reproduce_command(request, run, result);
+  }
+  for (const Target& target : targets) {
+    DeviceReport& device = report.devices.emplace_back(target.report);
+    device.wedged = device.wedged || contains(results.wedged_devices, device.id);
+  }
+}
+
+// Fills in the selection and the verdicts.
+Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOptions& run,
+                            const Overrides& overrides) {
+  Recorder::Outcomes outcomes;
+  Judgement whole;
+  if (report.devices.empty()) whole.worsen(Verdict::unverified, "no GPU could be exercised");
+  for (DeviceReport& device : report.devices) {
+    const auto known = earlier.devices.find(device.uuid);
+    const DeviceRecord before = known == earlier.devices.end() ? DeviceRecord{} : known->second;
+    add_standing_failures(device.id, before.outcomes, report.cases);
+    outcomes[device.id] = tally(device.id, known_implementations(run), report.cases);
+    keep_timings(before.outcomes, outcomes[device.id]);
+    Decision decision = decide(device, outcomes[device.id], overrides);
+    device.coverage = coverage_of(device.id, report.cases, decision.choices, run.model);
+    // An earlier run of the same code still vouches for the models that it covered.
+    if (decision.judgement.verdict == Verdict::safe && before.device.verdict == Verdict::safe) {
+      for (const std::string& model : before.device.coverage.models) {
+        if (!device.coverage.gaps.contains(model)) add_once(device.coverage.models, model);
+      }
+    }
+    device.verdict = decision.judgement.verdict;
+    weigh_model(decision.judgement, device, run.model);
+    whole.worsen(decision.judgement.verdict, decision.judgement.reason);
+    report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());
+  }
+  weigh_findings(whole, report.findings);
+  report.verdict = whole.verdict;
+  report.reason = whole.reason;
+  return outcomes;
+}
+
+}  // namespace
+
+Report perform_check(const Request& request) {
+  const Clock::time_point start = Clock::now();
+  const Overrides overrides = current_overrides();
+  const std::vector<Json> rules = load_rules(request.rules);
+  Setup setup = set_up(request);
+  RunOptions run = check_run_options(request, setup);
+  require_filters_match(setup.targets, run);
+
+  const Variables fingerprint = current_fingerprint(setup.host);
+  Report report{.backend = setup.backend,
+                .fingerprint = fingerprint_digest(fingerprint),
+                .created = utc_now(),
+                .level = request.level,
+                .seed = request.seed,
+                .partial = request.is_partial(),
+                .facts = facts_of(setup.host),
+                .findings = setup.findings};
+  // A change in one of them can explain a diff.
+  for (const auto& [name, value] : fingerprint) {
+    if (name.starts_with('$')) report.facts["variables"][name.substr(1)] = value;
+  }
+  if (request.inject) report.injected = {*request.inject};
+  if (!setup.discovery.api_version.empty())
+    report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
+  if (setup.backend == "hip" && setup.host.hip.rocm_version.empty())
+    report.facts["hip"]["rocm_version"] = rocm_version_of_hip(setup.discovery.api_version);
+
+  Recorder recorder(request, setup, fingerprint, report.findings);
+  run.choose_handshake = [&](const std::string& device, std::vector<CaseResult> cases) {
+    for (const Target& target : setup.targets) {
+      if (target.report.id == device)
+        add_standing_failures(device, recorder.earlier_outcomes(target.report.uuid), cases);
+    }
+    return handshake_for(tally(device, own_implementations(), cases), overrides);
+  };
+  prepare_targets(setup.targets, report);
+  const bool has_room = std::ranges::none_of(setup.targets, &Target::exclusive);
+  std::future<Json> facts = std::async(has_room ? std::launch::async : std::launch::deferred,
+                                       [&] { return examine_host(request, setup); });
+  run_suites(request, run, setup.targets, report);
+  diagnose_host(request, setup, facts.get(), rules, report);
+  recorder.finish(report, [&](const Record& earlier) { return conclude(report, earlier, run, overrides); });
+  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return report;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+
+#include "spec/model.hpp"
+#include "spec/report.hpp"
+
+namespace fmoe {
+
+// What the user asked for, validated. Whatever was not given is empty.
+struct Request {
+  std::string program;  // As it was typed, for the commands that a report suggests.
+  std::string backend;
+  std::vector<int> devices;
+  std::string python;
+  std::optional<Model> model;
+  std::string model_as_given;
+  double soak_seconds = 300;
+  Level level = Level::standard;
+  uint64_t seed = 0;
+  std::optional<double> timeout;
+  std::vector<std::string> only;
+  std::vector<std::string> skip;
+  std::vector<std::string> plugins;
+  std::vector<std::string> targets;
+  std::vector<std::string> rules;
+  std::string root;
+  std::vector<std::string> site_packages;
+  std::string workload = "serve";
+  std::optional<std::string> inject;
+  bool allow_busy = false;
+  bool behaviour = false;
+  bool redact = false;
+  bool no_guard_bands = false;
+  bool fail_fast = false;
+
+  // How the work tells its caller where it is. `done == total` ends a stage.
+  std::function<void(size_t done, size_t total, const std::string& what)> progress =
+      [](size_t, size_t, const std::string&) {};
+  std::function<void(const std::string& message)> notify = [](const std::string&) {};
+
+  // A partial run is never recorded.
+  bool is_partial() const {
+    return !only.empty() || !skip.empty() || !plugins.empty() || inject || no_guard_bands;
+  }
+};
+
+}  // namespace fmoe

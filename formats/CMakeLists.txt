@@ -1,0 +1,1 @@
+fmoe_layer(formats USES core)

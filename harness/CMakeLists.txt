@@ -1,0 +1,1 @@
+fmoe_layer(harness USES suites python)

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "core/process.hpp"
+#include "harness/gpu_turns.hpp"
+#include "suites/case.hpp"
+
+namespace fmoe {
+
+// Takes one implementation through one case in one mode, on a worker that has its device open.
+class CaseRunner {
+ public:
+  // `resident_key` names the fixed tensors that the worker holds, and is kept up to date.
+  CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds,
+             GpuTurns* turns = nullptr)
+      : m_worker(worker), m_resident_key(resident_key), m_seconds_left(timeout_seconds), m_turns(turns) {}
+
+  // Fills in the status, detail, calls, intermittence, in_graph and wrong_at. Throws WorkerLost.
+  void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
+
+ private:
+  struct Reply {
+    Status status;
+    std::string detail;
+    Tensors outputs;
+    Json declares;  // The fields of the rounding that only the worker knows.
+    ErrorMap wrong_at;
+  };
+
+  Reply request(const Message& message);
+  Reply call(Trial& trial, size_t set, reference::Rounding rounding);
+  Reply make_calls(const Case& test, Trial& trial, reference::Rounding rounding, CaseResult& result);
+
+  WorkerProcess& m_worker;
+  std::string& m_resident_key;
+  double m_seconds_left;  // Only the worker's time counts, not the reference's.
+  GpuTurns* m_turns;
+  const Case* m_case = nullptr;
+  bool m_will_compile = false;
+};
+
+}  // namespace fmoe

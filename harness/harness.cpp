@@ -1,0 +1,106 @@
+#include "harness/harness.hpp"
+
+#include "core/parallel.hpp"
+#include "core/text.hpp"
+#include "harness/lane.hpp"
+#include "suites/catalog.hpp"
+
+namespace fmoe {
+namespace {
+
+// Merges the repeats of each case, over fresh processes and wave sizes. One wrong answer is a failure.
+class Merger {
+ public:
+  explicit Merger(const RunOptions& options) : m_known(known_implementations(options)) {}
+
+  void add(const Lane& lane, const Job& job, const CaseResult& result) {
+    const std::lock_guard lock(m_mutex);
+    const auto rank =
+        std::ranges::find(m_known, job.implementation.key(), &Implementation::key) - m_known.begin();
+    Repeats& repeats = m_repeats[{lane.device, job.case_index, rank, job.mode}];
+    repeats.calls += result.calls;
+    repeats.seconds += result.seconds;
+    // Turning graphs off helps only if every failure was inside one.
+    repeats.failed_eagerly = repeats.failed_eagerly || (result.failed() && !result.in_graph);
+    if (result.status == Status::pass) repeats.passed_in.insert(lane.variant);
+    if (repeats.worst.id.empty() || result.status > repeats.worst.status) {
+      repeats.worst = result;
+      repeats.worst_variant = lane.variant;
+    }
+  }
+
+  std::vector<CaseResult> cases() const {
+    const std::lock_guard lock(m_mutex);
+    std::vector<CaseResult> cases;
+    for (const auto& [key, repeats] : m_repeats) {
+      CaseResult& result = cases.emplace_back(repeats.worst);
+      result.calls = repeats.calls;
+      result.seconds = repeats.seconds;
+      result.in_graph = result.failed() && !repeats.failed_eagerly;
+      if (result.failed() && repeats.passed_in.contains(repeats.worst_variant)) result.intermittent = true;
+    }
+    return cases;
+  }
+
+ private:
+  struct Repeats {
+    CaseResult worst;
+    std::string worst_variant;
+    std::set<std::string> passed_in;
+    int calls = 0;
+    double seconds = 0;
+    bool failed_eagerly = false;
+  };
+
+  std::vector<Implementation> m_known;
+  mutable std::mutex m_mutex;
+  std::map<std::tuple<std::string, size_t, size_t, Mode>, Repeats> m_repeats;
+};
+
+// Returns the workers' findings.
+std::vector<Finding> run_track(Track& track, RunState& state, Merger& merger) {
+  const RunOptions& options = state.options();
+  std::vector<Finding> findings;
+  for (Phase& phase : track) {
+    for (Lane& lane : phase) {
+      if (!lane.needs_handshake || !options.choose_handshake) continue;
+      if (const auto name = options.choose_handshake(lane.device, merger.cases()))
+        lane.open["handshake"] = *name;
+    }
+    TrialPool pool(phase, options.seed);
+    std::vector<LaneResults> lanes(phase.size());
+    parallel_for(phase.size(), phase.size(),
+                 [&](size_t i) { lanes[i] = run_lane(phase[i], i, pool, state); });
+    for (size_t i = 0; i < phase.size(); ++i) {
+      for (const auto& [job, result] : lanes[i].cases) merger.add(phase[i], *job, result);
+      findings.insert(findings.end(), lanes[i].findings.begin(), lanes[i].findings.end());
+    }
+  }
+  return findings;
+}
+
+}  // namespace
+
+RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options) {
+  size_t total = 0;
+  for (const Track& track : tracks) {
+    for (const Phase& phase : track) {
+      for (const Lane& lane : phase) total += lane.jobs.size();
+    }
+  }
+  RunState state(options, total);
+  Merger merger(options);
+  std::vector<std::vector<Finding>> findings(tracks.size());
+  parallel_for(tracks.size(), tracks.size(),
+               [&](size_t i) { findings[i] = run_track(tracks[i], state, merger); });
+  RunResults results{.cases = merger.cases(), .wedged_devices = state.wedged_devices()};
+  for (const std::vector<Finding>& of_track : findings) {
+    for (const Finding& finding : of_track) {
+      if (std::ranges::count(results.findings, finding.message, &Finding::message) == 0)
+        results.findings.push_back(finding);
+    }
+  }
+  return results;
+}
+
+}  // namespace fmoe

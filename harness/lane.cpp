@@ -1,0 +1,169 @@
+#include "harness/lane.hpp"
+
+#include <fmt/format.h>
+
+#include "core/text.hpp"
+#include "harness/case_runner.hpp"
+#include "suites/catalog.hpp"
+
+namespace fmoe {
+namespace {
+
+std::string abandonment_key(const CaseResult& result, bool only_replays) {
+  return join({result.device, result.op, result.impl, only_replays ? "replay" : ""}, "/");
+}
+
+class LaneRunner {
+ public:
+  LaneRunner(const Lane& lane, TrialPool& pool, RunState& state)
+      : m_lane(lane), m_pool(pool), m_state(state) {}
+
+  void run(const Job& job) {
+    const Case& test = *job.test;
+    CaseResult result{.id = test.id(job.implementation.name, job.mode),
+                      .device = m_lane.device,
+                      .op = test.op,
+                      .impl = job.implementation.name,
+                      .mode = job.mode,
+                      .seed = m_state.options().seed};
+    const Clock::time_point start = Clock::now();
+    try {
+      attempt(job, result);
+    } catch (const WorkerLost& lost) {
+      m_worker.reset();
+      if (lost.survived_kill) m_state.mark_wedged(m_lane.device);
+      if (result.status != Status::fail) {
+        result.status = lost.timed_out ? Status::timeout : Status::crash;
+        result.detail = lost.what();
+      }
+    } catch (const OutOfMemory& error) {
+      result.detail = error.what();
+    } catch (const std::bad_alloc&) {
+      m_worker.reset();
+      if (!result.failed()) result.detail = "not enough host memory";
+    }
+    result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    if (result.status == Status::crash) m_worker.reset();
+    if (result.failed() && (result.status != Status::fail || m_state.options().stop_at_first_failure))
+      m_state.abandon(result);
+    if (result.failed() && !m_lane.variant.empty() && suite_of(test.op).has_device_code)
+      result.detail = m_lane.variant + ", " + result.detail;
+    m_state.count_job(result.id);
+    // What this version of an engine does not have is no result.
+    if (!contains(m_absent, job.implementation.key())) results.cases.emplace_back(&job, result);
+  }
+
+  LaneResults results;
+
+ private:
+  void attempt(const Job& job, CaseResult& result) {
+    if (const auto reason = m_state.why_abandoned(result)) {
+      result.detail = *reason;
+      return;
+    }
+    if (!m_worker && m_engine_error.empty()) open(result);
+    if (!m_engine_error.empty()) result.detail = m_engine_error;
+    if (!m_worker || contains(m_absent, job.implementation.key())) return;
+    const std::shared_ptr<Trial> trial = m_pool.acquire(job.case_index);
+    CaseRunner(*m_worker, m_resident_key, m_state.options().timeout_seconds,
+               m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device))
+        .run(*job.test, job.implementation, *trial, result);
+  }
+
+  // Leaves no worker when it fails.
+  void open(CaseResult& result) {
+    m_resident_key.clear();
+    Json reply;
+    try {
+      m_worker = std::make_unique<WorkerProcess>(m_lane.command);
+      Json request = m_lane.open;
+      // Importing the rest of an engine takes seconds.
+      std::set<std::string> needed;
+      for (const Job& job : m_lane.jobs) needed.insert(job.implementation.key());
+      request["needed"] = needed;
+      reply = m_worker->request({request}, deadline_in(kStartSeconds)).header;
+    } catch (const WorkerLost& lost) {
+      if (m_lane.engine.empty() || lost.survived_kill) throw;
+      reply = {{"status", Status::crash}, {"detail", lost.what()}};
+    }
+    if (reply.at("status").get<Status>() == Status::pass) {
+      m_absent = reply.value("absent", m_absent);
+      for (const Json& finding : reply.value("findings", Json::array())) results.findings.push_back(finding);
+      return;
+    }
+    m_worker.reset();
+    const std::string detail = reply.value("detail", "");
+    if (m_lane.engine.empty()) {
+      result.status = reply.at("status");
+      result.detail = detail;
+      return;
+    }
+    // No kernel ran, so none failed: the engine is unverified.
+    m_engine_error = m_lane.engine + " could not be started";
+    results.findings.push_back(
+        {"engine-unusable",
+         Severity::warning,
+         fmt::format("{} is installed, but could not be started on {}: {}", m_lane.engine, m_lane.device,
+                     detail),
+         "Repair that Python environment, or pass --python none to check only our kernels.",
+         {{"python", m_state.options().python}}});
+  }
+
+  const Lane& m_lane;
+  TrialPool& m_pool;
+  RunState& m_state;
+  std::unique_ptr<WorkerProcess> m_worker;
+  std::string m_resident_key;
+  std::string m_engine_error;
+  std::vector<std::string> m_absent;
+};
+
+}  // namespace
+
+void RunState::count_job(const std::string& case_id) {
+  const std::lock_guard lock(m_mutex);
+  if (m_options.progress) m_options.progress(++m_done, m_total, case_id);
+}
+
+GpuTurns& RunState::turns_on(const std::string& device) {
+  const std::lock_guard lock(m_mutex);
+  return m_turns[device];
+}
+
+void RunState::abandon(const CaseResult& cause) {
+  const std::lock_guard lock(m_mutex);
+  m_abandoned.emplace(abandonment_key(cause, cause.in_graph),
+                      fmt::format("not run after the {} in {}", name_of(cause.status), cause.id));
+}
+
+void RunState::mark_wedged(const std::string& device) {
+  const std::lock_guard lock(m_mutex);
+  m_wedged.insert(device);
+}
+
+std::vector<std::string> RunState::wedged_devices() const {
+  const std::lock_guard lock(m_mutex);
+  return {m_wedged.begin(), m_wedged.end()};
+}
+
+std::optional<std::string> RunState::why_abandoned(const CaseResult& result) const {
+  const std::lock_guard lock(m_mutex);
+  if (m_wedged.contains(result.device)) return "not run after a worker on this device survived SIGKILL";
+  auto found = m_abandoned.find(abandonment_key(result, false));
+  if (found == m_abandoned.end())
+    found = m_abandoned.find(abandonment_key(result, result.mode == Mode::replay));
+  return found == m_abandoned.end() ? std::nullopt : std::optional(found->second);
+}
+
+LaneResults run_lane(const Lane& lane, size_t lane_index, TrialPool& pool, RunState& state) {
+  // However this lane ends, the others must not wait for it.
+  const std::shared_ptr<void> leave(nullptr, [&](void*) { pool.advance(lane_index, SIZE_MAX); });
+  LaneRunner runner(lane, pool, state);
+  for (const Job& job : lane.jobs) {
+    pool.advance(lane_index, job.case_index);
+    runner.run(job);
+  }
+  return std::move(runner.results);
+}
+
+}  // namespace fmoe

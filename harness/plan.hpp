@@ -1,0 +1,53 @@
+#pragma once
+
+#include "core/environment.hpp"
+#include "core/process.hpp"
+#include "harness/targets.hpp"
+#include "suites/case.hpp"
+
+namespace fmoe {
+
+struct Job {
+  const Case* test;
+  size_t case_index;  // Its place among all cases.
+  Implementation implementation;
+  Mode mode;
+};
+
+// The jobs of one worker process, in the order of the cases.
+struct Lane {
+  std::string device;
+  std::string variant;  // Such as "wave 64", on the cpu back end.
+  std::string engine;
+  Command command;
+  Json open;
+  std::vector<Job> jobs;
+  bool emulated = false;
+  bool needs_handshake = false;  // It runs after the device's handshake has been chosen.
+};
+
+// Lanes that run side by side, and share their references.
+using Phase = std::vector<Lane>;
+
+// Phases that run one after another. Tracks run side by side.
+using Track = std::vector<Phase>;
+
+// How many workers share the cases of each engine that compiles, which it does on one core in each.
+size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, size_t engine_count);
+
+std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options,
+                            size_t cores = usable_cores());
+
+// Our own worker for the device, and then those of the engines.
+std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options);
+
+// What the level, model, filters and back end leave for these implementations.
+std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,
+                           bool emulated);
+
+// Ours, every engine's whether installed or not, and the plug-ins'. Best first within each operation.
+std::vector<Implementation> known_implementations(const RunOptions& options);
+
+bool passes_filters(const std::string& case_id, const RunOptions& options);
+
+}  // namespace fmoe

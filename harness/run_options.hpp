@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "spec/model.hpp"
+#include "spec/report.hpp"
+
+namespace fmoe {
+
+struct Plugin {
+  std::string path;
+  std::vector<Implementation> implementations;
+};
+
+struct RunOptions {
+  Level level = Level::standard;
+  uint64_t seed = 0;
+  double timeout_seconds = 120;
+  std::vector<std::string> only;
+  std::vector<std::string> skip;
+  std::optional<Model> model;
+  std::optional<std::string> fault;
+  std::vector<Plugin> plugins;
+  std::string python;
+  std::vector<std::string> engines;  // Installed for `python`.
+  bool guard_bands = true;
+  bool stop_at_first_failure = false;  // Of each implementation.
+  // The handshake for a device's CPU experts, given the results so far. With none, each worker probes for
+  // one.
+  std::function<std::optional<std::string>(const std::string& device, const std::vector<CaseResult>&)>
+      choose_handshake;
+  std::function<void(size_t done, size_t total, const std::string& case_id)> progress;
+};
+
+// Loading a driver, importing torch or compiling kernels is no case's doing, and has this deadline.
+constexpr double kStartSeconds = 900;
+
+}  // namespace fmoe

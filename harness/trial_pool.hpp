@@ -1,0 +1,56 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "harness/plan.hpp"
+
+namespace fmoe {
+
+// Prepares each case once for all the lanes of a phase, and frees it when the last has moved on.
+// A fast lane waits once too much memory is held; the slowest never does, so none can deadlock.
+// Threads of its own prepare the small cases just ahead of each lane, references included.
+class TrialPool {
+ public:
+  TrialPool(const Phase& phase, uint64_t seed);
+  TrialPool(const TrialPool&) = delete;
+  TrialPool& operator=(const TrialPool&) = delete;
+  ~TrialPool();
+
+  // Tells the pool that the lane has finished with every earlier case.
+  void advance(size_t lane, size_t case_index);
+
+  // For the case that the lane has advanced to. Throws OutOfMemory when the host cannot hold it.
+  std::shared_ptr<Trial> acquire(size_t case_index);
+
+ private:
+  struct Entry {
+    const Case* test = nullptr;
+    std::vector<size_t> lanes;
+    bool admitted = false;
+    bool taken_early = false;
+    std::set<reference::Rounding> roundings;
+    std::mutex preparing;
+    std::shared_ptr<Trial> trial;
+  };
+
+  std::shared_ptr<Trial> prepare(Entry& entry) const;
+  std::shared_ptr<Entry> take_early();
+  void work_ahead();
+
+  uint64_t m_seed;
+  std::mutex m_mutex;
+  std::condition_variable m_changed;
+  std::vector<size_t> m_positions;
+  std::vector<std::vector<size_t>> m_cases_of_lane;
+  std::map<size_t, std::shared_ptr<Entry>> m_entries;
+  size_t m_held_bytes = 0;
+  size_t m_budget_bytes = available_host_memory().value_or(size_t{16} << 30) / 8;
+  bool m_stopping = false;
+  std::vector<std::jthread> m_threads;
+};
+
+}  // namespace fmoe

@@ -1,0 +1,313 @@
+#include "harness/worker/worker.hpp"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <list>
+
+#include <fmt/format.h>
+
+#include "core/random.hpp"
+#include "harness/worker/guarded_buffer.hpp"
+#include "harness/worker/limits.hpp"
+#include "harness/worker/timer.hpp"
+#include "harness/worker/usage.hpp"
+#include "runtime/shared_library.hpp"
+#include "suites/catalog.hpp"
+#include "suites/faults.hpp"
+
+namespace fmoe {
+
+FMOE_DEFINE_JSON(DeviceInfo, name, uuid, pci, arch, memory_bytes, wave, bf16_tiles, exclusive,
+                 other_processes, simulated)
+FMOE_DEFINE_JSON(DeviceList, api_version, devices, error, too_old)
+FMOE_DEFINE_JSON(DeviceRequest, backend, index, like, library, compilers, cache_directory, only_lists)
+FMOE_DEFINE_JSON(CodeOrigin, compiler, hash, rejected)
+
+namespace {
+
+constexpr size_t kGuardBytes = 16384;
+constexpr size_t kSnapshotBytes = size_t{8} << 20;
+
+void require_intact(const std::list<GuardedBuffer>& buffers) {
+  for (const GuardedBuffer& buffer : buffers) {
+    refuse_if(buffer.find_damage(), Status::fail);
+  }
+}
+
+Json exported_operations(const std::string& path) {
+  const SharedLibrary library(path);
+  Json ops = Json::array();
+  for (const Suite& suite : suites()) {
+    if (suite.plugin_symbol != nullptr && library.find<void>(suite.plugin_symbol) != nullptr)
+      ops.push_back(suite.op);
+  }
+  return ops;
+}
+
+class PluginBinding final : public GraphBinding {
+ public:
+  PluginBinding(Stream& stream, std::function<int()> function)
+      : GraphBinding(stream), m_function(std::move(function)) {}
+
+  void capture() override {
+    // A null stream cannot be captured, so there a replay calls the plug-in again.
+    if (m_stream.native_handle() == nullptr) return;
+    try {
+      GraphBinding::capture();
+    } catch (const Refusal& refusal) {
+      throw DeviceError(fmt::format("under graph capture, {}", refusal.what()));
+    }
+  }
+
+ private:
+  void launch() override {
+    const int result = m_function();
+    if (result == 1 && m_has_run)
+      throw Refusal(Status::fail, "the plug-in declined a shape that it has just run");
+    m_has_run = true;
+    if (result == 1) throw Refusal(Status::skip, "the plug-in declined this call");
+    if (result != 0) throw Refusal(Status::fail, fmt::format("the plug-in returned error {}", result));
+  }
+
+  std::function<int()> m_function;
+  bool m_has_run = false;
+};
+
+class Session {
+ public:
+  explicit Session(const Json& request)
+      : m_guard_bytes(request.value("guard_bands", true) ? kGuardBytes : 0) {
+    const PlantedFault fault = request.contains("fault") ? find_fault(request["fault"]) : PlantedFault{};
+    if (request.contains("handshake")) m_handshake = ChosenHandshake{request["handshake"]};
+    m_orders = Random(request.value("order_seed", uint64_t{0}));
+    m_device = open_device(request.at("device"));
+    m_stream = plant_fault(m_device->create_stream(), fault.runtime);
+    if (m_stream->native_handle() != nullptr) m_snapshots = m_device->allocate_pinned(kSnapshotBytes);
+    // Without guard bands, each buffer is an allocation for compute-sanitizer to watch.
+    if (m_guard_bytes > 0) m_arena = std::make_unique<MirroredArena>(*m_device, *m_stream);
+    if (request.contains("plugin")) {
+      m_plugin.emplace(request["plugin"].get<std::string>());
+    } else {
+      m_launcher.emplace(*m_device, *m_stream, fault.kernel);
+    }
+  }
+
+  Json code() const { return m_launcher ? Json(m_launcher->origins()) : Json::object(); }
+
+  void begin(const Json& request, Channel& channel) {
+    m_call.reset();
+    const auto signature = request.at("signature").get<Signature>();
+    if (!channel.blob_sizes().empty() || signature.fixed.empty()) {
+      if (!std::ranges::equal(channel.blob_sizes(), signature.fixed, {}, {}, &TensorSpec::bytes))
+        throw std::logic_error("the weights do not have their signature's sizes");
+      m_fixed.clear();
+      m_fixed = allocate(signature.fixed, nullptr);
+      for (GuardedBuffer& buffer : m_fixed)
+        buffer.load(std::bind_front(&Channel::receive_blob_bytes, &channel));
+      m_stream->synchronize();
+    }
+    if (m_arena) m_arena->clear();
+    m_call.emplace(Call{.inputs = allocate(signature.inputs, m_arena.get()),
+                        .outputs = allocate(signature.outputs, m_arena.get())});
+    for (const auto* group : {&m_fixed, &m_call->inputs, &m_call->outputs}) {
+      for (const GuardedBuffer& buffer : *group) m_call->addresses.set(buffer.name(), buffer.address());
+    }
+    m_call->binding = m_plugin ? bind_plugin(*m_plugin, request, *m_call) : bind_own(request, *m_call);
+  }
+
+  void capture() { current_call().binding->capture(); }
+
+  Tensors call(const Tensors& inputs) {
+    Call& call = current_call();
+    const int turn = call.turns++;
+    size_t index = 0;
+    for (GuardedBuffer& buffer : call.inputs) buffer.write(inputs.at(index++), turn);
+    for (auto* group : {&call.outputs, &call.scratch}) {
+      for (GuardedBuffer& buffer : *group) buffer.poison(turn);
+    }
+    if (m_arena) m_arena->send();
+    // A plug-in may use streams of its own.
+    if (m_plugin) m_stream->synchronize();
+    call.binding->call();
+    if (m_plugin) m_device->finish_foreign_work();
+    if (m_arena) m_arena->fetch();
+    std::span<std::byte> room(m_snapshots.get(), m_snapshots ? kSnapshotBytes : 0);
+    for (auto* group : {&call.outputs, &call.scratch, &call.inputs}) {
+      for (GuardedBuffer& buffer : *group) buffer.snapshot(room);
+    }
+    m_stream->synchronize();
+    call.binding->verify();
+    if (m_arena && m_arena->is_stale())
+      throw Refusal(Status::fail, "the new inputs did not reach the device");
+    for (const auto* group : {&call.outputs, &call.scratch, &call.inputs}) require_intact(*group);
+    Tensors outputs;
+    for (const GuardedBuffer& buffer : call.outputs) outputs.push_back(buffer.read());
+    return outputs;
+  }
+
+  std::string end() {
+    require_intact(m_fixed);
+    std::string note = current_call().binding->finish();
+    m_call.reset();
+    return note;
+  }
+
+  Json usage() {
+    m_call.reset();
+    m_fixed.clear();
+    return measure_usage(*m_device);
+  }
+
+  Limits limits(bool emulated) { return measure_limits(m_launcher.value(), emulated); }
+
+  Timer& timer() {
+    if (!m_timer) m_timer.emplace(m_launcher.value(), [this] { return handshake(); });
+    return *m_timer;
+  }
+
+ private:
+  struct Call {
+    std::list<GuardedBuffer> inputs;
+    std::list<GuardedBuffer> outputs;
+    std::list<GuardedBuffer> scratch;
+    Addresses addresses;
+    std::unique_ptr<Binding> binding;
+    int turns = 0;
+  };
+
+  Call& current_call() {
+    if (!m_call || !m_call->binding) throw std::logic_error("no case has begun");
+    return *m_call;
+  }
+
+  // A filter may have left out the handshake's own cases.
+  ChosenHandshake handshake() {
+    if (!m_handshake) m_handshake = best_handshake(m_launcher.value());
+    return *m_handshake;
+  }
+
+  std::list<GuardedBuffer> allocate(const std::vector<TensorSpec>& specs, MirroredArena* arena) {
+    std::list<GuardedBuffer> buffers;
+    for (const TensorSpec& spec : specs)
+      buffers.emplace_back(*m_device, *m_stream, spec, m_guard_bytes, arena);
+    return buffers;
+  }
+
+  std::unique_ptr<Binding> bind_own(const Json& request, Call& call) {
+    const auto scratch = [&](size_t bytes) {
+      call.scratch = allocate(
+          {{"workspace", DType::float32, {static_cast<int64_t>(ceil_div<size_t>(bytes, 4))}}}, m_arena.get());
+      return call.scratch.front().address();
+    };
+    return own_path_of(request.at("op"), request.at("impl"))
+        .bind({m_launcher.value(), call.addresses, request.at("shape"), request.at("mode"), scratch,
+               [this] { return handshake(); }, m_orders.next()});
+  }
+
+  std::unique_ptr<Binding> bind_plugin(const SharedLibrary& plugin, const Json& request, const Call& call) {
+    const Suite& suite = suite_of(request.at("op"));
+    return std::make_unique<PluginBinding>(*m_stream, [this, &suite, shape = request.at("shape"), &call,
+                                                       function = plugin.require<void>(suite.plugin_symbol)] {
+      return suite.call_plugin(function, shape, call.addresses, m_stream->native_handle());
+    });
+  }
+
+  size_t m_guard_bytes;
+  std::unique_ptr<Device> m_device;
+  std::unique_ptr<Stream> m_stream;
+  std::shared_ptr<std::byte> m_snapshots;  // Only on a GPU.
+  std::unique_ptr<MirroredArena> m_arena;
+  std::optional<SharedLibrary> m_plugin;
+  std::optional<Launcher> m_launcher;
+  std::list<GuardedBuffer> m_fixed;
+  std::optional<Call> m_call;
+  std::optional<ChosenHandshake> m_handshake;
+  std::optional<Timer> m_timer;
+  Random m_orders{0};
+};
+
+Message answer(const Json& request, Channel& channel, std::unique_ptr<Session>& session) {
+  const std::string verb = request.at("do");
+  Message reply{{{"status", Status::pass}}};
+  if (verb == "list_devices") {
+    reply.header["list"] = list_devices(request.at("device"));
+  } else if (verb == "compile") {
+    const Program program = kernel_programs().at(request.at("program"));
+    reply.header["compiler"] =
+        compile_for(request.at("target"), request.at("compiler"), program, request.value("cache", ""));
+  } else if (verb == "inspect_plugin") {
+    reply.header["ops"] = exported_operations(request.at("plugin"));
+  } else if (verb == "open") {
+    session = std::make_unique<Session>(request);
+    reply.header["code"] = session->code();
+  } else if (!session) {
+    throw std::logic_error("no device is open");
+  } else if (verb == "begin") {
+    session->begin(request, channel);
+  } else if (verb == "capture") {
+    session->capture();
+  } else if (verb == "call") {
+    reply.blobs = session->call(channel.receive_blobs());
+  } else if (verb == "end") {
+    reply.header["detail"] = session->end();
+  } else if (verb == "usage") {
+    reply.header["usage"] = session->usage();
+  } else if (verb == "limits") {
+    reply.header["limits"] = session->limits(request.at("emulated"));
+  } else if (verb == "hold") {
+    session->timer().hold(request.at("specs"), channel.receive_blobs());
+  } else if (verb == "time") {
+    session->timer().prepare(request, channel.receive_blobs());
+    reply.header["seconds"] = session->timer().seconds();
+  } else {
+    throw std::logic_error("unknown request " + verb);
+  }
+  return reply;
+}
+
+Message answer_or_refuse(const Json& request, Channel& channel, std::unique_ptr<Session>& session) {
+  const auto refuse = [](Status status, const char* detail) {
+    return Message{{{"status", status}, {"detail", detail}}};
+  };
+  try {
+    return answer(request, channel, session);
+  } catch (const ChannelClosed&) {
+    throw;
+  } catch (const Refusal& refusal) {
+    return refuse(refusal.status, refusal.what());
+  } catch (const OutOfMemory& error) {
+    return refuse(Status::skip, error.what());
+  } catch (const Unsupported& error) {
+    // In the middle of a case it is a failure: skipping would leave that path looking safe.
+    return refuse(session ? Status::crash : Status::skip, error.what());
+  } catch (const std::exception& error) {
+    return refuse(Status::crash, error.what());
+  }
+}
+
+}  // namespace
+
+Command native_worker_command() { return {{"/proc/self/exe", std::string(kWorkerFlag)}}; }
+
+int serve_as_worker() {
+  prctl(PR_SET_NAME, "fmoe-doctor");
+  // Out of the way of a plug-in that writes to a low descriptor, and closed in its children.
+  const int descriptor = fcntl(kWorkerDescriptor, F_DUPFD_CLOEXEC, 100);
+  if (descriptor < 0) return 2;
+  close(kWorkerDescriptor);
+  Channel channel(descriptor);
+  std::unique_ptr<Session> session;
+  try {
+    while (true) {
+      const Message reply = answer_or_refuse(channel.receive_header(), channel, session);
+      channel.skip_blobs();
+      channel.send(reply);
+    }
+  } catch (const ChannelClosed&) {
+    return 0;
+  }
+}
+
+}  // namespace fmoe

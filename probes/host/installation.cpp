@@ -1,0 +1,81 @@
+#include "probes/host/installation.hpp"
+
+#include "core/text.hpp"
+
+namespace fmoe {
+namespace {
+
+// As Hugging Face, OpenAI, GitHub, GitLab, Slack and AWS issue them, or a JSON web token.
+bool holds_token(std::string text) {
+  constexpr size_t kShortestToken = 20;
+  std::ranges::replace_if(
+      text, [](char c) { return contains(std::string_view("=,;:\"'"), c); }, ' ');
+  return std::ranges::any_of(split(text, ' '), [](const std::string& word) {
+    return word.size() >= kShortestToken && !contains(word, '/') &&
+           matches_any({"hf_*", "sk-*", "gh?_*", "github_pat_*", "glpat-*", "xox?-*", "A[KS]IA*", "eyJ*"},
+                       word);
+  });
+}
+
+bool is_secret(const std::string& name, const std::string& value) {
+  return matches_any({"*_KEY*", "*APIKEY*", "*SECRET*", "*PASSW*", "*_PASS", "*_TOKEN", "*_TOKEN_*", "*AUTH*",
+                      "*CREDENTIAL*", "*COOKIE*"},
+                     upper(name)) ||
+         matches_any({"*://*@*", "*://*[?]*=*", "*://*token=*", "*key=*", "*[-_]key *", "*[-_]token[ =]*",
+                      "token=*", "*secret[ =]*", "*password[ =]*", "*bearer *"},
+                     lower(value)) ||
+         holds_token(value);
+}
+
+}  // namespace
+
+bool changes_behaviour(const std::string& variable) {
+  return matches_any({"FREETOKEN_*",
+                      "TRITON_*",
+                      "VLLM_*MOE*",
+                      "VLLM_*AITER*",
+                      "VLLM_*GEMM*",
+                      "VLLM_TUNED_CONFIG_FOLDER",
+                      "SGLANG_*MOE*",
+                      "SGLANG_*AITER*",
+                      "SGLANG_*GEMM*",
+                      "NVTE_*",
+                      "PYTHONPATH",
+                      "PYTHONHOME",
+                      "LD_PRELOAD",
+                      "CUDA_FORCE_PTX_JIT",
+                      "CUDA_LAUNCH_BLOCKING",
+                      "HSA_*",
+                      "HIP_LAUNCH_BLOCKING",
+                      "HIP_FORCE_DEV_KERNARG",
+                      "GPU_STREAMOPS_CP_WAIT",
+                      "GPU_MAX_HW_QUEUES",
+                      "DEBUG_CLR_*",
+                      "DEBUG_HIP_*",
+                      "AMD_SERIALIZE_*",
+                      "AMD_DIRECT_DISPATCH",
+                      "AMD_COMGR_*",
+                      "HIPRTC_*",
+                      "ROC_*",
+                      "PYTORCH_*ALLOC_CONF",
+                      "FMOE_SIMULATED_HIP"},
+                     variable) &&
+         !matches_any({"*CACHE*", "TRITON_HOME"}, variable) && !is_secret(variable, "");
+}
+
+Variables reportable_variables(const Variables& all) {
+  Variables kept = all;
+  std::erase_if(kept, [](const auto& item) {
+    const auto& [name, value] = item;
+    const bool is_listed =
+        changes_behaviour(name) ||
+        matches_any({"FREETOKEN_*", "*_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "GPU_DEVICE_ORDINAL",
+                     "LD_LIBRARY_PATH", "PATH", "CC", "CUDA_HOME", "CUDA_PATH", "ROCM_PATH", "ROCM_HOME",
+                     "HIP_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "NCCL_P2P_DISABLE", "FMOE_*_IMPL"},
+                    name);
+    return !is_listed || is_secret(name, value);
+  });
+  return kept;
+}
+
+}  // namespace fmoe

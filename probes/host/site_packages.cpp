@@ -1,0 +1,150 @@
+#include "probes/host/site_packages.hpp"
+
+#include "core/text.hpp"
+
+namespace fmoe {
+namespace {
+
+std::string normalised_name(const std::string& name) {
+  std::string text = lower(name);
+  std::ranges::replace_if(
+      text, [](char c) { return c == '_' || c == '.'; }, '-');
+  return join(split(text, '-'), "-");
+}
+
+bool bears_on_moe(const std::string& package) {
+  return matches_any(
+      {"torch",     "*triton*",   "freetoken*",          "vllm*",           "sgl*",           "flashinfer*",
+       "flashlib",  "nvidia-*",   "cuda-toolkit",        "rocm*",           "amd-*",          "aiter",
+       "mori",      "deep-gemm",  "transformer-engine*", "megatron-*",      "apache-tvm-ffi", "ktransformers",
+       "kt-kernel", "megablocks", "liger-kernel",        "llama-cpp-python"},
+      package);
+}
+
+std::optional<std::string> quoted_after(const std::string& line, size_t at) {
+  const size_t open = line.find_first_of("'\"", at);
+  const size_t close = open == std::string::npos ? open : line.find(line[open], open + 1);
+  return close == std::string::npos ? std::nullopt : std::optional(line.substr(open + 1, close - open - 1));
+}
+
+// setuptools keeps an editable install's place in a line such as MAPPING = {'vllm': '/src/vllm'}.
+std::vector<fs::path> editable_places(const Tree& tree, const fs::path& site, const fs::path& name) {
+  std::vector<fs::path> places;
+  for (const fs::path& finder : tree.list(site, "__editable__*_finder.py")) {
+    for (const std::string& line : tree.lines(finder, "MAPPING*=*")) {
+      std::string module;
+      fs::path rest = name;
+      for (const fs::path& part : name) {
+        module += (module.empty() ? "" : ".") + part.string();
+        rest = rest.lexically_relative(part);
+        const size_t key = line.find("'" + module + "':");
+        if (key == std::string::npos) continue;
+        if (const auto place = quoted_after(line, key + module.size() + 3))
+          places.push_back(rest == "." ? fs::path(*place) : *place / rest);
+      }
+    }
+  }
+  return places;
+}
+
+std::vector<std::string> sites_under(const Tree& tree, const fs::path& prefix) {
+  std::vector<std::string> sites;
+  for (const char* libraries : {"lib", "lib64"}) {
+    for (const fs::path& version : tree.list(prefix / libraries, "python3*")) {
+      for (const fs::path& site : tree.list(version, "[sd]i[ts][et]-packages"))
+        add_once(sites, tree.resolve(site).value_or(site).string());
+    }
+  }
+  return sites;
+}
+
+}  // namespace
+
+std::map<std::string, Distribution> installed_packages(const Installation& installation) {
+  const Tree& tree = installation.package_tree;
+  std::map<std::string, Distribution> packages;
+  for (const std::string& folder : installation.python_path) {
+    const std::optional<fs::path> site = tree.resolve(folder);
+    // Listed outside the tree, so that a snapshot does not name the user's other packages.
+    for (const fs::path& found :
+         site ? list_directory(tree.outside(*site), "*.*-info") : std::vector<fs::path>{}) {
+      // Installers name these "name-version", with any dash of the name escaped, but not all of them did.
+      const std::string stem = found.stem();
+      size_t dash = 0;
+      while (dash < stem.size() && !glob_match("-[0-9]*", stem.substr(dash))) ++dash;
+      const std::string name = normalised_name(stem.substr(0, dash));
+      const fs::path entry = folder / found.filename();
+      if (!bears_on_moe(name) || packages.contains(name) || !tree.exists(entry)) continue;
+      const fs::path metadata = entry / (entry.extension() == ".egg-info" ? "PKG-INFO" : "METADATA");
+      const std::string named = dash < stem.size() ? stem.substr(dash + 1) : "";
+      const std::string version = named.substr(0, named.find("-py"));
+      packages[name] = {version.empty() ? tree.field(metadata, "Version", ':').value_or("unknown") : version,
+                        metadata};
+    }
+  }
+  return packages;
+}
+
+std::optional<fs::path> find_module(const Installation& installation, const fs::path& name,
+                                    const fs::path& marker) {
+  const Tree& tree = installation.package_tree;
+  for (const fs::path site : installation.python_path) {
+    if (tree.exists(site / name / marker)) return site / name;
+  }
+  for (const fs::path site : installation.python_path) {
+    for (const fs::path& place : editable_places(tree, site, name)) {
+      if (tree.exists(place / marker)) return place;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> with_path_files(const Tree& tree, const std::vector<std::string>& sites) {
+  std::vector<std::string> path;
+  for (const fs::path site : sites) {
+    add_once(path, site.string());
+    for (const fs::path& file : tree.list(site, "*.pth")) {
+      for (const std::string& line : tree.lines(file, "[/.]*")) {
+        if (const auto folder = tree.resolve(site / line)) add_once(path, folder->string());
+      }
+    }
+  }
+  return path;
+}
+
+std::vector<std::string> likely_python_path(const Installation& installation) {
+  const Tree& tree = installation.tree;
+  std::vector<fs::path> prefixes;
+  for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const std::string prefix = installation.variable(name).value_or(""); !prefix.empty())
+      prefixes.emplace_back(prefix);
+  }
+  for (const fs::path folder : split(installation.variable("PATH").value_or(""), ':')) {
+    if (tree.exists(folder / "python3")) prefixes.push_back(folder.parent_path());
+  }
+  std::vector<std::string> sites = split(installation.variable("PYTHONPATH").value_or(""), ':');
+  const auto add = [&](const fs::path& prefix) {
+    std::ranges::copy(sites_under(tree, prefix), std::back_inserter(sites));
+  };
+  const auto active =
+      std::ranges::find_if(prefixes, [&](const fs::path& one) { return !sites_under(tree, one).empty(); });
+  const bool is_apart = active != prefixes.end() && *active != "/usr";
+  if (is_apart) add(*active);
+  if (!is_apart || tree.field(*active / "pyvenv.cfg", "include-system-site-packages", '=') == "true") {
+    if (const auto home = variable("HOME")) add(fs::path(*home) / ".local");
+    add("/usr/local");
+    add("/usr");
+  }
+  return with_path_files(tree, sites);
+}
+
+std::optional<std::string> assigned_text(const Tree& tree, const fs::path& file, const std::string& name) {
+  for (const std::string& line : tree.lines(file, name + "*=*")) {
+    const size_t equals = line.find('=');
+    if (trim(line.substr(0, std::min(equals, line.find(':')))) == name)
+      return quoted_after(line.substr(0, line.find('#')), equals);
+  }
+  return std::nullopt;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,25 @@
+#pragma once
+
+// Known faults as data: probes/rules/*.json, and any file given with --rules. docs/findings.md has the
+// format.
+
+#include "spec/report.hpp"
+
+namespace fmoe {
+
+// Throws UsageError, naming the file, the rule and what is wrong with it.
+std::vector<Json> load_rules(const std::vector<std::string>& extra_files);
+
+struct Diagnosis {
+  std::vector<Finding> findings;
+  Json states = Json::object();   // For each rule: matched, unmatched or short-of-facts.
+  Json missing = Json::object();  // For each of the last: the facts that it lacks.
+};
+
+Diagnosis apply_rules(const std::vector<Json>& rules, const Json& facts);
+
+// Marks each finding that another explains, and orders them: the worst root cause first, each with its
+// consequences.
+void fold_consequences(const std::vector<Json>& rules, std::vector<Finding>& findings);
+
+}  // namespace fmoe

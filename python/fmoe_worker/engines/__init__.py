@@ -1,0 +1,1 @@
+"""One folder for each engine, beside what several of them share."""

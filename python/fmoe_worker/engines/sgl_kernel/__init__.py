@@ -1,0 +1,1 @@
+"""SGLang's kernel library, which other engines install alone."""

@@ -1,0 +1,65 @@
+"""Builds and imports a C extension as Triton does at first use. A warm Triton cache would hide a failure."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import pathlib
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from typing import Sequence
+
+from ..runtime.protocol import Header
+
+SOURCE = """#include <Python.h>
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fmoe_trial", NULL, -1, NULL};
+PyMODINIT_FUNC PyInit_fmoe_trial(void) { return PyModule_Create(&definition); }
+"""
+
+
+def run_compiler(command: Sequence[str]) -> str | None:
+    """The line that says what went wrong, or None."""
+    try:
+        done = subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        )
+    except OSError as error:
+        return f"{command[0]}: {error.strerror}"
+    if done.returncode == 0:
+        return None
+    lines = done.stdout.strip().splitlines() or [f"it exited with status {done.returncode}"]
+    return next(
+        (line for line in lines if any(word in line for word in ("error", "fatal", "cannot"))), lines[-1]
+    )[:400]
+
+
+def _headers() -> str:
+    scheme = getattr(sysconfig, "get_default_scheme", lambda: "posix_prefix")()
+    # Debian's default scheme points under /usr/local, where its headers are not.
+    return sysconfig.get_paths("posix_prefix" if scheme == "posix_local" else scheme)["include"]
+
+
+def probe(request: Header) -> Header:
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    if not compiler:
+        return {"works": False, "problem": "there is no C compiler"}
+    with tempfile.TemporaryDirectory() as folder:
+        source, library = pathlib.Path(folder, "trial.c"), pathlib.Path(folder, "fmoe_trial.so")
+        source.write_text(SOURCE)
+        command = [compiler, str(source), "-O3", "-shared", "-fPIC", "-o", str(library), f"-I{_headers()}"]
+        if request["libcuda_folder"]:
+            command += [f"-L{request['libcuda_folder']}", "-l:libcuda.so.1"]
+        problem = run_compiler(command)
+        spec = None if problem else importlib.util.spec_from_file_location("fmoe_trial", library)
+        try:
+            if spec:
+                importlib.util.module_from_spec(spec)
+        except ImportError as error:
+            problem = str(error)
+    return {
+        "compiler": compiler,
+        "works": problem is None,
+        "problem": problem and problem.replace(folder, ""),
+    }

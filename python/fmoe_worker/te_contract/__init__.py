@@ -1,0 +1,1 @@
+"""Reads TransformerEngine's private call and its callers from source, without running either."""

@@ -1,0 +1,129 @@
+#include "spec/report.hpp"
+
+#include <cmath>
+
+#include "spec/timings.hpp"
+
+namespace fmoe {
+
+std::string tool_version() { return FMOE_VERSION; }
+
+int exit_code(Verdict verdict, bool strict) {
+  if (verdict == Verdict::unverified) return 3;
+  return verdict == Verdict::unsafe || (strict && verdict == Verdict::degraded) ? 1 : 0;
+}
+
+FMOE_DEFINE_GROWING_JSON(Finding, severity, id, message, fix, evidence, caused_by)
+FMOE_DEFINE_GROWING_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
+                         eager_arguments, only_if_forced, needs_replay)
+FMOE_DEFINE_JSON(Limits, device_read, arithmetic, upload, host_read, threads, device_memory, host_memory)
+FMOE_DEFINE_GROWING_JSON(Coverage, models, gaps, ranges)
+FMOE_DEFINE_GROWING_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict,
+                         coverage)
+FMOE_DEFINE_JSON(ErrorMap, tensor, row_name, column_name, rows, columns, cells)
+FMOE_DEFINE_JSON(Change, kind, device, message, cases)
+FMOE_DEFINE_JSON(StackChange, name, before, after)
+
+void to_json(Json& json, const GateResult& value) {
+  json = {{"passed", value.passed()}, {"stack", value.stack}, {"changes", value.changes}};
+}
+
+void from_json(const Json& json, GateResult& value) {
+  json.at("stack").get_to(value.stack);
+  json.at("changes").get_to(value.changes);
+}
+
+void to_json(Json& json, const CaseResult& value) {
+  json = {{"id", value.id},
+          {"device", value.device},
+          {"op", value.op},
+          {"impl", value.impl},
+          {"mode", value.mode},
+          {"status", value.status},
+          {"detail", value.detail},
+          {"calls", value.calls},
+          {"seconds", std::round(value.seconds * 1000) / 1000}};
+  if (value.failed()) {
+    json.update({{"seed", value.seed},
+                 {"intermittent", value.intermittent},
+                 {"in_graph", value.in_graph},
+                 {"reproduce", value.reproduce}});
+    if (!value.wrong_at.cells.empty()) json["wrong_at"] = value.wrong_at;
+  }
+}
+
+void from_json(const Json& json, CaseResult& value) {
+  value = {.id = json.at("id"),
+           .device = json.at("device"),
+           .op = json.at("op"),
+           .impl = json.at("impl"),
+           .mode = json.at("mode"),
+           .status = json.at("status"),
+           .detail = json.at("detail")};
+  FMOE_READ_OPTIONAL(calls, seconds)
+  if (!value.failed()) return;
+  FMOE_READ_OPTIONAL(seed, intermittent, in_graph, reproduce, wrong_at)
+}
+
+void to_json(Json& json, const Outcome& value) {
+  json = {{"implementation", value.implementation},
+          {"passed", value.passed},
+          {"skipped", value.skipped},
+          {"failures", value.failures},
+          {"replayed", value.replayed},
+          {"why_skipped", value.why_skipped},
+          {"notes", value.notes}};
+  if (!value.microseconds.empty()) json["microseconds"] = value.microseconds;
+}
+
+// A record that has lost its failures must not read as a pass, so only the timings may be absent.
+void from_json(const Json& json, Outcome& value) {
+  value = {json.at("implementation"), json.at("passed"),      json.at("skipped"), json.at("failures"),
+           json.at("replayed"),       json.at("why_skipped"), json.at("notes")};
+  FMOE_READ_OPTIONAL(microseconds)
+}
+
+void to_json(Json& json, const Choice& value) {
+  json = {
+      {"device", value.device},  {"op", value.op},         {"impl", value.impl ? Json(*value.impl) : Json()},
+      {"forced", value.forced},  {"reason", value.reason}, {"variables", value.variables},
+      {"verdict", value.verdict}};
+  if (value.by_speed) json["by_speed"] = true;
+  if (!value.engine.empty()) {
+    json.update({{"engine", value.engine},
+                 {"arguments", value.arguments},
+                 {"plain_start_safe", value.plain_start_safe}});
+  }
+}
+
+void from_json(const Json& json, Choice& value) {
+  value = {.device = json.at("device"), .op = json.at("op")};
+  if (!json.at("impl").is_null()) value.impl = json["impl"];
+  value.verdict = value.impl ? Verdict::safe : Verdict::unverified;
+  FMOE_READ_OPTIONAL(engine, forced, reason, variables, arguments, plain_start_safe, verdict, by_speed)
+}
+
+void to_json(Json& json, const Report& report) {
+  json = {{"schema_version", kSchemaVersion},
+          {"tool_version", report.written_by},
+          {"verdict", report.verdict},
+          {"reason", report.reason},
+          {"scope", report.scope()},
+          {"fingerprint", report.fingerprint},
+          {"created", report.created},
+          {"level", report.level},
+          {"seed", report.seed},
+          {"seconds", std::round(report.seconds * 100) / 100},
+          {"partial", report.partial},
+          {"from_record", report.from_record},
+          {"injected", report.injected},
+          {"facts", report.facts},
+          {"findings", report.findings},
+          {"devices", report.devices},
+          {"cases", report.cases},
+          {"selection", report.selection}};
+  if (!report.backend.empty()) json["backend"] = report.backend;
+  if (report.gate) json["gate"] = *report.gate;
+}
+
+}  // namespace fmoe
