@@ -93,7 +93,9 @@ RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options) {
   std::vector<std::vector<Finding>> findings(tracks.size());
   parallel_for(tracks.size(), tracks.size(),
                [&](size_t i) { findings[i] = run_track(tracks[i], state, merger); });
-  RunResults results{.cases = merger.cases(), .wedged_devices = state.wedged_devices()};
+  RunResults results{.cases = merger.cases(),
+                     .wedged_devices = state.wedged_devices(),
+                     .implementations = known_implementations(options)};
   for (const std::vector<Finding>& of_track : findings) {
     for (const Finding& finding : of_track) {
       if (std::ranges::count(results.findings, finding.message, &Finding::message) == 0)
