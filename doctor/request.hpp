@@ -22,6 +22,7 @@ struct Request {
   std::vector<std::string> only;
   std::vector<std::string> skip;
   std::vector<std::string> plugins;
+  std::vector<std::string> adapters;
   std::vector<std::string> targets;
   std::vector<std::string> rules;
   std::string root;

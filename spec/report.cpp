@@ -17,9 +17,11 @@ FMOE_DEFINE_GROWING_JSON(Finding, severity, id, message, fix, evidence, caused_b
 FMOE_DEFINE_GROWING_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
                          eager_arguments, only_if_forced, needs_replay)
 FMOE_DEFINE_JSON(Limits, device_read, arithmetic, upload, host_read, threads, device_memory, host_memory)
-FMOE_DEFINE_GROWING_JSON(Coverage, models, gaps, ranges)
+FMOE_DEFINE_GROWING_JSON(EngineCoverage, models, gaps)
+FMOE_DEFINE_GROWING_JSON(Coverage, models, gaps, ranges, engines)
+FMOE_DEFINE_GROWING_JSON(NotChecked, what, why, kind, device)
 FMOE_DEFINE_GROWING_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict,
-                         coverage)
+                         coverage, hindered)
 FMOE_DEFINE_JSON(ErrorMap, tensor, row_name, column_name, rows, columns, cells)
 FMOE_DEFINE_JSON(Change, kind, device, message, cases)
 FMOE_DEFINE_JSON(StackChange, name, before, after)
@@ -49,6 +51,8 @@ void to_json(Json& json, const CaseResult& value) {
                  {"in_graph", value.in_graph},
                  {"reproduce", value.reproduce}});
     if (!value.wrong_at.cells.empty()) json["wrong_at"] = value.wrong_at;
+    if (!value.out_of_reach_of.empty()) json["out_of_reach_of"] = value.out_of_reach_of;
+    if (!value.reached_by_presets) json["reached_by_presets"] = false;
   }
 }
 
@@ -62,7 +66,7 @@ void from_json(const Json& json, CaseResult& value) {
            .detail = json.at("detail")};
   FMOE_READ_OPTIONAL(calls, seconds)
   if (!value.failed()) return;
-  FMOE_READ_OPTIONAL(seed, intermittent, in_graph, reproduce, wrong_at)
+  FMOE_READ_OPTIONAL(seed, intermittent, in_graph, reproduce, wrong_at, out_of_reach_of, reached_by_presets)
 }
 
 void to_json(Json& json, const Outcome& value) {
@@ -121,7 +125,9 @@ void to_json(Json& json, const Report& report) {
           {"findings", report.findings},
           {"devices", report.devices},
           {"cases", report.cases},
-          {"selection", report.selection}};
+          {"selection", report.selection},
+          {"not_checked", report.not_checked},
+          {"liberties", report.liberties}};
   if (!report.backend.empty()) json["backend"] = report.backend;
   if (report.gate) json["gate"] = *report.gate;
 }

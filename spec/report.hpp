@@ -2,6 +2,7 @@
 
 // The values that pass from probes to suites to selection to reports. docs/report.md describes the JSON.
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,20 +18,27 @@ std::string tool_version();
 
 constexpr int kSchemaVersion = 1;
 
+// A rank: a level runs all that the ones before it do.
 enum class Level { quick, standard, deep };
 FMOE_NAMES(Level, "quick", "standard", "deep")
 
 enum class Mode { eager, replay };
 FMOE_NAMES(Mode, "eager", "replay")
 
-// Ordered so that the larger wins when repeats of one case are merged.
+// A rank: the larger wins when repeats of one case are merged.
 enum class Status { skip, pass, timeout, crash, fail };
 FMOE_NAMES(Status, "skip", "pass", "timeout", "crash", "fail")
 
-// Ordered so that the larger wins when devices and operations are combined.
+// A rank: the larger wins when devices and operations are combined.
 enum class Verdict { safe, degraded, unverified, unsafe };
 FMOE_NAMES(Verdict, "safe", "degraded", "unverified", "unsafe")
 
+// Whether a server may start on it.
+constexpr bool allows_start(Verdict verdict) {
+  return verdict == Verdict::safe || verdict == Verdict::degraded;
+}
+
+// A rank: the larger is the graver.
 enum class Severity { note, warning, error };
 FMOE_NAMES(Severity, "note", "warning", "error")
 
@@ -85,9 +93,13 @@ struct CaseResult {
   bool intermittent = false;  // The same inputs also gave a right answer.
   bool in_graph = false;      // It failed under capture or replay, and not in the eager call before.
   std::string reproduce;
-  ErrorMap wrong_at;  // Has no cells unless the judge could say where.
+  ErrorMap wrong_at;                   // Has no cells unless the judge could say where.
+  std::vector<std::string> liberties;  // That the judge granted. The report lists them by implementation.
+  // A failure counts against every model unless doctor/reach.hpp has shown otherwise.
+  std::vector<std::string> out_of_reach_of;
+  bool reached_by_presets = true;
 
-  bool failed() const { return status > Status::pass; }
+  bool failed() const { return status != Status::pass && status != Status::skip; }
 };
 
 // What one implementation did on one device.
@@ -116,10 +128,31 @@ struct Choice {
   bool by_speed = false;  // It was timed faster than the first that passed.
 };
 
-struct Coverage {
+// The models that one engine's own passes vouch for.
+struct EngineCoverage {
   std::vector<std::string> models;
-  std::map<std::string, std::string> gaps;  // Why a model whose cases were planned is not among them.
+  std::map<std::string, std::string> gaps;  // Why a model is not among them.
+};
+
+struct Coverage {
+  std::vector<std::string> models;          // Covered by our kernels, and by every serving engine that ran.
+  std::map<std::string, std::string> gaps;  // Why a model is not among them.
   Json ranges = Json::object();  // op -> parameter -> [smallest, largest] over the cases that passed.
+  std::map<std::string, EngineCoverage> engines;
+};
+
+// A rank: the first is the likeliest to mislead, and is shown first.
+enum class Omission { engine, device, cases, path, models, scope };
+FMOE_NAMES(Omission, "engine", "device", "cases", "path", "models", "scope")
+
+// Something that a reader could take the verdict to cover, and that it does not.
+struct NotChecked {
+  std::string what;
+  std::string why;
+  Omission kind = Omission::scope;
+  std::string device;  // Empty for the whole host.
+
+  bool operator==(const NotChecked&) const = default;
 };
 
 struct DeviceReport {
@@ -134,9 +167,9 @@ struct DeviceReport {
   bool wedged = false;  // A worker on it survived SIGKILL.
   Verdict verdict = Verdict::unverified;
   Coverage coverage;
+  std::string hindered;  // What kept cases from running that the verdict needs, such as a host limit.
 };
 
-// Those before `fix` fail the gate.
 enum class ChangeKind { failure, fallback, missing, requirement, verdict, fix, known_failure, note };
 FMOE_NAMES(ChangeKind, "failure", "fallback", "missing", "requirement", "verdict", "fix", "known_failure",
            "note")
@@ -147,7 +180,9 @@ struct Change {
   std::string message;
   std::vector<std::string> cases;
 
-  bool fails_gate() const { return kind < ChangeKind::fix; }
+  bool fails_gate() const {
+    return kind != ChangeKind::fix && kind != ChangeKind::known_failure && kind != ChangeKind::note;
+  }
 };
 
 struct StackChange {
@@ -181,6 +216,8 @@ struct Report {
   std::vector<DeviceReport> devices;
   std::vector<CaseResult> cases;
   std::vector<Choice> selection;
+  std::vector<NotChecked> not_checked;
+  std::map<std::string, std::vector<std::string>> liberties;  // By "op/impl".
   std::optional<GateResult> gate;
   std::string written_by = tool_version();
 
@@ -194,7 +231,9 @@ FMOE_DECLARE_JSON(Finding);
 FMOE_DECLARE_JSON(Implementation);
 FMOE_DECLARE_JSON(CaseResult);
 FMOE_DECLARE_JSON(Outcome);
+FMOE_DECLARE_JSON(EngineCoverage);
 FMOE_DECLARE_JSON(Coverage);
+FMOE_DECLARE_JSON(NotChecked);
 FMOE_DECLARE_JSON(DeviceReport);
 FMOE_DECLARE_JSON(Choice);
 FMOE_DECLARE_JSON(GateResult);
