@@ -164,9 +164,9 @@ class Bench {
 
 BenchReport perform_bench(const Request& request) {
   current_overrides();  // A bad one is an error before any work.
-  if (request.model && !request.model->other_format.empty()) {
-    throw UsageError(fmt::format("--model {}: its experts are stored as {}, which this release cannot time",
-                                 request.model_as_given, request.model->other_format));
+  if (request.model && !request.model->beyond_our_kernels.empty()) {
+    throw UsageError(fmt::format("--model {}: {}, which our own kernels cannot run", request.model_as_given,
+                                 request.model->beyond_our_kernels));
   }
   if (request.model && request.model->layers == 0)
     request.notify("the model's config has no num_hidden_layers, so there will be no advice");

@@ -255,8 +255,8 @@ void weigh_model(Judgement& judgement, const DeviceReport& device, const std::op
   const auto gap = device.coverage.gaps.find(model->name);
   std::string why = "run fmoe-doctor with that --model, and no filter";
   if (gap != device.coverage.gaps.end()) why = gap->second;
-  if (!model->other_format.empty())
-    why = fmt::format("its experts are stored as {}, which this release cannot check", model->other_format);
+  if (!model->beyond_our_kernels.empty())
+    why = fmt::format("{}, which our own kernels cannot check", model->beyond_our_kernels);
   judgement.worsen(Verdict::unverified,
                    fmt::format("{} is not covered on {}: {}", model->name, device.id, why));
 }

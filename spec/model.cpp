@@ -22,7 +22,8 @@ std::vector<Model> make_presets() {
         experts.format = format;
         const std::string suffix =
             format == formats.front() ? "" : "-" + (format == fp8_block ? "fp8" : name_of(format));
-        all.push_back({name + suffix, router, experts, "", layers});
+        all.push_back({.name = name + suffix, .layers = layers, .router = router, .experts = experts});
+        all.back().layer.storage.label = name_of(format);
       }
     }
   };
@@ -59,15 +60,12 @@ std::vector<Model> make_presets() {
       {.kind = gemma4});
   add({"kimi-k2.5"}, 60, {bf16}, {.top_k = 8, .experts = 384, .hidden = 7168, .intermediate = 2048},
       {.kind = grouped_sigmoid, .scale = 2.827F});
-  all.back().other_format = "int4";
+  all.back().layer.storage.label = "int4";
+  all.back().beyond_our_kernels = "its experts are stored as int4";
   return all;
 }
 
 }  // namespace
-
-std::string Model::format_name() const {
-  return other_format.empty() ? name_of(experts.format) : other_format;
-}
 
 const std::vector<Model>& model_presets() {
   static const std::vector<Model> presets = make_presets();
@@ -87,7 +85,7 @@ Model find_model(const std::string& name_or_path) {
     Model model = read_model_config(name_or_path);
     for (const Model& preset : model_presets()) {
       if (preset.experts != model.experts || preset.router != model.router ||
-          preset.other_format != model.other_format)
+          preset.format_name() != model.format_name())
         continue;
       model.name = preset.name;
       if (model.layers == 0) model.layers = preset.layers;

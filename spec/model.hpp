@@ -4,25 +4,48 @@
 #include <string>
 #include <vector>
 
+#include "spec/layer.hpp"
 #include "spec/shapes.hpp"
 
 namespace fmoe {
 
-// One MoE layer of a real model. Token counts are left at zero.
+// What a model was read from: enough to write a small checkpoint of the same kind.
+struct ModelSource {
+  std::string model_type;    // Of the part that has the experts.
+  std::string config;        // The whole configuration, as JSON. A preset's has only the MoE block's keys.
+  std::string text_pointer;  // Where in it that part is, such as "/text_config". Empty for the top.
+  std::string config_path;   // Empty for a preset.
+  std::string quantization_path;  // Empty unless a file beside the configuration was read.
+};
+
+// A real model's MoE layers.
 struct Model {
   std::string name;
+  MoeLayer layer;                      // The commonest kind.
+  std::vector<MoeLayer> other_layers;  // Kinds with another format, limit or router, commonest first.
+  int layers = 0;                      // That have experts. Zero when unknown.
+  ModelSource source;
+
+  // `layer` as our own kernels run it. Token counts are left at zero.
   RouterShape router;
   ExpertsShape experts;
-  std::string other_format;  // Set when the experts are stored in a format that we do not have.
-  int layers = 0;            // That have experts. Zero when unknown.
+  // Why they cannot, such as "its experts are stored as awq". Then passes of their cases do not cover the
+  // model.
+  std::string beyond_our_kernels;
+  bool shapes_are_exact =
+      true;  // False where the cause is the router or the activation, not only the format.
 
-  std::string format_name() const;
+  const std::string& format_name() const { return layer.storage.label; }
 };
 
 const std::vector<Model>& model_presets();
+
+// The models whose cases a check runs. The requested one is there once for each kind of layer that needs
+// other cases, under one name, and is absent if those would be cases of another router or activation.
 std::vector<Model> presets_and(const std::optional<Model>& model);
 
-// A preset's name in any case, a Hugging Face folder, or a config.json. Throws UsageError with the cause.
+// A Hugging Face folder, configuration or family file, a preset's name in any case, or a Hub id in the local
+// cache. Throws UsageError with the cause.
 Model find_model(const std::string& name_or_path);
 
 }  // namespace fmoe
