@@ -10,7 +10,8 @@ namespace fmoe {
 
 using Json = nlohmann::json;
 
-// Takes UTF-8 or UTF-16, with or without a byte-order mark, nested at most 64 deep. Throws UsageError.
+// Takes UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, nested at most 64 deep, and the Infinity
+// and NaN that Python writes. Throws UsageError with the line and column.
 Json parse_json(std::string_view text, std::string_view source);
 Json read_json(const std::filesystem::path& path);
 

@@ -6,7 +6,6 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
-#include "reports/plain_cases.hpp"
 
 namespace fmoe {
 namespace {
@@ -15,8 +14,7 @@ class ReportReader {
  public:
   ReportReader(Json json, const std::string& source) : m_json(std::move(json)), m_source(source) {}
 
-  // `plain_cases` stand for the items of `cases` at their indices.
-  Report read(std::map<size_t, CaseResult> plain_cases) {
+  Report read() {
     require_known_schema();
     Report report{.written_by = ""};
     std::string scope;
@@ -26,7 +24,7 @@ class ReportReader {
     report.facts = std::move(m_json["facts"]);
     if (!report.facts.is_object()) damaged("facts", "it must be an object");
     list("findings", report.findings);
-    list("cases", report.cases, std::move(plain_cases));
+    list("cases", report.cases);
     list("selection", report.selection);
     list("devices", report.devices);
     field("tool_version", report.written_by);
@@ -93,17 +91,13 @@ class ReportReader {
   }
 
   template <typename Value>
-  void list(const char* name, std::vector<Value>& values, std::map<size_t, Value> ready = {}) const {
+  void list(const char* name, std::vector<Value>& values) const {
     if (!m_json.contains(name)) return;
     if (!m_json[name].is_array()) damaged(name, "it must be a list");
-    values.reserve(ready.size());
+    values.reserve(m_json[name].size());
     for (const Json& item : m_json[name]) {
       const size_t index = values.size();
-      if (!ready.empty() && ready.begin()->first == index) {
-        values.push_back(std::move(ready.extract(ready.begin()).mapped()));
-      } else {
-        convert(item, values.emplace_back(), name, index);
-      }
+      convert(item, values.emplace_back(), name, index);
     }
   }
 
@@ -122,9 +116,7 @@ class ReportReader {
 }  // namespace
 
 Report parse_report(std::string_view text, const std::string& source) {
-  std::optional<SiftedReport> sifted = sift_plain_cases(text);
-  if (!sifted) return ReportReader(parse_json(text, source), source).read({});
-  return ReportReader(parse_json(sifted->rest, source), source).read(std::move(sifted->plain_cases));
+  return ReportReader(parse_json(text, source), source).read();
 }
 
 Report read_report(const std::string& path) {

@@ -9,7 +9,6 @@
 #include "reports/matrix.hpp"
 #include "reports/monitoring.hpp"
 #include "reports/pages.hpp"
-#include "reports/plain_cases.hpp"
 #include "reports/probe_screen.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
@@ -60,29 +59,6 @@ TEST(SavedReport, AnyValueOfAnotherTypeIsRefusedOrRendered) {
   }
   EXPECT_GT(refused, kTrials / 10);
   EXPECT_LT(refused, kTrials * 9 / 10);
-}
-
-// A byte-order mark sends the same text to the general parser alone.
-TEST(SavedReport, TheFastPathReadsAsTheGeneralParserDoes) {
-  Json whole = read_fixture("report-schema-1.json");
-  whole["cases"].erase(whole["cases"].begin() + 4, whole["cases"].end());
-  whole["facts"] = whole["devices"][0]["code"] = Json::object();
-  EXPECT_EQ(sift_plain_cases(dump_json(whole, 1)).value_or(SiftedReport{}).plain_cases.size(), 2U);
-  const auto outcome = [](const std::string& text) -> std::string {
-    try {
-      return dump_json(parse_report(text, "r"));
-    } catch (const UsageError& error) {
-      return error.what();
-    }
-  };
-  for (const char* key : {"", "id", "mode", "status", "detail", "calls", "seconds", "cases", "later"}) {
-    for (const Json& value :
-         Json::parse(R"([null, -1, 7, 0.125, "fail", "replay", "\u00e9\n", [], {"id": "x"}, [{}]])")) {
-      Json changed = whole;
-      (*key == 0 ? changed["cases"][2] : changed["cases"][2][key]) = value;
-      EXPECT_EQ(outcome(dump_json(changed)), outcome("\xEF\xBB\xBF" + dump_json(changed))) << key << value;
-    }
-  }
 }
 
 TEST(Slurm, CountsTheGpusOfANode) {
