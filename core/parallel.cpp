@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -28,7 +29,11 @@ void parallel_for(size_t count, size_t threads, const std::function<void(size_t)
   };
   {
     std::vector<std::jthread> helpers;
-    for (size_t i = 1; i < std::min(count, threads); ++i) helpers.emplace_back(work);
+    try {
+      for (size_t i = 1; i < std::min(count, threads); ++i) helpers.emplace_back(work);
+    } catch (const std::system_error&) {
+      // The host allows no more threads (ulimit -u or -v). Those that did start share the work.
+    }
     work();
   }
   if (first_error) std::rethrow_exception(first_error);

@@ -2,8 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,7 +10,6 @@
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <thread>
 
 #include <fmt/format.h>
 
@@ -27,32 +25,6 @@ constexpr double kSecondsToDie = 20;
 
 struct DeadlinePassed : std::exception {};
 
-void require(bool succeeded) {
-  if (!succeeded)
-    throw WorkerLost(fmt::format("cannot start a worker: {}", std::strerror(errno)), false, false);
-}
-
-// Runs between fork and exec of a threaded process: async-signal-safe calls only.
-[[noreturn]] void become_worker(pid_t parent, int socket, int output, char** arguments, char** variables) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != parent) _exit(127);
-  setpgid(0, 0);
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  // Lift both clear of 0..3 first: either may already be one of those.
-  socket = fcntl(socket, F_DUPFD_CLOEXEC, 10);
-  output = fcntl(output, F_DUPFD_CLOEXEC, 10);
-  dup2(output, STDOUT_FILENO);
-  dup2(output, STDERR_FILENO);
-  dup2(socket, kWorkerDescriptor);
-  close(STDIN_FILENO);
-  open("/dev/null", O_RDONLY);
-  execve(arguments[0], arguments, variables);
-  constexpr std::string_view kFailure = "the program cannot be executed\n";
-  [[maybe_unused]] const ssize_t ignored = write(STDERR_FILENO, kFailure.data(), kFailure.size());
-  _exit(127);
-}
-
 std::string describe_end(int status) {
   if (WIFSIGNALED(status)) {
     return fmt::format("the worker died of signal {} ({})", WTERMSIG(status), strsignal(WTERMSIG(status)));
@@ -62,41 +34,22 @@ std::string describe_end(int status) {
 
 }  // namespace
 
-std::vector<char*> c_strings(std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (std::string& text : strings) pointers.push_back(text.data());
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
-Clock::time_point deadline_in(double seconds) {
-  return Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
-}
-
 WorkerProcess::WorkerProcess(const Command& command) {
-  std::array<int, 2> ends{};
-  require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0);
-  m_socket = Descriptor(ends[0]);
-  const Descriptor child_socket(ends[1]);
-  require(pipe2(ends.data(), O_CLOEXEC) == 0);
-  m_output = Descriptor(ends[0]);
-  const Descriptor child_output(ends[1]);
-  fcntl(m_socket.get(), F_SETFL, O_NONBLOCK);
-  fcntl(m_output.get(), F_SETFL, O_NONBLOCK);
-
-  Variables merged = command.variables;
-  merged.merge(process_variables());
-  std::vector<std::string> assignments;
-  for (const auto& [name, value] : merged) assignments.push_back(fmt::format("{}={}", name, value));
-  std::vector<std::string> arguments = command.arguments;
-  std::vector<char*> argv = c_strings(arguments);
-  std::vector<char*> envp = c_strings(assignments);
-
-  const pid_t parent = getpid();
-  m_pid = fork();
-  require(m_pid >= 0);
-  if (m_pid == 0) become_worker(parent, child_socket.get(), child_output.get(), argv.data(), envp.data());
+  try {
+    std::array<int, 2> ends{};
+    require_to_start(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0, command);
+    m_socket = Descriptor(ends[0]);
+    m_workers_socket = Descriptor(ends[1]);
+    require_to_start(pipe2(ends.data(), O_CLOEXEC) == 0, command);
+    m_output = Descriptor(ends[0]);
+    const Descriptor workers_output(ends[1]);
+    fcntl(m_socket.get(), F_SETFL, O_NONBLOCK);
+    fcntl(m_output.get(), F_SETFL, O_NONBLOCK);
+    m_child = std::make_unique<ChildProcess>(
+        command, ChildStreams{workers_output.get(), workers_output.get(), m_workers_socket.get()}, SIGKILL);
+  } catch (const CannotStart& error) {
+    throw WorkerLost(error.what(), false, false, false);
+  }
 }
 
 WorkerProcess::~WorkerProcess() {
@@ -107,11 +60,13 @@ WorkerProcess::~WorkerProcess() {
   kill_group();
 }
 
-Message WorkerProcess::request(const Message& message, Clock::time_point deadline) {
+Message WorkerProcess::request(const Message& message, Deadline& deadline) {
   Channel channel(m_socket.get(), [&](short events) { wait_for_socket(events, deadline); });
   try {
     channel.send(message);
-    return channel.receive();
+    Message reply = channel.receive();
+    m_workers_socket = Descriptor();
+    return reply;
   } catch (const DeadlinePassed&) {
     give_up(true);
   } catch (const ChannelClosed&) {
@@ -119,16 +74,22 @@ Message WorkerProcess::request(const Message& message, Clock::time_point deadlin
   }
 }
 
-void WorkerProcess::wait_for_socket(short events, Clock::time_point deadline) {
-  while (Clock::now() < deadline) {
+void WorkerProcess::wait_for_socket(short events, Deadline& deadline) {
+  while (!deadline.passed()) {
+    if (has_started()) m_workers_socket = Descriptor();
     std::array<pollfd, 2> watched = {{{m_socket.get(), events, 0}, {m_output.get(), POLLIN, 0}}};
-    const int ready = poll(watched.data(), watched.size(), 100);
+    const int ready = poll(watched.data(), watched.size(), Deadline::kLookInterval.count());
     if (watched[1].revents != 0) drain_output();
     if (watched[0].revents != 0) return;
     // A child of the worker can hold the socket open after the worker has died.
     if (ready == 0 && ends_within(0)) throw ChannelClosed("worker ended");
   }
   throw DeadlinePassed();
+}
+
+bool WorkerProcess::has_started() const {
+  int unread = 0;
+  return !m_workers_socket.is_open() || ioctl(m_workers_socket.get(), FIONREAD, &unread) != 0 || unread == 0;
 }
 
 void WorkerProcess::drain_output() {
@@ -140,25 +101,16 @@ void WorkerProcess::drain_output() {
 }
 
 bool WorkerProcess::ends_within(double seconds) {
-  const Clock::time_point deadline = deadline_in(seconds);
-  while (!m_wait_status) {
-    int status = 0;
-    if (waitpid(m_pid, &status, WNOHANG) != 0) {
-      m_wait_status = status;
-    } else if (Clock::now() >= deadline) {
-      return false;
-    } else {
-      drain_output();
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-  }
-  return true;
+  return m_child->ends_within(seconds, [this] {
+    drain_output();
+    return true;
+  });
 }
 
 void WorkerProcess::abandon() {
   m_killed = true;
-  kill(-m_pid, SIGKILL);
-  if (!m_wait_status) kill(m_pid, SIGKILL);
+  kill(-m_child->pid(), SIGKILL);
+  m_child->signal(SIGKILL);
 }
 
 bool WorkerProcess::kill_group() {
@@ -171,10 +123,15 @@ void WorkerProcess::give_up(bool timed_out) {
   const bool dead = kill_group();
   drain_output();
   std::string what = timed_out ? "no answer before the deadline" : "the worker broke its connection";
-  if (ended_itself) what = describe_end(m_wait_status.value_or(0));
-  if (!dead) what += fmt::format("; process {} survived SIGKILL and was abandoned", m_pid);
+  const int status = m_child->wait_status().value_or(0);
+  if (ended_itself) what = describe_end(status);
+  const bool started = has_started();
+  if (!started) what = "the worker did not start: " + what;
+  if (!dead) what += fmt::format("; process {} survived SIGKILL and was abandoned", m_child->pid());
   if (const std::string printed = one_line(m_printed); !printed.empty()) what += "; it printed: " + printed;
-  throw WorkerLost(what, timed_out, !dead);
+  WorkerLost lost(what, timed_out, !dead, started);
+  if (ended_itself && WIFSIGNALED(status)) lost.signal = WTERMSIG(status);
+  throw WorkerLost(lost);
 }
 
 }  // namespace fmoe

@@ -55,7 +55,8 @@ class Subject {
                             .compiles = has_interpreter,
                             .opens_devices = request.behaviour};
     if (is_live)
-      examination.driver = std::async(std::launch::async, [&request] { return ask_driver(request); });
+      examination.driver =
+          std::async(std::launch::async | std::launch::deferred, [&request] { return ask_driver(request); });
 
     const Variables variables =
         m_tree.remember("the variables", [] { return reportable_variables(process_variables()); });

@@ -24,9 +24,9 @@ std::optional<std::string> size_mismatch(const std::vector<TensorSpec>& specs, c
 }  // namespace
 
 CaseRunner::Reply CaseRunner::request(const Message& message) {
-  const Clock::time_point start = Clock::now();
-  Message reply = m_worker.request(message, deadline_in(m_seconds_left));
-  m_seconds_left -= std::chrono::duration<double>(Clock::now() - start).count();
+  Deadline deadline(m_seconds_left);
+  Message reply = m_worker.request(message, deadline);
+  m_seconds_left = deadline.seconds_left();
   return {reply.header.at("status"), reply.header.value("detail", ""), std::move(reply.blobs),
           reply.header.value("declares", Json::object())};
 }

@@ -79,8 +79,8 @@ Json try_bandwidth(Device& device) {
   double best = 0;
   Json link;
   // A link takes some tens of milliseconds to leave its idle speed, so a slow one gets longer.
-  const Clock::time_point enough = deadline_in(0.05);
-  const Clock::time_point last = deadline_in(1);
+  const Clock::time_point enough = Clock::now() + std::chrono::milliseconds(50);
+  const Clock::time_point last = Clock::now() + std::chrono::seconds(1);
   do {
     const Clock::time_point start = Clock::now();
     stream->copy(on_device.get(), pinned.get(), kBytes);

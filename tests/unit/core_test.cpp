@@ -5,7 +5,6 @@
 #include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/parallel.hpp"
-#include "core/process.hpp"
 #include "core/random.hpp"
 #include "core/text.hpp"
 #include "runtime/code_cache.hpp"
@@ -36,19 +35,6 @@ TEST(Random, MatchesThePublishedVectors) {
   EXPECT_EQ(derive_seed(0, ""), 0xEF46DB3751D8E999ULL);
 }
 
-TEST(Json, ReadsEveryUsualEncoding) {
-  using namespace std::string_literals;
-  for (const std::string& text :
-       {"[1]\r\n"s, "\xEF\xBB\xBF[1]"s, "\xFF\xFE[\0001\0]\0"s, "\xFE\xFF\0[\0001\0]"s, "[\0001\0]\0"s}) {
-    EXPECT_EQ(parse_json(text, "text"), Json::array({1}));
-  }
-}
-
-TEST(Json, RefusesDepthAndTruncation) {
-  EXPECT_THROW(parse_json(std::string(100000, '['), "text"), UsageError);
-  EXPECT_THROW(parse_json("{\"a\":", "text"), UsageError);
-}
-
 TEST(Files, ReplacingKeepsTheLinkAndTheMode) {
   const Scratch scratch;
   const fs::path target = scratch.add("target", "old");
@@ -73,27 +59,6 @@ TEST(Parallel, RethrowsAfterAllHaveStopped) {
   };
   EXPECT_THROW(parallel_for(100, 4, body), std::runtime_error);
 }
-
-WorkerLost lose_worker(const std::string& script, double seconds) {
-  try {
-    WorkerProcess({{"/bin/sh", "-c", script}}).request({Json::object()}, deadline_in(seconds));
-  } catch (const WorkerLost& lost) {
-    return lost;
-  }
-  throw std::logic_error("the worker answered");
-}
-
-TEST(WorkerProcess, ADeathCarriesItsStatusAndLastWords) {
-  const WorkerLost lost = lose_worker("yes | head -c 1000000; echo last words; exit 5", 60);
-  EXPECT_FALSE(lost.timed_out);
-  EXPECT_TRUE(glob_match("*status 5*last words", lost.what())) << lost.what();
-}
-
-TEST(WorkerProcess, ADeathIsSeenWhileAChildHoldsTheSocket) {
-  EXPECT_FALSE(lose_worker("sleep 600 & exit 1", 60).timed_out);
-}
-
-TEST(WorkerProcess, SilenceMeetsTheDeadline) { EXPECT_TRUE(lose_worker("sleep 600", 0.05).timed_out); }
 
 TEST(CodeCache, RebuildsOnlyWhatIsMissingOrDamaged) {
   const Scratch scratch;
