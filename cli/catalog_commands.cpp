@@ -15,6 +15,7 @@
 #include "spec/model.hpp"
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
+#include "suites/named_cases.hpp"
 
 namespace fmoe {
 namespace {
@@ -72,27 +73,30 @@ std::string describe_tensors(const std::vector<TensorSpec>& tensors) {
   return parts.empty() ? "none" : join(parts, ", ");
 }
 
-std::optional<std::string> explain_case(const std::string& id, const std::string& program) {
-  const std::vector<std::string> parts = split(id, '/');
-  if (parts.size() != 4 || (parts[2] != "eager" && parts[2] != "replay")) return std::nullopt;
-  const std::vector<Implementation> known = builtin_implementations();
-  const bool has_impl = parts[1].starts_with("plugin.") ||
-                        std::ranges::count(known, parts[0] + "/" + parts[1], &Implementation::key) > 0;
-  for (const Case& test : all_cases()) {
-    if (!has_impl || test.op != parts[0] || test.parameters != parts[3]) continue;
-    constexpr std::array kReach = {"on every back end", "wherever it is not emulated", "on a GPU"};
-    return fmt::format(
-        "{}\n\nmode     {}\nruns     from the {} level, {}\nmodels   {}\ninputs   {}\nresident {}\noutputs  "
-        "{}\nrepeat   {} --level {} --only {}\n",
-        suite_of(test.op).description,
-        parts[2] == "eager" ? "called directly, with new inputs each time"
-                            : "captured once, then replayed with new inputs each time",
-        name_of(test.level), kReach.at(static_cast<size_t>(test.reach)),
-        test.models.empty() ? "none" : join(test.models, ", "), describe_tensors(test.signature.inputs),
-        describe_tensors(test.signature.fixed), describe_tensors(test.signature.outputs),
-        shell_quote(program), name_of(test.level), shell_quote(glob_escape(id)));
-  }
-  return std::nullopt;
+std::string when_it_runs(const Case& test) {
+  static const std::map<Reach, std::string> places = {{Reach::everywhere, "on every back end"},
+                                                      {Reach::not_emulated, "wherever it is not emulated"},
+                                                      {Reach::gpu, "on a GPU"}};
+  if (!test.listed) return "only when --case names it";
+  return fmt::format("from the {} level, {}", name_of(test.level), places.at(test.reach));
+}
+
+std::optional<std::string> explain_case(const std::string& text, const std::string& program) {
+  if (std::ranges::count(text, '/') < 2) return std::nullopt;
+  const CaseId id = parse_case_id(canonical_case_id(text));
+  if (!id.impl.starts_with("plugin.") &&
+      std::ranges::count(builtin_implementations(), id.op + "/" + id.impl, &Implementation::key) == 0)
+    throw UsageError(fmt::format("{} has no implementation '{}' (see: list impls)", id.op, id.impl));
+  const Case& test = case_named(id);
+  return fmt::format(
+      "{}\n\nmode     {}\nruns     {}\nmodels   {}\ninputs   {}\nresident {}\noutputs  {}\nrepeat   {} "
+      "--case {}\n",
+      suite_of(test.op).description,
+      id.mode == Mode::eager ? "called directly, with new inputs each time"
+                             : "captured once, then replayed with new inputs each time",
+      when_it_runs(test), test.models.empty() ? "none" : join(test.models, ", "),
+      describe_tensors(test.signature.inputs), describe_tensors(test.signature.fixed),
+      describe_tensors(test.signature.outputs), shell_quote(program), shell_quote(id.text()));
 }
 
 std::optional<std::string> explanation(const std::string& id, const std::string& program) {

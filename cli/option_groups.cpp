@@ -8,6 +8,7 @@
 #include "core/text.hpp"
 #include "runtime/backend.hpp"
 #include "suites/faults.hpp"
+#include "suites/named_cases.hpp"
 
 namespace fmoe {
 namespace {
@@ -97,6 +98,8 @@ OptionGroups& OptionGroups::reports(const char* help) {
 // What decides the cases that run, and their verdict.
 void OptionGroups::run() {
   host().model().level().cases().filters().inject().diagnosis();
+  values("--case", "ID", "Run only this case, listed or not; not recorded. Repeatable",
+         [](Options& options, const std::string& text) { add_once(options.cases, canonical_case_id(text)); });
   texts("--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
   flag("--fail-fast", &Options::fail_fast, "Skip the rest of an implementation once it has failed");
 }

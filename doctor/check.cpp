@@ -8,6 +8,7 @@
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "doctor/diagnose.hpp"
+#include "doctor/named_cases.hpp"
 #include "doctor/recorder.hpp"
 #include "harness/coverage.hpp"
 #include "harness/harness.hpp"
@@ -26,6 +27,7 @@ void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
 
 RunOptions check_run_options(const Request& request, const Setup& setup) {
   RunOptions run = run_options(request);
+  run.cases = request.cases;
   run.fault = request.inject;
   run.stop_at_first_failure = request.fail_fast;
   run.guard_bands = !request.no_guard_bands;
@@ -97,7 +99,12 @@ std::string reproduce_command(const Request& request, const RunOptions& run, con
     if (plugin.implementations[0].name == failure.impl) add("--plugin", plugin.path);
   }
   // Such a failure may need the calls that came before it.
-  if (failure.intermittent || failure.status != Status::fail) {
+  const bool needs_history = failure.intermittent || failure.status != Status::fail;
+  if (contains(run.cases, failure.id)) {
+    for (const std::string& id : run.cases) {
+      if (id == failure.id || (needs_history && parse_case_id(id).impl == failure.impl)) add("--case", id);
+    }
+  } else if (needs_history) {
     const bool is_plugin = failure.impl.starts_with("plugin.");
     if (run.only.empty())
       add("--only", (is_plugin ? "*" : failure.op) + "/" + glob_escape(failure.impl) + "/*");
@@ -158,6 +165,7 @@ Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOpti
     whole.worsen(decision.judgement.verdict, decision.judgement.reason);
     report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());
   }
+  weigh_named_cases(whole, report, run);
   weigh_findings(whole, report.findings);
   report.verdict = whole.verdict;
   report.reason = whole.reason;
@@ -172,6 +180,7 @@ Report perform_check(const Request& request) {
   const std::vector<Json> rules = load_rules(request.rules);
   Setup setup = set_up(request);
   RunOptions run = check_run_options(request, setup);
+  require_named_cases_planned(setup.targets, run);
   require_filters_match(setup.targets, run);
 
   const Variables fingerprint = current_fingerprint(setup.host);

@@ -21,6 +21,7 @@ struct Request {
   std::optional<double> timeout;
   std::vector<std::string> only;
   std::vector<std::string> skip;
+  std::vector<std::string> cases;  // Canonical ids.
   std::vector<std::string> plugins;
   std::vector<std::string> adapters;
   std::vector<std::string> targets;
@@ -42,7 +43,7 @@ struct Request {
 
   // A partial run is never recorded.
   bool is_partial() const {
-    return !only.empty() || !skip.empty() || !plugins.empty() || inject || no_guard_bands;
+    return !only.empty() || !skip.empty() || !cases.empty() || !plugins.empty() || inject || no_guard_bands;
   }
 };
 

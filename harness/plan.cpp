@@ -7,6 +7,7 @@
 #include "harness/worker/worker.hpp"
 #include "python/embedded_worker.hpp"
 #include "suites/catalog.hpp"
+#include "suites/named_cases.hpp"
 
 namespace fmoe {
 namespace {
@@ -17,11 +18,20 @@ bool is_in_scope(const Case& test, const RunOptions& options, bool emulated, Rol
   const bool requested = options.model && contains(test.models, options.model->name);
   if (test.level > options.level && !(requested && (test.level <= Level::standard || test.with_its_model)))
     return false;
-  if (test.deep_for_engines && role > Role::plugin && options.level != Level::deep) return false;
+  const bool is_engine = role != Role::own && role != Role::plugin;
+  if (test.deep_for_engines && is_engine && options.level != Level::deep) return false;
   if (!emulated || test.reach == Reach::everywhere) return true;
   const bool is_native = role == Role::plugin || !suite_of(test.op).has_device_code;
   if (requested) return is_native || !test.too_slow_to_emulate;
   return test.reach == Reach::not_emulated && is_native;
+}
+
+std::vector<const Case*> candidate_cases(const RunOptions& options) {
+  std::vector<const Case*> cases;
+  for (const std::string& id : options.cases) add_once(cases, &case_named(parse_case_id(id), options.model));
+  if (!options.cases.empty()) return cases;
+  for (const Case& test : all_cases(options.model)) cases.push_back(&test);
+  return cases;
 }
 
 template <typename Keep>
@@ -260,14 +270,16 @@ bool passes_filters(const std::string& case_id, const RunOptions& options) {
 std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,
                            bool emulated) {
   std::vector<Job> jobs;
-  const std::vector<Case>& cases = all_cases(options.model);
+  const std::vector<const Case*> cases = candidate_cases(options);
+  const bool named = !options.cases.empty();
   for (size_t index = 0; index < cases.size(); ++index) {
-    const Case& test = cases[index];
+    const Case& test = *cases[index];
     for (const Implementation& implementation : implementations) {
-      if (!is_case_for(implementation, test) || !is_in_scope(test, options, emulated, implementation.role))
-        continue;
+      if (!is_case_for(implementation, test)) continue;
+      if (!named && !is_in_scope(test, options, emulated, implementation.role)) continue;
       for (const Mode mode : {Mode::eager, Mode::replay}) {
-        if (passes_filters(test.id(implementation.name, mode), options))
+        const std::string id = test.id(implementation.name, mode);
+        if ((!named || contains(options.cases, id)) && passes_filters(id, options))
           jobs.push_back({&test, index, implementation, mode});
       }
     }

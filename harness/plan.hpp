@@ -41,7 +41,7 @@ std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions
 // Our own worker for the device, and then those of the engines.
 std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options);
 
-// What the level, model, filters and back end leave for these implementations.
+// What the level or the named cases, and the model, filters and back end leave for these implementations.
 std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,
                            bool emulated);
 

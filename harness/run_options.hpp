@@ -21,6 +21,8 @@ struct RunOptions {
   double timeout_seconds = 120;
   std::vector<std::string> only;
   std::vector<std::string> skip;
+  std::vector<std::string>
+      cases;  // Canonical ids. If there are any, they take the place of the level's cases.
   std::optional<Model> model;
   std::optional<std::string> fault;
   std::vector<Plugin> plugins;

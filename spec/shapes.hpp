@@ -34,6 +34,11 @@ enum class RouterKind {
 FMOE_NAMES(RouterKind, "softmax", "gpt_oss", "gemma4", "grouped_sigmoid", "grouped_max", "deepseek_v4",
            "deepseek_v4_hash")
 
+// Whether the weights come from a softmax, which a shift of all the logits leaves alone.
+constexpr bool is_softmax(RouterKind kind) {
+  return kind == RouterKind::softmax || kind == RouterKind::gpt_oss || kind == RouterKind::gemma4;
+}
+
 struct RouterShape {
   RouterKind kind = RouterKind::softmax;
   int tokens = 0;
@@ -52,6 +57,13 @@ struct RouterShape {
 enum class Activation { silu, gelu, gelu_tanh, swigluoai, gpt_oss_swiglu, silu_clamp, silu_then_clamp };
 FMOE_NAMES(Activation, "silu", "gelu", "gelu_tanh", "swigluoai", "gpt_oss_swiglu", "silu_clamp",
            "silu_then_clamp")
+
+// Whether it takes a limit.
+constexpr bool is_clamped(Activation activation) {
+  using enum Activation;
+  return activation == swigluoai || activation == gpt_oss_swiglu || activation == silu_clamp ||
+         activation == silu_then_clamp;
+}
 
 struct ExpertsShape {
   int tokens = 0;

@@ -1,7 +1,5 @@
 #include "suites/case.hpp"
 
-#include "core/text.hpp"
-
 namespace fmoe {
 
 FMOE_DEFINE_JSON(TensorSpec, name, dtype, shape, pinned)
@@ -35,8 +33,12 @@ void add_batch_sizes(int most_tokens, const std::function<Case(int tokens)>& mak
   }
 }
 
+std::string print_calls(int calls) { return calls > 0 ? ",calls=" + std::to_string(calls) : ""; }
+
+int parse_calls(const Parameters& parameters) { return parameters.integer_or_zero("calls", 1, 1'000'000); }
+
 std::string Case::id(const std::string& impl, Mode mode) const {
-  return join({op, impl, name_of(mode), parameters}, "/");
+  return CaseId{op, impl, mode, parameters}.text();
 }
 
 }  // namespace fmoe

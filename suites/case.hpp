@@ -8,7 +8,7 @@
 
 #include "core/buffer.hpp"
 #include "reference/rounding.hpp"
-#include "spec/report.hpp"
+#include "spec/case_id.hpp"
 
 namespace fmoe {
 
@@ -74,6 +74,7 @@ struct Case {
   int calls = 0;                 // Zero for one call with each input set.
   bool fresh_processes = false;  // Its replay repeats in new processes.
   std::vector<std::string> models;
+  bool listed = true;                // Otherwise it runs only when its id is given.
   bool with_its_model = false;       // --model runs it, whatever the level.
   bool too_slow_to_emulate = false;  // Even for --model.
   bool deep_for_engines = false;     // They would compile for each.
@@ -92,5 +93,13 @@ void add_batch_sizes(int most_tokens, const std::function<Case(int tokens)>& mak
 
 // The calls of an endurance case. A fault that strikes one call in 50 escapes both modes once in 30,000 runs.
 constexpr int kEnduranceCalls = 256;
+
+// The largest E and T of any case id. docs/contracts.md has the other ranges.
+constexpr int kMostCaseExperts = 16384;
+constexpr int kMostCaseTokens = 1 << 24;
+
+// Case::calls, as the last parameter of an id, which leaves out zero.
+std::string print_calls(int calls);
+int parse_calls(const Parameters& parameters);
 
 }  // namespace fmoe

@@ -17,6 +17,8 @@ struct Suite {
   std::string op;
   std::string description;
   std::function<std::vector<Case>(const std::vector<Model>&)> cases;
+  // Builds any case from the last part of its id, read with `Parameters`. Throws UsageError.
+  std::function<Case(const std::string& parameters)> parse;
   std::vector<OwnPath> paths;   // Best first.
   bool has_device_code = true;  // Otherwise the cpu back end runs it natively, at one wave size.
   // The fewest tokens first. Null where nothing is timed.

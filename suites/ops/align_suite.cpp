@@ -4,6 +4,7 @@
 
 #include "core/hash.hpp"
 #include "core/random.hpp"
+#include "core/text.hpp"
 #include "kernels/align.hpp"
 #include "reference/align.hpp"
 #include "suites/suite.hpp"
@@ -84,9 +85,9 @@ class AlignTrial final : public Trial {
     std::vector<int32_t> ids;
     for (int set = 0; set < (endurance ? 16 : 3); ++set) {
       // A change of one id catches a result cached on a sample of them.
-      if (endurance && set % 2 == 1) {
+      if (endurance && set % 2 == 1 && !ids.empty()) {
         int32_t& id = ids[random.below(shape.routes())];
-        id = id == 0 ? 1 : 0;
+        id = id == 0 ? std::min(1, shape.experts - 1) : 0;
       } else {
         ids = draw_ids(shape, pattern, random);
       }
@@ -137,12 +138,13 @@ struct Spec {
 Case make_case(const Spec& spec, Level level, Reach reach = Reach::everywhere) {
   const AlignShape shape{spec.T, spec.k, spec.E, spec.B};
   Json described = shape;
-  described["valid_ids"] = spec.ids < Ids::remote;
-  described["valid_or_remote_ids"] = spec.ids < Ids::ragged;
+  const bool valid =
+      contains(std::array{Ids::uniform, Ids::skewed, Ids::one, Ids::last, Ids::full}, spec.ids);
+  described["valid_ids"] = valid;
+  described["valid_or_remote_ids"] = valid || spec.ids == Ids::remote || spec.ids == Ids::absent;
   return {.op = kOp,
-          .parameters =
-              fmt::format("E={},T={},k={},B={},ids={}{}", spec.E, spec.T, spec.k, spec.B, name_of(spec.ids),
-                          spec.calls > 0 ? fmt::format(",calls={}", spec.calls) : ""),
+          .parameters = fmt::format("E={},T={},k={},B={},ids={}{}", spec.E, spec.T, spec.k, spec.B,
+                                    name_of(spec.ids), print_calls(spec.calls)),
           .level = level,
           .reach = reach,
           .calls = spec.calls,
@@ -155,6 +157,18 @@ Case make_case(const Spec& spec, Level level, Reach reach = Reach::everywhere) {
           .prepare = [=](uint64_t seed, const std::string& name) {
             return std::make_unique<AlignTrial>(shape, spec.ids, spec.calls > 0, derive_seed(seed, name));
           }};
+}
+
+Case parse_align(const std::string& parameters) {
+  const Parameters p(parameters, {"E", "T", "k", "B", "ids", "calls"});
+  const Spec spec{.E = p.integer("E", 1, kMostCaseExperts),
+                  .T = p.integer("T", 0, kMostCaseTokens),
+                  .k = p.integer("k", 1, 1024),
+                  .B = p.integer("B", 1, 1024),
+                  .ids = p.choice<Ids>("ids"),
+                  .calls = parse_calls(p)};
+  Parameters::require_at_most("T*k", 1.0 * spec.T * spec.k, 1 << 25);
+  return make_case(spec, Level::standard);
 }
 
 std::vector<Case> cases(const std::vector<Model>& models) {
@@ -262,6 +276,7 @@ Suite align_suite() {
   return {.op = kOp,
           .description = "Sorts routes into padded blocks by expert. Exact, in any order within an expert.",
           .cases = cases,
+          .parse = parse_align,
           .paths = {own_path(kOp, kAlignTuned, buffers), own_path(kOp, kAlignPortable, buffers)},
           .benchmarks = benchmarks,
           .plugin_symbol = "fmoe_plugin_moe_align",

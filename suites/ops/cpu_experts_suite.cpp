@@ -1,5 +1,5 @@
 #include "suites/ops/layer_benchmarks.hpp"
-#include "suites/ops/layer_case.hpp"
+#include "suites/ops/layer_parameters.hpp"
 
 namespace fmoe {
 namespace {
@@ -87,6 +87,7 @@ Suite cpu_experts_suite(Format format) {
           .description = "The expert layer on the CPU, with " + name_of(format) +
                          " weights in host memory, driven from the stream through the selected handshake.",
           .cases = [format](const std::vector<Model>& models) { return cpu_cases(format, models); },
+          .parse = std::bind_front(parse_layer_case, "cpu_experts_" + name_of(format), format, true),
           .paths = {cpu_path(format, Isa::avx512,
                              "512-bit vectors, with BF16 and VNNI where the processor has them"),
                     cpu_path(format, Isa::avx2, "256-bit vectors"),

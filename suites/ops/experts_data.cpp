@@ -160,7 +160,7 @@ Buffer draw_routes(const ExpertsShape& shape, Routing routing, uint64_t seed) {
     }
   }
   const std::array<int32_t, 6> outside = {-1, shape.experts, -2, INT32_MAX, shape.experts + 1, INT32_MIN};
-  for (int route = 0; routing >= Routing::dropped && route < shape.routes(); ++route) {
+  for (int route = 0; drops_routes(routing) && route < shape.routes(); ++route) {
     if (route / shape.top_k != 1 && random.below(3) != 0) continue;
     ids[route] = outside.at(routing == Routing::invalid ? random.below(outside.size()) : 0);
   }

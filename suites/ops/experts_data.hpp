@@ -25,6 +25,10 @@ enum class Routing {
 };
 FMOE_NAMES(Routing, "uniform", "skewed", "same", "repeated", "dropped", "invalid")
 
+constexpr bool drops_routes(Routing routing) {
+  return routing == Routing::dropped || routing == Routing::invalid;
+}
+
 // Tokens are tiny, ordinary, large or zero. Only `distinct` of them differ, which bounds a reference's cost.
 Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, uint64_t seed);
 // The arrays that the format has, in the order of Matrix. `spread` is for E8M0 scales: see PackedDraw.

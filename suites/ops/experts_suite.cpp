@@ -1,6 +1,6 @@
 #include "kernels/experts.hpp"
 #include "suites/ops/layer_benchmarks.hpp"
-#include "suites/ops/layer_case.hpp"
+#include "suites/ops/layer_parameters.hpp"
 
 namespace fmoe {
 namespace {
@@ -24,7 +24,7 @@ std::vector<Case> bf16_cases() {
                     });
   for (const Activation act :
        {silu, gelu, gelu_tanh, swigluoai, gpt_oss_swiglu, silu_clamp, silu_then_clamp}) {
-    const float limit = act >= silu_clamp ? 10 : 7;
+    const float limit = act == silu_clamp || act == silu_then_clamp ? 10 : 7;
     add(Level::standard, {{.E = 4, .T = 12, .k = 1, .H = 128, .I = 128, .act = act, .limit = limit},
                           {.E = 2, .T = 40, .k = 2, .H = 96, .I = 80, .act = act, .limit = limit}});
   }
@@ -176,6 +176,7 @@ Suite experts_suite(Format format) {
           .description = "The whole expert layer on the device, with " + name_of(format) +
                          " weights. Each output has its own interval, derived from the arithmetic.",
           .cases = [format](const std::vector<Model>& models) { return cases(format, models); },
+          .parse = std::bind_front(parse_layer_case, op, format, false),
           .paths = {own_path(op, kExpertsTuned, layer_buffers, own_rounding),
                     own_path(op, kExpertsPortable, layer_buffers, own_rounding)},
           .benchmarks = std::bind_front(experts_benchmarks, format),

@@ -100,10 +100,10 @@ Case handshake_case(Level level, const HandshakeSpec& spec) {
   HandshakeLayout layout{spec.executors, spec.layers, {}, spec.stress, spec.soak};
   for (int i = 0; i < spec.sizes; ++i) layout.sizes.push_back(1 + i * spec.step);
   const ExpertsShape whole = whole_layer(layout);
-  std::string parameters =
+  const std::string parameters =
       fmt::format("sizes={},largest={},layers={},executors={},stress={}", spec.sizes, layout.sizes.back(),
-                  spec.layers, spec.executors, name_of(spec.stress));
-  if (spec.calls > 0) parameters += fmt::format(",calls={}", spec.calls);
+                  spec.layers, spec.executors, name_of(spec.stress)) +
+      print_calls(spec.calls);
   Json shape = kBlockLayer;
   shape["tokens"] = layout.sizes.back();
   shape.update(layout);
@@ -127,6 +127,24 @@ Case handshake_case(Level level, const HandshakeSpec& spec) {
           .prepare = [layout](uint64_t seed, const std::string& name) {
             return std::make_unique<HandshakeTrial>(layout, derive_seed(seed, name));
           }};
+}
+
+Case parse_handshake(const std::string& parameters) {
+  const Parameters p(parameters, {"sizes", "largest", "layers", "executors", "stress", "calls"});
+  HandshakeSpec spec{.executors = p.integer("executors", 1, 16),
+                     .layers = p.integer("layers", 1, 256),
+                     .sizes = p.integer("sizes", 1, 512),
+                     .stress = p.choice<Stress>("stress"),
+                     .calls = parse_calls(p)};
+  const int largest = p.integer("largest", spec.sizes, 65536);
+  spec.step = (largest - 1) / std::max(spec.sizes - 1, 1);
+  p.require(largest == 1 + (spec.sizes - 1) * spec.step, "largest",
+            "must be 1 plus a multiple of sizes - 1, since the sizes rise from 1 in equal steps");
+  p.require(spec.stress != Stress::hung_cpu || (spec.executors == 1 && spec.sizes == 1 && spec.layers > 1),
+            "stress", "needs executors=1, sizes=1 and at least two layers");
+  Parameters::require_at_most("executors*layers*sizes*largest",
+                              1.0 * spec.executors * spec.layers * spec.sizes * largest, 1 << 21);
+  return handshake_case(Level::standard, spec);
 }
 
 std::vector<Case> handshake_cases(const std::vector<Model>&) {
@@ -194,6 +212,7 @@ Suite handshake_suite() {
           "How a stream waits for the CPU's experts. Each batch size has a graph over every layer; they are "
           "replayed in shuffled order, with new inputs and routes, while one side is held back.",
       .cases = handshake_cases,
+      .parse = parse_handshake,
       .paths = {handshake_path(stream_memops, "captured 64-bit stream writes and waits on pinned memory"),
                 handshake_path(graph_nodes,
                                "the same writes and waits, added to the graph as explicit nodes"),

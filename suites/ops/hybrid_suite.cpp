@@ -1,9 +1,10 @@
 #include <cstring>
+#include <set>
 
 #include <fmt/format.h>
 
 #include "kernels/executor/hybrid.hpp"
-#include "suites/ops/layer_case.hpp"
+#include "suites/ops/layer_parameters.hpp"
 
 namespace fmoe {
 namespace {
@@ -35,6 +36,8 @@ class HybridBinding final : public GraphBinding {
     refuse_if(m_executor.failure(), Status::fail);
     const CacheArguments& cache = m_layer.cache();
     for (const int slot : read(cache.device_ids, cache.routes)) ++(slot >= 0 ? m_on_device : m_on_cpu);
+    const std::vector<int32_t> ids = read(m_buffers.ids, cache.routes);
+    m_outgrew_cache = m_outgrew_cache || std::ssize(std::set(ids.begin(), ids.end())) > cache.slots;
     const std::vector<int> experts = read(cache.expert_of_slot, cache.slots);
     for (int slot = 0; slot < cache.slots; ++slot) {
       if (experts[slot] != -1) verify_slot(slot, experts[slot]);
@@ -42,8 +45,9 @@ class HybridBinding final : public GraphBinding {
   }
 
   std::string finish() override {
-    if ((m_on_device > 0) == (m_split != Split::cpu) && (m_on_cpu > 0) == (m_split != Split::device))
-      return "";
+    // A mixed split has no need of the CPU while every call's experts fit the cache.
+    const bool cpu_is_right = m_split == Split::device ? m_on_cpu == 0 : m_on_cpu > 0 || !m_outgrew_cache;
+    if ((m_on_device > 0) == (m_split != Split::cpu) && cpu_is_right) return "";
     throw Refusal(Status::fail,
                   fmt::format("{} routes ran on the device and {} on the CPU, which is not the {} split",
                               m_on_device, m_on_cpu, name_of(m_split)));
@@ -85,21 +89,39 @@ class HybridBinding final : public GraphBinding {
   std::byte* m_workspace;
   int64_t m_on_device = 0;
   int64_t m_on_cpu = 0;
+  bool m_outgrew_cache = false;
 };
 
-Case hybrid_case(Level level, Format format, Split split, LayerSpec spec, Reach reach = Reach::everywhere) {
+Case split_layer_case(Level level, Split split, LayerSpec spec, Reach reach) {
   spec.pinned = true;
   spec.resident = spec.resident.value_or(ExpertsData::down);
   spec.calls = std::max(spec.calls, 7);
   const int routes = spec.T * spec.k;
   // Fewer slots than experts, so that every step evicts.
   const int slots = split == Split::device ? std::min(routes, spec.E) : 3;
-  const int fetches = std::array{2, slots, 0}.at(static_cast<size_t>(split));
-  Case test = layer_case("hybrid", in_format(spec, format), level, reach);
-  test.parameters = fmt::format("format={},split={},{}", name_of(format), name_of(split), test.parameters);
+  const int fetches = split == Split::cpu ? 0 : (split == Split::device ? slots : 2);
+  Case test = layer_case("hybrid", spec, level, reach);
+  test.parameters =
+      fmt::format("format={},split={},{}", name_of(spec.format), name_of(split), test.parameters);
   test.shape.update({{"split", split}, {"slots", slots}, {"fetches", fetches}});
   test.handshakes = 1;
   return test;
+}
+
+Case hybrid_case(Level level, Format format, Split split, const LayerSpec& spec,
+                 Reach reach = Reach::everywhere) {
+  return split_layer_case(level, split, in_format(spec, format), reach);
+}
+
+Case parse_hybrid(const std::string& parameters) {
+  std::vector<std::string> names = layer_parameter_names();
+  names.insert(names.begin(), {"format", "split"});
+  const Parameters p(parameters, names);
+  const LayerSpec spec = parse_layer(p, p.choice<Format>("format"), true);
+  p.require(spec.T > 0, "T", "leaves no route to split");
+  p.require(!drops_routes(spec.ids), "ids", "is not for hybrid, which takes only valid ids");
+  p.require(spec.spread == 0, "spread", "is not for hybrid");
+  return split_layer_case(Level::standard, p.choice<Split>("split"), spec, Reach::everywhere);
 }
 
 std::vector<Case> hybrid_cases(const std::vector<Model>&) {
@@ -158,6 +180,7 @@ Suite hybrid_suite() {
           "One layer split between the device's expert cache and the CPU, overlapped and merged. After each "
           "step, every cached expert must match pinned memory to the byte.",
       .cases = hybrid_cases,
+      .parse = parse_hybrid,
       .paths = {hybrid_path(true, "the tuned kernels, and one copy kernel that follows a table of pointers"),
                 hybrid_path(false, "the portable kernels, and one copy for each array")}};
 }

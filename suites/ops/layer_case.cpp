@@ -7,6 +7,7 @@
 #include "core/hash.hpp"
 #include "core/random.hpp"
 #include "reference/experts.hpp"
+#include "suites/ops/layer_parameters.hpp"
 #include "suites/ops/packed_data.hpp"
 
 namespace fmoe {
@@ -25,6 +26,17 @@ constexpr int64_t kMostEmulatedWeights = int64_t{64} << 20;
 std::string weights_key(const LayerSpec& s) {
   return fmt::format("{},E={},H={},I={},{},{},{},{}", name_of(s.format), s.E, s.H, s.I, s.fnuz, s.pinned,
                      name_of(s.resident.value_or(ExpertsData::dense)), s.shape().interleaved());
+}
+
+// The reference's time and memory go by the distinct pairs of a token and an expert, so a large batch repeats
+// its tokens.
+int distinct_tokens(const LayerSpec& s) {
+  constexpr int64_t kBudget = int64_t{1} << 29;
+  constexpr int kOneOfEachSize = 11;
+  if (s.resident && s.shape().expert_bytes() > (1 << 20)) return kDistinctModelTokens;
+  const int64_t pair_cost = int64_t{s.H} * (s.I + 200);
+  if (s.shape().routes() * pair_cost <= kBudget) return kDistinctTokens;
+  return static_cast<int>(std::clamp<int64_t>(kBudget / (s.E * pair_cost), kOneOfEachSize, kDistinctTokens));
 }
 
 class LayerTrial final : public Trial {
@@ -72,10 +84,9 @@ class LayerTrial final : public Trial {
   // In the order of the signature.
   Tensors draw(size_t input, ExpertsData data) {
     const uint64_t seed = m_random.next();
-    const bool is_large = m_shape.expert_bytes() > (1 << 20) && m_spec.resident;
     switch (input) {
       case 0:
-        return {draw_tokens(m_shape, data, is_large ? kDistinctModelTokens : kDistinctTokens, seed)};
+        return {draw_tokens(m_shape, data, distinct_tokens(m_spec), seed)};
       case 1:
         return {draw_route_weights(m_shape, data, seed)};
       case 2:
@@ -136,18 +147,11 @@ ExpertsShape LayerSpec::shape() const {
           .limit = limit,
           .weight_on_input = weight_on_input,
           .format = format,
-          .drops_routes = ids >= Routing::dropped,
+          .drops_routes = drops_routes(ids),
           .fnuz = fnuz};
 }
 
 Case layer_case(const std::string& op, const LayerSpec& s, Level level, Reach reach) {
-  std::string parameters = fmt::format("E={},T={},k={},H={},I={},act={},ids={}", s.E, s.T, s.k, s.H, s.I,
-                                       name_of(s.act), name_of(s.ids));
-  if (s.act >= Activation::swigluoai) parameters += fmt::format(",limit={}", s.limit);
-  if (s.weight_on_input) parameters += ",weight=input";
-  if (s.fnuz) parameters += ",fp8=fnuz";
-  if (s.spread > 0) parameters += fmt::format(",spread={}", s.spread);
-  if (s.calls > 0) parameters += fmt::format(",calls={}", s.calls);
   Signature signature{.inputs = {{"x", DType::bfloat16, {s.T, s.H}},
                                  {"weights", DType::float32, {s.T, s.k}},
                                  {"ids", DType::int32, {s.T, s.k}}},
@@ -157,7 +161,7 @@ Case layer_case(const std::string& op, const LayerSpec& s, Level level, Reach re
   std::ranges::copy(matrix_specs("gate_up", s.shape().gate_up(), s.E, s.pinned), weights);
   std::ranges::copy(matrix_specs("down", s.shape().down(), s.E, s.pinned), weights);
   return {.op = op,
-          .parameters = parameters,
+          .parameters = print_layer(s),
           .level = level,
           .reach = reach,
           .calls = s.calls,
@@ -187,6 +191,7 @@ LayerSpec model_layer(const ExpertsShape& full, int experts, int tokens, bool on
           .I = full.intermediate,
           .act = full.activation,
           .limit = full.limit,
+          .weight_on_input = full.weight_on_input,
           .resident = ExpertsData::dense,
           .format = full.format,
           .pinned = on_cpu};

@@ -133,7 +133,7 @@ Case lora_case(const LoraSpec& s, Level level, Reach reach) {
                                        s.K, s.N, s.scale, name_of(s.rows), s.host ? "host" : "device");
   if (s.padded != PaddedSide::none)
     parameters += fmt::format(",padded={},to={}", name_of(s.padded), s.multiple);
-  if (s.calls > 0) parameters += fmt::format(",calls={}", s.calls);
+  parameters += print_calls(s.calls);
   const auto tensor = [](const char* name, std::vector<int64_t> extents) {
     return TensorSpec{name, DType::bfloat16, std::move(extents)};
   };
@@ -157,6 +157,30 @@ Case lora_case(const LoraSpec& s, Level level, Reach reach) {
           .prepare = [s](uint64_t seed, const std::string& name) {
             return std::make_unique<LoraTrial>(s, derive_seed(seed, name));
           }};
+}
+
+Case parse_lora(const std::string& parameters) {
+  const Parameters p(parameters,
+                     {"E", "T", "r", "K", "N", "scale", "rows", "splits", "padded", "to", "calls"});
+  LoraSpec s{.E = p.integer("E", 1, kMostCaseExperts),
+             .T = p.integer("T", 0, kMostCaseTokens),
+             .r = p.integer("r", 1, 1024),
+             .K = p.integer("K", 1, 1 << 20),
+             .N = p.integer("N", 1, 1 << 20),
+             .rows = p.choice<Splits>("rows"),
+             .host = p.text("splits") == "host",
+             .padded = p.has("padded") ? p.choice<PaddedSide>("padded") : PaddedSide::none,
+             .scale = p.number("scale", 0.001F, 65536),
+             .calls = parse_calls(p)};
+  p.require(s.host || p.text("splits") == "device", "splits", "must be host or device");
+  p.require(s.rows != Splits::gaps || s.E > 1, "rows", "needs at least two experts");
+  p.require(s.padded != PaddedSide::none || !p.has("to"), "to", "is only for padded=output or padded=input");
+  if (s.padded != PaddedSide::none) s.multiple = p.integer("to", 1, 1024);
+  const double width = std::max({s.K, s.N, s.r});
+  Parameters::require_at_most("T, with its padding, times max(K,N,r)", width * s.shape().padded_rows,
+                              1 << 27);
+  Parameters::require_at_most("E*r*max(K,N,r)", width * s.E * s.r, 1 << 27);
+  return lora_case(s, Level::standard, Reach::everywhere);
 }
 
 std::vector<Case> lora_cases(const std::vector<Model>&) {
@@ -279,6 +303,7 @@ Suite lora_suite() {
           .description =
               "Each expert's low-rank adapter, forward and backward. Each output has its own interval.",
           .cases = lora_cases,
+          .parse = parse_lora,
           .paths = {own_path(kLoraOp, kLoraTuned, lora_buffers, lora_rounding),
                     own_path(kLoraOp, kLoraPortable, lora_buffers, lora_rounding)},
           .benchmarks = lora_benchmarks};

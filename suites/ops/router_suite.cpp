@@ -17,6 +17,8 @@ FMOE_DEFINE_JSON(RouterShape, kind, tokens, top_k, experts, renormalize, groups,
 namespace {
 
 constexpr const char* kOp = "router";
+// The rows of a hash router's table, where its id gives none.
+constexpr int kUsualVocabulary = 50;
 
 // Input sets take these in turn.
 enum class Logits { normal, ties, wide, offset };
@@ -29,7 +31,7 @@ bool takes_bias(const RouterShape& shape) {
 std::vector<float> draw_logits(const RouterShape& shape, Logits kind, Random& random) {
   // A softmax ignores a shift, and overflows on one unless it subtracts its maximum. The others would
   // saturate.
-  const float shift = shape.kind <= RouterKind::gemma4 ? 200 : 8;
+  const float shift = is_softmax(shape.kind) ? 200 : 8;
   std::vector<float> logits;
   for (int token = 0; token < shape.tokens; ++token) {
     const float offset = kind == Logits::offset ? random.sign() * shift : 0;
@@ -122,7 +124,7 @@ class RouterTrial final : public Trial {
     }
     in.real_tokens = m_shape.tokens;
     if (m_shape.padded) {
-      const std::array counts = {m_shape.tokens - 1, m_shape.tokens / 2, m_shape.tokens, 0};
+      const std::array counts = {std::max(m_shape.tokens - 1, 0), m_shape.tokens / 2, m_shape.tokens, 0};
       in.real_tokens = keep(std::vector{counts.at(static_cast<size_t>(kind))})[0];
     }
   }
@@ -139,9 +141,10 @@ Case make_case(const RouterShape& shape, Level level, int calls = 0) {
   if (shape.scale != 1) parameters += fmt::format(",scale={}", shape.scale);
   if (!shape.renormalize) parameters += ",renormalize=no";
   if (shape.padded) parameters += ",padded=yes";
-  if (calls > 0) parameters += fmt::format(",calls={}", calls);
+  if (shape.vocabulary > 0 && shape.vocabulary != kUsualVocabulary)
+    parameters += fmt::format(",vocabulary={}", shape.vocabulary);
   return {.op = kOp,
-          .parameters = parameters,
+          .parameters = parameters + print_calls(calls),
           .level = level,
           .calls = calls,
           .shape = shape,
@@ -151,6 +154,46 @@ Case make_case(const RouterShape& shape, Level level, int calls = 0) {
           .prepare = [=](uint64_t seed, const std::string& name) {
             return std::make_unique<RouterTrial>(shape, derive_seed(seed, name));
           }};
+}
+
+// "groups=4of8" keeps the best four of eight.
+void parse_groups(const Parameters& p, RouterShape& shape) {
+  const std::string& text = p.text("groups");
+  const int64_t kept = leading_integer(text).value_or(0);
+  const int64_t groups = leading_integer(text.substr(text.find('f') + 1)).value_or(0);
+  p.require(text == fmt::format("{}of{}", kept, groups) && kept >= 1 && kept <= groups, "groups",
+            "must say how many are kept of how many, such as 4of8");
+  p.require(shape.experts % groups == 0 && (groups == 1 || groups < shape.experts), "groups",
+            "must divide E, with at least two experts in each");
+  p.require(shape.experts / groups * kept >= shape.top_k, "groups", "must keep at least k experts");
+  shape.groups = static_cast<int>(groups);
+  shape.top_groups = static_cast<int>(kept);
+}
+
+Case parse_router(const std::string& parameters) {
+  using enum RouterKind;
+  const Parameters p(
+      parameters, {"kind", "E", "T", "k", "groups", "scale", "renormalize", "padded", "vocabulary", "calls"});
+  RouterShape shape{.kind = p.choice<RouterKind>("kind"),
+                    .tokens = p.integer("T", 0, kMostCaseTokens),
+                    .top_k = p.integer("k", 1, 1024),
+                    .experts = p.integer("E", 1, kMostCaseExperts),
+                    .renormalize = !p.is_set("renormalize", "no"),
+                    .padded = p.is_set("padded", "yes")};
+  p.require(shape.top_k <= shape.experts, "k", "must be at most E");
+  Parameters::require_at_most("T*max(E,64)", 1.0 * shape.tokens * std::max(shape.experts, 64), 1 << 27);
+  const auto only_if = [&](bool is_taken, const char* name) {
+    p.require(is_taken || !p.has(name), name, "is not for kind=" + name_of(shape.kind));
+    return p.has(name);
+  };
+  const bool grouped = shape.kind == grouped_sigmoid || shape.kind == grouped_max;
+  only_if(grouped || shape.kind == softmax, "renormalize");
+  if (only_if(grouped, "groups")) parse_groups(p, shape);
+  if (only_if(!is_softmax(shape.kind), "scale")) shape.scale = p.number("scale", 0.001F, 65536);
+  if (shape.kind == deepseek_v4_hash) shape.vocabulary = kUsualVocabulary;
+  if (only_if(shape.kind == deepseek_v4_hash, "vocabulary"))
+    shape.vocabulary = p.integer("vocabulary", 1, 1 << 18);
+  return make_case(shape, Level::standard, parse_calls(p));
 }
 
 std::vector<Case> cases(const std::vector<Model>& models) {
@@ -173,7 +216,12 @@ std::vector<Case> cases(const std::vector<Model>& models) {
        .scale = 2.5F},
       {.kind = grouped_max, .tokens = 9, .top_k = 6, .experts = 160, .groups = 8, .top_groups = 3},
       {.kind = deepseek_v4, .tokens = 9, .top_k = 6, .experts = 256, .scale = 1.5F},
-      {.kind = deepseek_v4_hash, .tokens = 9, .top_k = 6, .experts = 256, .scale = 1.5F, .vocabulary = 50},
+      {.kind = deepseek_v4_hash,
+       .tokens = 9,
+       .top_k = 6,
+       .experts = 256,
+       .scale = 1.5F,
+       .vocabulary = kUsualVocabulary},
   };
   add(Level::quick, routers);
   all.front().fresh_processes = true;
@@ -253,6 +301,7 @@ Suite router_suite() {
           .description =
               "Chooses each token's experts and weights. Any tied choice is right; weights are within 2^-15.",
           .cases = cases,
+          .parse = parse_router,
           .paths = {own_path(kOp, kRouterTuned, buffers), own_path(kOp, kRouterPortable, buffers)},
           .benchmarks = benchmarks};
 }
