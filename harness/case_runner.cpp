@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "suites/arithmetic.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
@@ -92,10 +93,9 @@ void CaseRunner::run(const Case& test, const Implementation& implementation, Tri
                  {"signature", test.signature}}};
   if (m_resident_key != test.signature.fixed_key) begin.blobs = trial.fixed;
   Reply reply = request(begin);
-  reference::Rounding rounding = declared_rounding(implementation, test.shape);
-  if (reply.declares.contains("quantizer")) reply.declares["quantizer"].get_to(rounding.quantizer);
-  if (reply.declares.contains("dialect")) reply.declares["dialect"].get_to(rounding.dialect);
-  rounding.bf16_route_sum = reply.declares.value("bf16_route_sum", rounding.bf16_route_sum);
+  const reference::Rounding rounding =
+      with_declared(declared_rounding(implementation, test.shape), reply.declares);
+  result.liberties = liberties_of(rounding);
   if (reply.status == Status::pass) reply = make_calls(test, trial, rounding, result);
   // After anything but a pass, the worker may never have stored them, or they may be damaged.
   m_resident_key = reply.status == Status::pass ? test.signature.fixed_key : "";

@@ -96,7 +96,8 @@ class Planner {
       if (!engine.only_beside.empty() && !contains(m_options.engines, engine.only_beside)) continue;
       std::map<std::string, std::vector<Implementation>> groups;
       for (const Implementation& one : engine.implementations) {
-        if (engine.is_slow_to_load(one) == slow_to_load) groups[slow_to_load ? one.op : ""].push_back(one);
+        if (engine.terms.at(one.key()).slow_to_load == slow_to_load)
+          groups[slow_to_load ? one.op : ""].push_back(one);
       }
       for (const auto& [op, implementations] : groups) {
         Lane& lane = lanes.emplace_back(make_lane(python_worker_command(m_options.python), implementations));
@@ -147,9 +148,7 @@ Lane fresh_replays_of(const Lane& lane) {
 
 bool waits_for_cpu(const Job& job) { return matches_any({"cpu_experts_*", "hybrid"}, job.test->op); }
 
-bool compiles(const Lane& lane) {
-  return !lane.jobs.empty() && std::ranges::find(engines(), lane.engine, &Engine::name)->compiles;
-}
+bool compiles(const Lane& lane) { return !lane.jobs.empty() && engine_named(lane.engine).compiles; }
 
 // The tracks of one device. Each kind of work is followed by its repeats in fresh processes.
 class Schedule {

@@ -7,6 +7,7 @@
 #include "core/environment.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -16,11 +17,10 @@ bool is_word_character(char c) { return std::isalnum(static_cast<unsigned char>(
 // These identify nobody, and replacing them would garble the paths and messages around them.
 bool is_generic(const std::string& name) {
   return name.size() < 2 || name.find_first_not_of("0123456789") == std::string::npos ||
-         contains(
-             std::array{"root",  "user",   "host",   "home",   "localhost", "gpu",    "cpu",    "dev",
-                        "sys",   "lib",    "opt",    "nvidia", "amd",       "cuda",   "rocm",   "hip",
-                        "torch", "triton", "python", "vllm",   "sglang",    "ubuntu", "debian", "freetoken"},
-             lower(name));
+         contains(std::array{"root", "user", "host", "home", "localhost", "gpu", "cpu", "dev", "sys", "lib",
+                             "opt", "nvidia", "amd", "cuda", "rocm", "hip", "python", "ubuntu", "debian"},
+                  lower(name)) ||
+         contains(shown_packages(Shown::always), lower(name));
 }
 
 // Without NSS, which would load libraries into the process.

@@ -8,6 +8,7 @@ namespace fmoe::reference {
 
 // Whether a value is rounded to bf16.
 enum class Point { either, kept, rounded };
+FMOE_NAMES(Point, "either", "kept", "rounded")
 
 // What happens to x and a before they meet the weights. docs/formats.md defines each.
 enum class Quantizer { none, fp8_power_of_two, fp8, int8_32, int8_16, q8_1 };
@@ -18,6 +19,7 @@ enum class Products {
   bf16,       // Products, and sums within 64 of them, round to bf16.
   fp8_tiles,  // Hopper's FP8 matrix units keep 14 bits of a sum.
 };
+FMOE_NAMES(Products, "fp32", "bf16", "fp8_tiles")
 
 // Whose conventions an alignment follows. docs/engines.md compares them.
 enum class Dialect { freetoken, sgl_kernel, vllm, vllm_any_tail };

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "reports/stack.hpp"
 #include "reports/terminal.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -46,11 +47,12 @@ class FactLines {
   void software() {
     show("Python",
          {value("/python/version"), phrase("{} in {}", "/environment/kind", "/environment/prefix")});
-    std::vector<std::string> parts = {phrase("torch {}", "/torch/version"),
-                                      phrase("triton {}", "/triton/version")};
-    for (const std::string name : {"freetoken", "vllm", "sglang", "sgl-kernel", "sglang-kernel",
-                                   "flashinfer-python", "transformer-engine", "megatron-bridge"})
-      parts.push_back(phrase(name + " {}", "/packages/" + name + "/version"));
+    std::vector<std::string> parts;
+    for (const std::string& name : shown_packages(Shown::by_probe)) {
+      // Some have a version in their own files, which is nearer the truth than their metadata's.
+      const std::string own = phrase(name + " {}", "/" + name + "/version");
+      parts.push_back(own.empty() ? phrase(name + " {}", "/packages/" + name + "/version") : own);
+    }
     show("packages", parts);
     parts.clear();
     for (const std::string name : {"nvcc", "nvrtc", "cublas", "hipcc", "hiprtc", "rocblas", "hipblaslt"})

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -23,7 +24,7 @@ Stack headline_parts(const Report& report) {
   Stack parts = {{"CUDA driver", fact(report, "/cuda/api_version"), true},
                  {"HIP", fact(report, "/hip/api_version"), true},
                  {"ROCm", fact(report, "/hip/rocm_version"), true}};
-  for (const char* package : {"torch", "triton", "freetoken", "vllm", "sglang", "transformer-engine"})
+  for (const std::string& package : shown_packages(Shown::always))
     parts.push_back({package, fact(report, fmt::format("/packages/{}/version", package)), true});
   return parts;
 }

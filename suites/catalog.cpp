@@ -3,6 +3,8 @@
 #include <mutex>
 
 #include "core/text.hpp"
+#include "suites/arithmetic.hpp"
+#include "suites/path_terms.hpp"
 
 namespace fmoe {
 namespace {
@@ -30,6 +32,10 @@ std::vector<Case> cases_of(const std::vector<Model>& models) {
   return cases;
 }
 
+const PathTerms& terms_of(const Implementation& path) {
+  return engine_named(path.engine).terms.at(path.key());
+}
+
 }  // namespace
 
 const std::vector<Suite>& suites() {
@@ -41,12 +47,6 @@ const std::vector<Suite>& suites() {
     list.push_back(lora_suite());
     return list;
   }();
-  return all;
-}
-
-const std::vector<Engine>& engines() {
-  static const std::vector<Engine> all = {freetoken_engine(),  vllm_engine(),  sglang_engine(),
-                                          sgl_kernel_engine(), torch_engine(), transformer_engine()};
   return all;
 }
 
@@ -82,8 +82,7 @@ const std::vector<Case>& all_cases(const std::optional<Model>& model) {
 
 reference::Rounding declared_rounding(const Implementation& implementation, const Json& shape) {
   if (implementation.role == Role::plugin) return {.route_factors = true};
-  const auto engine = std::ranges::find(engines(), implementation.engine, &Engine::name);
-  if (engine != engines().end()) return engine->rounding(implementation, shape);
+  if (!implementation.engine.empty()) return with_declared({}, terms_of(implementation).arithmetic);
   const OwnPath& path = own_path_of(implementation.op, implementation.name);
   return path.rounding ? path.rounding(shape) : reference::Rounding{};
 }
@@ -91,8 +90,7 @@ reference::Rounding declared_rounding(const Implementation& implementation, cons
 bool is_case_for(const Implementation& implementation, const Case& test) {
   if (implementation.op != test.op) return false;
   if (implementation.role == Role::plugin) return suite_of(test.op).plugin_takes(test.shape);
-  const auto engine = std::ranges::find(engines(), implementation.engine, &Engine::name);
-  return engine == engines().end() || engine->takes(implementation, test.shape);
+  return implementation.engine.empty() || meets_conditions(test.shape, terms_of(implementation).takes);
 }
 
 }  // namespace fmoe

@@ -12,6 +12,7 @@
 #include "probes/facts/torch_symbols.hpp"
 #include "probes/host/libraries.hpp"
 #include "probes/host/site_packages.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -28,22 +29,18 @@ bool is_principal(const fs::path& library) {
                      library.filename().string());
 }
 
-// What a package installs beside its folder, not in it.
-constexpr std::pair<const char*, const char*> kLooseModules[] = {{"deep_ep", "deep_ep_cpp.*so"},
-                                                                 {"deep_gemm", "deep_gemm_cpp.*so"},
-                                                                 {"grouped_gemm", "grouped_gemm_backend.*so"},
-                                                                 {"megablocks", "megablocks_ops.*so"}};
-
 std::map<std::string, fs::path> gpu_packages(const Installation& installation) {
   std::map<std::string, fs::path> packages;
-  for (const char* name : {"torch", "vllm", "sgl_kernel", "freetoken", "flashinfer_jit_cache",
-                           "transformer_engine", "aiter", "mori", "deep_gemm", "deep_ep", "kt_kernel",
-                           "ktransformers", "megablocks", "grouped_gemm", "llama_cpp"}) {
-    if (const auto folder = find_module(installation, name, ".")) packages.emplace(name, *folder);
-  }
-  for (const std::string& site : installation.python_path) {
-    for (const fs::path& folder : installation.package_tree.list(site, "freetoken_*")) {
-      if (!folder.has_extension()) packages.emplace(folder.filename(), folder);
+  for (const Package& known : known_packages()) {
+    if (contains(known.gpu_code, '*')) {
+      for (const std::string& site : installation.python_path) {
+        for (const fs::path& folder : installation.package_tree.list(site, known.gpu_code)) {
+          if (!folder.has_extension()) packages.emplace(folder.filename(), folder);
+        }
+      }
+    } else if (!known.gpu_code.empty()) {
+      if (const auto folder = find_module(installation, known.gpu_code, "."))
+        packages.emplace(known.gpu_code, *folder);
     }
   }
   return packages;
@@ -69,9 +66,9 @@ std::vector<fs::path> shared_objects(const Tree& tree, const std::string& packag
       it.disable_recursion_pending();
     if (name.ends_with(".so")) found.push_back(folder / it->path().lexically_relative(top));
   }
-  for (const auto& [owner, pattern] : kLooseModules) {
-    if (package == owner)
-      std::ranges::copy(tree.list(folder.parent_path(), pattern), std::back_inserter(found));
+  for (const Package& known : known_packages()) {
+    if (package == known.gpu_code && !known.loose_code.empty())
+      std::ranges::copy(tree.list(folder.parent_path(), known.loose_code), std::back_inserter(found));
   }
   // Conda's takes its kernels from the environment's lib folder.
   if (package == "llama_cpp" && found.empty())

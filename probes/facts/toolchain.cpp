@@ -7,6 +7,7 @@
 #include "probes/facts/facts.hpp"
 #include "probes/facts/nvidia_targets.hpp"
 #include "probes/host/libraries.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -157,8 +158,8 @@ Json toolchain_facts(const Installation& installation, const Json& facts) {
   add_cuda_compiler(installation, result);
   // Only for these does the machine's nvcc matter.
   std::vector<std::string> users;
-  for (const char* name : {"freetoken", "flashinfer-python", "sglang", "deep-gemm"}) {
-    if (packages.contains(name)) users.emplace_back(name);
+  for (const Package& known : known_packages()) {
+    if (known.runs_nvcc && packages.contains(known.name)) users.push_back(known.name);
   }
   if (!users.empty()) result["nvcc_users"] = join(users, ", ");
   return result;

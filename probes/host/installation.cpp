@@ -1,6 +1,7 @@
 #include "probes/host/installation.hpp"
 
 #include "core/text.hpp"
+#include "spec/engine.hpp"
 
 namespace fmoe {
 namespace {
@@ -30,36 +31,31 @@ bool is_secret(const std::string& name, const std::string& value) {
 }  // namespace
 
 bool changes_behaviour(const std::string& variable) {
-  return matches_any({"FREETOKEN_*",
-                      "TRITON_*",
-                      "VLLM_*MOE*",
-                      "VLLM_*AITER*",
-                      "VLLM_*GEMM*",
-                      "VLLM_TUNED_CONFIG_FOLDER",
-                      "SGLANG_*MOE*",
-                      "SGLANG_*AITER*",
-                      "SGLANG_*GEMM*",
-                      "NVTE_*",
-                      "PYTHONPATH",
-                      "PYTHONHOME",
-                      "LD_PRELOAD",
-                      "CUDA_FORCE_PTX_JIT",
-                      "CUDA_LAUNCH_BLOCKING",
-                      "HSA_*",
-                      "HIP_LAUNCH_BLOCKING",
-                      "HIP_FORCE_DEV_KERNARG",
-                      "GPU_STREAMOPS_CP_WAIT",
-                      "GPU_MAX_HW_QUEUES",
-                      "DEBUG_CLR_*",
-                      "DEBUG_HIP_*",
-                      "AMD_SERIALIZE_*",
-                      "AMD_DIRECT_DISPATCH",
-                      "AMD_COMGR_*",
-                      "HIPRTC_*",
-                      "ROC_*",
-                      "PYTORCH_*ALLOC_CONF",
-                      "FMOE_SIMULATED_HIP"},
-                     variable) &&
+  const bool is_an_engines = std::ranges::any_of(builtin_engines(), [&](const Engine& engine) {
+    return std::ranges::any_of(engine.variables,
+                               [&](const std::string& glob) { return glob_match(glob, variable); });
+  });
+  return (is_an_engines || matches_any({"TRITON_*",
+                                        "PYTHONPATH",
+                                        "PYTHONHOME",
+                                        "LD_PRELOAD",
+                                        "CUDA_FORCE_PTX_JIT",
+                                        "CUDA_LAUNCH_BLOCKING",
+                                        "HSA_*",
+                                        "HIP_LAUNCH_BLOCKING",
+                                        "HIP_FORCE_DEV_KERNARG",
+                                        "GPU_STREAMOPS_CP_WAIT",
+                                        "GPU_MAX_HW_QUEUES",
+                                        "DEBUG_CLR_*",
+                                        "DEBUG_HIP_*",
+                                        "AMD_SERIALIZE_*",
+                                        "AMD_DIRECT_DISPATCH",
+                                        "AMD_COMGR_*",
+                                        "HIPRTC_*",
+                                        "ROC_*",
+                                        "PYTORCH_*ALLOC_CONF",
+                                        "FMOE_SIMULATED_HIP"},
+                                       variable)) &&
          !matches_any({"*CACHE*", "TRITON_HOME"}, variable) && !is_secret(variable, "");
 }
 

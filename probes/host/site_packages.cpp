@@ -1,6 +1,7 @@
 #include "probes/host/site_packages.hpp"
 
 #include "core/text.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -13,12 +14,9 @@ std::string normalised_name(const std::string& name) {
 }
 
 bool bears_on_moe(const std::string& package) {
-  return matches_any(
-      {"torch",     "*triton*",   "freetoken*",          "vllm*",           "sgl*",           "flashinfer*",
-       "flashlib",  "nvidia-*",   "cuda-toolkit",        "rocm*",           "amd-*",          "aiter",
-       "mori",      "deep-gemm",  "transformer-engine*", "megatron-*",      "apache-tvm-ffi", "ktransformers",
-       "kt-kernel", "megablocks", "liger-kernel",        "llama-cpp-python"},
-      package);
+  return std::ranges::any_of(known_packages(), [&](const Package& known) {
+    return !known.name.empty() && glob_match(known.name, package);
+  });
 }
 
 std::optional<std::string> quoted_after(const std::string& line, size_t at) {

@@ -1,4 +1,4 @@
-"""FreeToken's kernels as implementations. suites/freetoken.cpp lists them, with their roles and rounding."""
+"""FreeToken's kernels as implementations. engine.json describes them."""
 
 from __future__ import annotations
 

@@ -33,6 +33,11 @@ THREADS = 2
 # Its workers cannot be made to sleep, so they are given this many zero activations to compute.
 SLOW_INTERMEDIATE = 8192
 SLOW_GPU_CYCLES = 2_000_000
+# A route may run on either side, so the hybrid layer has the looser of the two sides' arithmetic.
+HYBRID_ARITHMETIC = {
+    "bf16": {"products": "bf16"},
+    "ds_fp4": {"projections": "rounded", "activations": "rounded", "quantizer": "fp8_power_of_two"},
+}
 
 
 def _load_executor(weight_format: str = "bf16") -> Function:
@@ -201,6 +206,7 @@ def _load_hybrid() -> Function:
 
 
 def _hybrid(function: Function, shape: Header, tensors: Tensors) -> Bound:
+    """Takes no Q4_0: its two sides quantise those activations differently, and no judge knows which ran."""
     x, weight_format = tensors["x"], shape["format"]
     require_ds_fp4_decode_sizes(shape)
     require(
@@ -246,7 +252,12 @@ def _hybrid(function: Function, shape: Header, tensors: Tensors) -> Bound:
         ]
         return outputs[-1:]
 
-    return Bound([run], verify=executor.raise_if_unhealthy, note=lambda: _synchronisation(executor))
+    return Bound(
+        [run],
+        verify=executor.raise_if_unhealthy,
+        note=lambda: _synchronisation(executor),
+        declares=HYBRID_ARITHMETIC.get(weight_format, {"activations": "rounded"}),
+    )
 
 
 PATHS = {

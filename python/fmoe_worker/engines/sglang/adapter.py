@@ -1,4 +1,4 @@
-"""SGLang's entry points as implementations. suites/serving_engines.cpp lists them, with their rounding."""
+"""SGLang's entry points as implementations. engine.json describes them."""
 
 from __future__ import annotations
 

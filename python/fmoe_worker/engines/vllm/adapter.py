@@ -1,4 +1,4 @@
-"""vLLM's kernels as implementations. suites/serving_engines.cpp lists them, with their rounding."""
+"""vLLM's kernels as implementations. engine.json describes them."""
 
 from __future__ import annotations
 
