@@ -27,6 +27,17 @@ void add_suite_facts(Report& report) {
   }
 }
 
+// A path that names no fact does not stop the run: the file's other rules still hold.
+Json unknown_rule_paths(const std::vector<Json>& rules) {
+  Json unknown = Json::array();
+  for (const Json& rule : rules) {
+    if (!rule.contains("file")) continue;
+    for (const auto& [path, nearest] : unknown_paths_of(rule))
+      unknown.push_back({{"file", rule["file"]}, {"rule", rule["id"]}, {"path", path}, {"nearest", nearest}});
+  }
+  return unknown;
+}
+
 }  // namespace
 
 Json driver_answer(const Setup& setup) {
@@ -44,7 +55,9 @@ Json driver_answer(const Setup& setup) {
           {"findings", findings}};
 }
 
-void add_findings(const std::vector<Json>& rules, Report& report) {
+void add_findings(std::vector<Json> rules, bool has_gpu, Report& report) {
+  report.facts["unknown_rule_paths"] = unknown_rule_paths(rules);
+  std::erase_if(rules, [&](const Json& rule) { return !has_gpu && rule.value("needs_gpu", false); });
   const Diagnosis diagnosis = apply_rules(rules, report.facts);
   report.facts.update({{"rules", diagnosis.states}, {"rules_short_of", diagnosis.missing}});
   report.findings.insert(report.findings.end(), diagnosis.findings.begin(), diagnosis.findings.end());
@@ -68,14 +81,12 @@ Json examine_host(const Request& request, const Setup& setup) {
 
 void diagnose_host(const Request& request, const Setup& setup, Json facts, std::vector<Json> rules,
                    Report& report) {
-  const bool has_gpu = setup.backend != "cpu";
   // The check has added to these.
   facts.update(report.facts, true);
   report.facts = facts;
   report.facts["request"] = {{"command", "check"}, {"workload", request.workload}};
   add_suite_facts(report);
-  std::erase_if(rules, [&](const Json& rule) { return !has_gpu && rule.value("needs_gpu", false); });
-  add_findings(rules, report);
+  add_findings(std::move(rules), setup.backend != "cpu", report);
 }
 
 }  // namespace fmoe

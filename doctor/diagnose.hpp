@@ -8,7 +8,8 @@ namespace fmoe {
 Json driver_answer(const Setup& setup);
 
 // Applies the rules to the report's facts.
-void add_findings(const std::vector<Json>& rules, Report& report);
+// Without a GPU, the rules that need one are left out.
+void add_findings(std::vector<Json> rules, bool has_gpu, Report& report);
 
 // This host's facts, for a check whose targets have been prepared.
 Json examine_host(const Request& request, const Setup& setup);

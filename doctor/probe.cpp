@@ -133,7 +133,7 @@ Subject read_subject(const Request& request) {
 Report perform_probe(const Request& request) {
   const std::vector<Json> rules = load_rules(request.rules);
   Report report = read_subject(request).report;
-  add_findings(rules, report);
+  add_findings(rules, true, report);
 
   const bool has_error = !report.findings.empty() && report.findings.front().severity == Severity::error;
   report.verdict = has_error ? Verdict::unsafe : Verdict::unverified;

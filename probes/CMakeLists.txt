@@ -10,6 +10,8 @@ target_link_libraries(fmoe_probes PRIVATE ${FMOE_BINARY_LIBRARIES})
 target_compile_options(fmoe_probes PRIVATE -O1)
 file(GLOB rule_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rules/*.json)
 fmoe_embed(fmoe_probes builtin_rules BASE ${CMAKE_CURRENT_SOURCE_DIR} FILES ${rule_files})
+fmoe_embed(fmoe_probes fact_schema_files BASE ${CMAKE_CURRENT_SOURCE_DIR}
+           FILES ${CMAKE_CURRENT_SOURCE_DIR}/facts/schema.json)
 
 # Apart, so that reading facts links no driver code.
 file(GLOB behaviour_sources CONFIGURE_DEPENDS behaviour/*.cpp)

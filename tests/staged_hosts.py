@@ -3,6 +3,8 @@
 import json
 import pathlib
 
+import fact_schema
+
 LIB = "usr/lib/x86_64-linux-gnu"
 SITE = "venv/lib/python3.12/site-packages"
 PORT = "sys/devices/pci0000:00/0000:00:01.1"
@@ -113,6 +115,7 @@ def run_probe(doctor, *arguments, **variables):
     assert process.returncode in (0, 1), err
     report = json.loads(out)
     doctor.validate(report)
+    fact_schema.lines_used(report["facts"])
     assert process.returncode == any(found["severity"] == "error" for found in report["findings"])
     return report
 

@@ -4,22 +4,15 @@
 
 #include <fmt/format.h>
 
-#include "core/embedded.hpp"
-#include "core/error.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
 
 namespace fmoe {
 
-std::span<const EmbeddedFile> builtin_rules();
-
 namespace {
 
 // Ordered so that the least decides a list of conditions.
 enum class Truth { no, unknown, yes };
-
-constexpr std::array kTests = {"exists",  "is",    "is_not",   "one_of",
-                               "matches", "below", "at_least", "version_is_not"};
 
 // The facts, and the element of `for_each` that is being looked at.
 struct Scope {
@@ -45,9 +38,8 @@ std::string as_text(const Json& value) {
 std::string expand(const std::string& text, const Scope& scope, Json& evidence) {
   std::string result;
   size_t done = 0;
-  for (size_t open = text.find('{'); open != std::string::npos && text.find('}', open) != std::string::npos;
-       open = text.find('{', done)) {
-    const std::string path = text.substr(open + 1, text.find('}', open) - open - 1);
+  for (const std::string& path : paths_in(text)) {
+    const size_t open = text.find('{', done);
     const Json& value = evidence[path] = scope[path];
     result += text.substr(done, open - done) + (value.is_null() ? "unknown" : as_text(value));
     done = open + path.size() + 2;
@@ -58,10 +50,7 @@ std::string expand(const std::string& text, const Scope& scope, Json& evidence) 
 Truth passes(const std::string& test, const Json& fact, Json wanted, const Scope& scope, Json& evidence) {
   const auto truth = [](bool value) { return value ? Truth::yes : Truth::no; };
   if (test == "exists") return truth(wanted == !fact.is_null());
-  if (const std::string text = as_text(wanted); wanted.is_string() && glob_match("{*}", text)) {
-    const std::string path = text.substr(1, text.size() - 2);
-    wanted = evidence[path] = scope[path];
-  }
+  if (const auto path = referenced_path(wanted)) wanted = evidence[*path] = scope[*path];
   if (fact.is_null() || wanted.is_null()) return Truth::unknown;
   if (test == "is" || test == "is_not") return truth((fact == wanted) == (test == "is"));
   if (test == "version_is_not") {
@@ -83,7 +72,7 @@ Truth holds(const Json& conditions, const Scope& scope, Json& evidence) {
   Truth all = Truth::yes;
   for (const Json& condition : conditions) {
     const Json fact = evidence[condition.at("fact").get<std::string>()] = scope[condition.at("fact")];
-    for (const char* test : kTests) {
+    for (const char* test : kRuleTests) {
       if (condition.contains(test)) all = std::min(all, passes(test, fact, condition[test], scope, evidence));
     }
   }
@@ -121,77 +110,7 @@ std::optional<Finding> judge(const Json& rule, const Scope& scope, Truth& state,
   return finding;
 }
 
-void validate_conditions(const Json& conditions) {
-  if (!conditions.is_array() || conditions.empty())
-    throw std::invalid_argument("`when` must list conditions");
-  for (const Json& condition : conditions) {
-    if (!condition.contains("fact") || !condition["fact"].is_string() || condition.size() < 2)
-      throw std::invalid_argument("a condition needs a `fact` and a test");
-    for (const auto& [key, value] : condition.items()) {
-      if (key != "fact" && !contains(kTests, key))
-        throw std::invalid_argument(fmt::format("unknown test '{}'", key));
-      if (key == "one_of" && !value.is_array()) throw std::invalid_argument("`one_of` takes a list");
-      if (key == "exists" && !value.is_boolean()) throw std::invalid_argument("`exists` takes true or false");
-      // As a number, 2.20 would be 2.2.
-      const bool is_version =
-          value.is_number_integer() ||
-          (value.is_string() && (glob_match("{*}", as_text(value)) || Version::parse(as_text(value))));
-      if (matches_any({"below", "at_least", "version_is_not"}, key) && !is_version)
-        throw std::invalid_argument(fmt::format("`{}` takes a whole number, or a version in quotes", key));
-    }
-  }
-}
-
-void validate_keys(const Json& object, std::initializer_list<const char*> texts,
-                   std::initializer_list<const char*> others) {
-  for (const auto& [key, value] : object.items()) {
-    if (contains(texts, key) ? !value.is_string() : !contains(others, key))
-      throw std::invalid_argument(fmt::format("'{}' is unknown, or should be text", key));
-  }
-}
-
-void validate(const Json& rule) {
-  for (const char* key : {"id", "severity", "symptom", "message", "when"}) {
-    if (!rule.contains(key)) throw std::invalid_argument(fmt::format("it has no `{}`", key));
-  }
-  validate_keys(
-      rule,
-      {"id", "severity", "symptom", "message", "workaround", "upstream", "for_each", "probe", "refuted_by"},
-      {"when", "worse", "causes", "needs_gpu"});
-  from_name<Severity>(rule["severity"].get<std::string>());
-  rule.value("causes", std::vector<std::string>{});
-  rule.value("needs_gpu", false);
-  validate_conditions(rule["when"]);
-  if (!rule.contains("worse")) return;
-  validate_conditions(rule["worse"].at("when"));
-  validate_keys(rule["worse"], {"message", "workaround"}, {"when"});
-}
-
-void add_rules(const Json& file, const std::string& source, std::vector<Json>& rules) {
-  size_t number = 0;
-  for (const Json& rule : file.is_array() ? file : Json::array({file})) {
-    ++number;
-    try {
-      validate(rule);
-      if (std::ranges::any_of(rules, [&](const Json& known) { return known["id"] == rule["id"]; }))
-        throw std::invalid_argument("its id is taken");
-    } catch (const std::exception& error) {
-      throw UsageError(fmt::format("{}: rule {}: {}", source, number, error.what()));
-    }
-    rules.push_back(rule);
-  }
-}
-
 }  // namespace
-
-std::vector<Json> load_rules(const std::vector<std::string>& extra_files) {
-  std::vector<Json> rules;
-  for (const EmbeddedFile& file : builtin_rules())
-    add_rules(parse_json(file.text, file.name), std::string(file.name), rules);
-  for (Json& rule : rules) rule.emplace("needs_gpu", true);
-  for (const std::string& path : extra_files) add_rules(read_json(path), path, rules);
-  return rules;
-}
 
 Diagnosis apply_rules(const std::vector<Json>& rules, const Json& facts) {
   Diagnosis diagnosis;

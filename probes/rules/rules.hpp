@@ -1,14 +1,11 @@
 #pragma once
 
-// Known faults as data: probes/rules/*.json, and any file given with --rules. docs/findings.md has the
-// format.
+// Matches rules against facts.
 
+#include "probes/rules/rule_file.hpp"
 #include "spec/report.hpp"
 
 namespace fmoe {
-
-// Throws UsageError, naming the file, the rule and what is wrong with it.
-std::vector<Json> load_rules(const std::vector<std::string>& extra_files);
 
 struct Diagnosis {
   std::vector<Finding> findings;

@@ -25,7 +25,7 @@ def try_driver(doctor, behaviour, *arguments, **variables):
     return run_probe(doctor, "--behaviour", "--python", "none", *arguments, STAND_IN=behaviour, **variables)
 
 
-def try_packages(doctor, files, **variables):
+def try_packages(doctor, files, *arguments, **variables):
     stage(doctor.home / "packages", files)
     for tool in (doctor.home / "packages").glob("bin/*"):
         tool.chmod(0o755)
@@ -34,7 +34,7 @@ def try_packages(doctor, files, **variables):
     python.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"')
     python.chmod(0o755)
     site = doctor.home / "packages" / SITE
-    return run_probe(doctor, "--behaviour", "--python", python, PYTHONPATH=site, **variables)
+    return run_probe(doctor, "--behaviour", "--python", python, *arguments, PYTHONPATH=site, **variables)
 
 
 def alarms(report):

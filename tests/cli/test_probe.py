@@ -150,6 +150,15 @@ def test_a_file_adds_rules(doctor):
     assert (finding["message"], finding["evidence"]) == ("torch is 2.11.0.", {"/torch/version": "2.11.0"})
 
 
+def test_a_misspelt_path_is_named_and_the_other_rules_still_hold(doctor):
+    misspelt = {**RULE, "id": "slip", "when": [{"fact": "/torch/verison", "below": "2.12"}]}
+    (doctor.home / "rules.json").write_text(json.dumps([misspelt, RULE]))
+    mine, slip = probe(doctor, "host", NVIDIA, "--rules", "rules.json")["findings"]
+    assert (mine["id"], slip["id"], slip["severity"]) == ("mine", "rule-names-no-fact", "warning")
+    assert "rules.json: the rule slip reads /torch/verison" in slip["message"]
+    assert "/torch/version" in slip["fix"]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

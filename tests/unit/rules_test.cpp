@@ -53,6 +53,28 @@ std::vector<Finding> findings_for(const char* facts) {
   return apply_rules(load_rules({}), Json::parse(facts)).findings;
 }
 
+TEST(Rules, EveryBuiltInPathNamesAFact) {
+  for (const Json& rule : load_rules({})) {
+    for (const auto& [path, nearest] : unknown_paths_of(rule))
+      ADD_FAILURE() << rule["id"] << ": " << path << " is no fact; the nearest is " << nearest;
+  }
+}
+
+TEST(Rules, APathIsCheckedWhereverItStands) {
+  const Json rule =
+      Json::parse(R"({"for_each": "/target", "probe": "/triton/folds", "refuted_by": "/behavior/cuda_works",
+      "when": [{"fact": "nme", "is": "{/torch/verison}"}, {"fact": "name", "is": "{/packages/any/version}"}],
+      "message": "{/name} {torch/version} {/packages/vllm/versio}", "workaround": "{/pci/gpus/0/lanes}",
+      "worse": {"when": [{"fact": "/nvidia/libcuda/stubs", "is": true}], "message": "{/system/wls}"}})");
+  std::map<std::string, std::string> unknown = unknown_paths_of(rule);
+  EXPECT_EQ(unknown.erase("/triton/folds") + unknown.erase("/pci/gpus/0/lanes"), 2U);
+  EXPECT_EQ(Json(unknown),
+            Json::parse(R"({"/target": "/targets", "/behavior/cuda_works": "/behaviour/cuda_works",
+      "nme": "name", "/torch/verison": "/torch/version", "/name": "name", "torch/version": "/torch/version",
+      "/packages/vllm/versio": "/packages/vllm/version", "/nvidia/libcuda/stubs": "/nvidia/libcuda/stub",
+      "/system/wls": "/system/wsl"})"));
+}
+
 TEST(Rules, BehaviourOutranksVersionsInBothDirections) {
   const Finding fixed =
       findings_for(R"({"triton": {"version": "3.8.0+git1", "target": "gfx942", "histogram_folds": false}})")
