@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "doctor/setup.hpp"
+#include "doctor/user_engines.hpp"
 #include "harness/plan.hpp"
 #include "probes/rules/rules.hpp"
 #include "reports/findings.hpp"
@@ -22,16 +23,25 @@ namespace {
 
 using Rows = std::vector<std::pair<std::string, std::string>>;
 
+bool would_emulate(const Options& options) {
+  const bool automatic = options.backend.empty() || options.backend == "auto";
+  return (automatic ? likely_backend(probe_gpus(Tree("/"))) : options.backend) == "cpu";
+}
+
+// It starts Python, and makes the user's engines known.
+std::vector<std::string> engines_to_run(const Options& options) {
+  std::vector<Finding> ignored;
+  const PythonEnvironment python = python_for(options, ignored);
+  return find_engines(options, python, {.python = python.executable, .on_cpu = would_emulate(options)})
+      .to_run;
+}
+
 // What `check` would run with the same options.
 Rows case_rows(const Options& options) {
-  const bool automatic = options.backend.empty() || options.backend == "auto";
-  const bool emulated = (automatic ? likely_backend(probe_gpus(Tree("/"))) : options.backend) == "cpu";
+  const bool emulated = would_emulate(options);
   std::vector<Implementation> implementations = own_implementations();
-  for (const Engine& engine : engines()) {
-    if (emulated || probe_python(find_interpreter(options.python), {engine.name}).engines.empty()) continue;
-    implementations.insert(implementations.end(), engine.implementations.begin(),
-                           engine.implementations.end());
-  }
+  for (const std::string& engine : engines_to_run(options))
+    std::ranges::copy(engine_named(engine).implementations, std::back_inserter(implementations));
   Rows rows;
   for (const Job& job : plan_jobs(implementations, run_options(options), emulated)) {
     rows.emplace_back(job.test->id(job.implementation.name, job.mode), "");
@@ -43,6 +53,7 @@ Rows rows_of(const Options& options) {
   Rows rows;
   if (options.subject == "cases") return case_rows(options);
   if (options.subject == "impls") {
+    if (!options.adapters.empty() || !options.python.empty()) engines_to_run(options);
     for (const Implementation& implementation : builtin_implementations())
       rows.emplace_back(implementation.key(), implementation.description);
   } else if (options.subject == "rules") {

@@ -189,6 +189,7 @@ class Parser {
     command("list", "List cases, impls, rules, faults or models", list_command, {"cases --only 'router/*'"})
         .subject("what", "WHAT", "", {"cases", "impls", "rules", "faults", "models"})
         .host()
+        .adapters()
         .model()
         .level()
         .rules()

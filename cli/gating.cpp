@@ -8,9 +8,22 @@
 #include "doctor/setup.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
+#include "spec/engine.hpp"
 
 namespace fmoe {
 namespace {
+
+// What comes before the dot, if that can only be an engine of the user's. Only a report knows of those.
+std::optional<std::string> users_engine_in(const std::string& impl) {
+  const std::string engine = impl.substr(0, impl.find('.'));
+  const bool is_known =
+      engine == "plugin" || std::ranges::count(builtin_engines(), engine, &Engine::name) > 0;
+  return engine == impl || is_known ? std::nullopt : std::optional(engine);
+}
+
+bool has_results_of(const std::string& engine, const Report& report) {
+  return std::ranges::count(report.selection, engine, &Choice::engine) > 0;
+}
 
 Requirement parse_requirement(const std::string& text, const std::vector<Implementation>& known) {
   const std::vector<std::string> parts = split(text, '=');
@@ -24,7 +37,7 @@ Requirement parse_requirement(const std::string& text, const std::vector<Impleme
   }
   if (names.empty())
     throw UsageError(fmt::format("--require {}: the operations are {}", text, join(ops, ", ")));
-  if (!contains(names, parts[1]) && !parts[1].starts_with("plugin."))
+  if (!contains(names, parts[1]) && !parts[1].starts_with("plugin.") && !users_engine_in(parts[1]))
     throw UsageError(fmt::format("--require {}: {} has {}", text, parts[0], join(names, ", ")));
   return {parts[0], parts[1]};
 }
@@ -48,6 +61,17 @@ GateRules gate_rules(const Options& options) {
   return rules;
 }
 
+void require_known_engines(const GateRules& rules, const Report& report) {
+  for (const Requirement& required : rules.requirements) {
+    const auto engine = users_engine_in(required.impl);
+    if (!engine || has_results_of(*engine, report) ||
+        (rules.baseline && has_results_of(*engine, *rules.baseline)))
+      continue;
+    throw UsageError(fmt::format("--require {}={}: no engine called {} was checked (see: list impls)",
+                                 required.op, required.impl, *engine));
+  }
+}
+
 int deliver_report(const Options& options, const std::function<Report()>& make) {
   const Output output(options);
   GateRules rules = gate_rules(options);
@@ -57,6 +81,7 @@ int deliver_report(const Options& options, const std::function<Report()>& make) 
   if (options.redact && rules.baseline) redact(*rules.baseline);
   report.gate = apply_gate(rules, report);
   output.report(render_terminal(report, output.colour()), report);
+  require_known_engines(rules, report);
   return report.gate && !report.gate->passed() ? 1 : exit_code(report.verdict, options.strict);
 }
 

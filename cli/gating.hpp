@@ -7,6 +7,8 @@ namespace fmoe {
 
 // Reads --baseline and checks --require. Throws UsageError.
 GateRules gate_rules(const Options& options);
+// Throws UsageError when --require names an engine that is neither built in nor in the reports.
+void require_known_engines(const GateRules& rules, const Report& report);
 
 // Refuses a report that `status` wrote: with no passes in it, a gate would miss what was lost.
 Report read_whole_report(const std::string& path);

@@ -100,7 +100,8 @@ void OptionGroups::run() {
   host().model().level().cases().filters().inject().diagnosis();
   values("--case", "ID", "Run only this case, listed or not; not recorded. Repeatable",
          [](Options& options, const std::string& text) { add_once(options.cases, canonical_case_id(text)); });
-  texts("--plugin", "LIB.so", "Check a library's kernels too. Repeatable", m_options.plugins);
+  texts("--plugin", "LIB.so|FILE.py", "Check your own kernels too. Repeatable", m_options.plugins);
+  adapters();
   flag("--fail-fast", &Options::fail_fast, "Skip the rest of an implementation once it has failed");
 }
 
@@ -154,6 +155,11 @@ OptionGroups& OptionGroups::host() {
 
 OptionGroups& OptionGroups::python() {
   text("--python", "EXE|none", "The engine's interpreter. Default: the active environment", m_options.python);
+  return *this;
+}
+
+OptionGroups& OptionGroups::adapters() {
+  texts("--adapter", "FILE.py", "Add an engine of your own. Repeatable", m_options.adapters);
   return *this;
 }
 

@@ -22,6 +22,7 @@ class OptionGroups {
   OptionGroups& fleet();
   OptionGroups& host();
   OptionGroups& python();
+  OptionGroups& adapters();
   OptionGroups& model();
   OptionGroups& level();
   OptionGroups& cases();

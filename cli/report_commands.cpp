@@ -38,6 +38,7 @@ int diff_command(const Options& options) {
   GateRules rules = gate_rules(options);
   rules.baseline = read_whole_report(options.reports.at(0));
   const Report report = read_whole_report(options.reports.at(1));
+  require_known_engines(rules, report);
   const GateResult gate = apply_gate(rules, report).value_or(GateResult{});
   Document document = gate_document(gate);
   document.reason = "verdict: " + name_of(rules.baseline->verdict) + " -> " + name_of(report.verdict);

@@ -11,6 +11,7 @@
 #include "selection/advice.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/saved.hpp"
+#include "spec/engine.hpp"
 #include "suites/binding.hpp"
 
 namespace fmoe {
@@ -119,6 +120,9 @@ class Bench {
     for (const Outcome& outcome : checked) {
       const Implementation& one = outcome.implementation;
       if (!has_passed(outcome, checked) || (one.role != Role::own && one.role != Role::entry)) continue;
+      // A user's engine is in the record, but has not been loaded.
+      if (!one.engine.empty() && std::ranges::count(builtin_engines(), one.engine, &Engine::name) == 0)
+        continue;
       passed.push_back(one);
       if (!one.engine.empty()) add_once(run.engines, one.engine);
     }

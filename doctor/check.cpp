@@ -10,6 +10,7 @@
 #include "doctor/diagnose.hpp"
 #include "doctor/named_cases.hpp"
 #include "doctor/recorder.hpp"
+#include "doctor/user_engines.hpp"
 #include "harness/coverage.hpp"
 #include "harness/harness.hpp"
 #include "probes/rules/rules.hpp"
@@ -32,16 +33,17 @@ RunOptions check_run_options(const Request& request, const Setup& setup) {
   run.stop_at_first_failure = request.fail_fast;
   run.guard_bands = !request.no_guard_bands;
   run.python = setup.host.python.executable;
-  // Their kernels need a GPU.
   const bool emulated = !setup.targets.empty() && setup.targets.front().emulated();
-  if (!emulated) {
-    for (const auto& [engine, folder] : setup.host.python.engines) run.engines.push_back(engine);
-  }
+  const Inspection how{run.python, setup.targets.empty() ? "" : setup.targets.front().request.cache_directory,
+                       emulated, run.timeout_seconds};
+  FoundEngines found = find_engines(request, setup.host.python, how);
+  run.engines = std::move(found.to_run);
+  run.left_out = std::move(found.left_out);
   if (run.fault && find_fault(*run.fault).cpu_only && !emulated) {
     throw UsageError(fmt::format("--inject {} could hang a GPU; it needs --backend cpu", *run.fault));
   }
   for (const std::string& path : request.plugins) {
-    const Plugin plugin = inspect_plugin(path, run.timeout_seconds);
+    const Plugin plugin = inspect_plugin(path, how);
     for (const Plugin& other : run.plugins) {
       if (other.implementations[0].name == plugin.implementations[0].name) {
         throw UsageError(
@@ -93,10 +95,15 @@ std::string reproduce_command(const Request& request, const RunOptions& run, con
   if (run.fault) add("--inject", *run.fault);
   if (request.allow_busy) words.emplace_back("--allow-busy");
   for (const std::string& engine : run.engines) {
-    if (failure.impl.starts_with(engine + ".")) add("--python", run.python);
+    if (!failure.impl.starts_with(engine + ".")) continue;
+    add("--python", run.python);
+    if (const Json& source = engine_named(engine).source; source.contains("file"))
+      add("--adapter", source["file"]);
   }
   for (const Plugin& plugin : run.plugins) {
-    if (plugin.implementations[0].name == failure.impl) add("--plugin", plugin.path);
+    if (plugin.implementations[0].name != failure.impl) continue;
+    if (plugin.is_python) add("--python", run.python);
+    add("--plugin", plugin.path);
   }
   // Such a failure may need the calls that came before it.
   const bool needs_history = failure.intermittent || failure.status != Status::fail;
@@ -131,6 +138,7 @@ void run_suites(const Request& request, const RunOptions& run, const std::vector
   RunResults results = run_tracks(plan_run(targets, run), run);
   append(report.findings, results.findings);
   report.cases = std::move(results.cases);
+  report.liberties = results.liberties;
   for (CaseResult& result : report.cases) {
     if (result.failed()) result.reproduce = reproduce_command(request, run, result);
   }

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "core/text.hpp"
+#include "harness/obstacles.hpp"
 #include "harness/plan.hpp"
 #include "harness/worker/timer.hpp"
 #include "suites/catalog.hpp"
@@ -49,17 +50,23 @@ class BenchWorker {
  private:
   // Throws Refusal.
   Json ask(const Message& message) {
-    if (!m_process) {
-      m_process = std::make_unique<WorkerProcess>(m_lane.command);
-      exchange({m_lane.open}, kStartSeconds, true);
+    try {
+      if (!m_process) {
+        m_process = start_worker(m_lane.command);
+        exchange({m_lane.open}, kStartSeconds, true);
+      }
+      return exchange(message, m_timeout, false);
+    } catch (const Obstacle& obstacle) {
+      m_process.reset();
+      throw Refusal(Status::skip, obstacle.what());
     }
-    return exchange(message, m_timeout, false);
   }
 
   Json exchange(const Message& message, double seconds, bool is_opening) {
     Json reply;
     try {
-      reply = m_process->request(message, deadline_in(seconds)).header;
+      Deadline deadline(seconds);
+      reply = ask_worker(*m_process, message, deadline).header;
     } catch (const WorkerLost& lost) {
       reply = {{"status", Status::crash}, {"detail", lost.what()}};
     }

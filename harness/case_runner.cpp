@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/error.hpp"
 #include "suites/arithmetic.hpp"
 #include "suites/catalog.hpp"
 
@@ -26,7 +27,7 @@ std::optional<std::string> size_mismatch(const std::vector<TensorSpec>& specs, c
 
 CaseRunner::Reply CaseRunner::request(const Message& message) {
   Deadline deadline(m_seconds_left);
-  Message reply = m_worker.request(message, deadline);
+  Message reply = ask_worker(m_worker, message, deadline, m_footprint);
   m_seconds_left = deadline.seconds_left();
   return {reply.header.at("status"), reply.header.value("detail", ""), std::move(reply.blobs),
           reply.header.value("declares", Json::object())};
@@ -93,8 +94,13 @@ void CaseRunner::run(const Case& test, const Implementation& implementation, Tri
                  {"signature", test.signature}}};
   if (m_resident_key != test.signature.fixed_key) begin.blobs = trial.fixed;
   Reply reply = request(begin);
-  const reference::Rounding rounding =
-      with_declared(declared_rounding(implementation, test.shape), reply.declares);
+  reference::Rounding rounding = declared_rounding(implementation, test.shape);
+  try {
+    rounding = with_declared(rounding, reply.declares);
+  } catch (const std::invalid_argument& error) {
+    throw UsageError(fmt::format("the adapter of {} declares for {}: {}", implementation.key(),
+                                 test.parameters, error.what()));
+  }
   result.liberties = liberties_of(rounding);
   if (reply.status == Status::pass) reply = make_calls(test, trial, rounding, result);
   // After anything but a pass, the worker may never have stored them, or they may be damaged.

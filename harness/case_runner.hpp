@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/process.hpp"
 #include "harness/gpu_turns.hpp"
+#include "harness/obstacles.hpp"
 #include "suites/case.hpp"
 
 namespace fmoe {
@@ -11,10 +11,15 @@ class CaseRunner {
  public:
   // `resident_key` names the fixed tensors that the worker holds, and is kept up to date.
   CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds,
-             GpuTurns* turns = nullptr)
-      : m_worker(worker), m_resident_key(resident_key), m_seconds_left(timeout_seconds), m_turns(turns) {}
+             GpuTurns* turns = nullptr, Footprint* footprint = nullptr)
+      : m_worker(worker),
+        m_resident_key(resident_key),
+        m_seconds_left(timeout_seconds),
+        m_turns(turns),
+        m_footprint(footprint) {}
 
-  // Fills in the status, detail, calls, intermittence, in_graph and wrong_at. Throws WorkerLost.
+  // Fills in the status, detail, calls, intermittence, in_graph, wrong_at and liberties. Throws Obstacle or
+  // WorkerLost.
   void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
 
  private:
@@ -34,6 +39,7 @@ class CaseRunner {
   std::string& m_resident_key;
   double m_seconds_left;  // Only the worker's time counts, not the reference's.
   GpuTurns* m_turns;
+  Footprint* m_footprint;
   const Case* m_case = nullptr;
   bool m_will_compile = false;
 };

@@ -2,6 +2,7 @@
 
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "harness/eager_arguments.hpp"
 #include "harness/lane.hpp"
 #include "suites/catalog.hpp"
 
@@ -57,10 +58,26 @@ class Merger {
   std::map<std::tuple<std::string, size_t, size_t, Mode>, Repeats> m_repeats;
 };
 
-// Returns the workers' findings.
-std::vector<Finding> run_track(Track& track, RunState& state, Merger& merger) {
+// Adds all but the cases, once each. An implementation keeps the first reason that it did not run.
+template <typename Results>
+void add_notes(const Results& more, RunResults& results) {
+  for (const Finding& finding : more.findings) {
+    if (std::ranges::count(results.findings, finding.message, &Finding::message) == 0)
+      results.findings.push_back(finding);
+  }
+  const auto subject = [](const Unrun& one) {
+    return std::tie(one.device, one.engine, one.op, one.impl, one.leaves_unverified);
+  };
+  for (const Unrun& unrun : more.unrun) {
+    if (std::ranges::count(results.unrun, subject(unrun), subject) == 0) results.unrun.push_back(unrun);
+  }
+  results.footprint.add(more.footprint);
+}
+
+// The cases go to `merger`, and the rest is returned.
+RunResults run_track(Track& track, RunState& state, Merger& merger) {
   const RunOptions& options = state.options();
-  std::vector<Finding> findings;
+  RunResults notes;
   for (Phase& phase : track) {
     for (Lane& lane : phase) {
       if (!lane.needs_handshake || !options.choose_handshake) continue;
@@ -73,35 +90,43 @@ std::vector<Finding> run_track(Track& track, RunState& state, Merger& merger) {
                  [&](size_t i) { lanes[i] = run_lane(phase[i], i, pool, state); });
     for (size_t i = 0; i < phase.size(); ++i) {
       for (const auto& [job, result] : lanes[i].cases) merger.add(phase[i], *job, result);
-      findings.insert(findings.end(), lanes[i].findings.begin(), lanes[i].findings.end());
+      add_notes(lanes[i], notes);
     }
   }
-  return findings;
+  return notes;
 }
 
 }  // namespace
 
 RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options) {
   size_t total = 0;
+  std::set<std::string> devices;
   for (const Track& track : tracks) {
     for (const Phase& phase : track) {
-      for (const Lane& lane : phase) total += lane.jobs.size();
+      for (const Lane& lane : phase) {
+        total += lane.jobs.size();
+        devices.insert(lane.device);
+      }
     }
   }
   RunState state(options, total);
   Merger merger(options);
-  std::vector<std::vector<Finding>> findings(tracks.size());
+  std::vector<RunResults> notes(tracks.size());
   parallel_for(tracks.size(), tracks.size(),
-               [&](size_t i) { findings[i] = run_track(tracks[i], state, merger); });
+               [&](size_t i) { notes[i] = run_track(tracks[i], state, merger); });
   RunResults results{.cases = merger.cases(),
                      .wedged_devices = state.wedged_devices(),
                      .implementations = known_implementations(options)};
-  for (const std::vector<Finding>& of_track : findings) {
-    for (const Finding& finding : of_track) {
-      if (std::ranges::count(results.findings, finding.message, &Finding::message) == 0)
-        results.findings.push_back(finding);
-    }
+  for (const RunResults& of_track : notes) add_notes(of_track, results);
+  for (const std::string& device : devices) {
+    for (const Unrun& engine : options.left_out) results.unrun.emplace_back(engine).device = device;
   }
+  for (const CaseResult& result : results.cases) {
+    if (result.status == Status::skip) continue;
+    for (const std::string& liberty : result.liberties)
+      add_once(results.liberties[result.op + "/" + result.impl], liberty);
+  }
+  confirm_eager_arguments(options, results);
   return results;
 }
 

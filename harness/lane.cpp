@@ -9,6 +9,9 @@
 namespace fmoe {
 namespace {
 
+// A Python worker takes seconds to start again, and a build that has failed may take minutes to fail again.
+constexpr int kMostObstaclesInPython = 3;
+
 std::string abandonment_key(const CaseResult& result, bool only_replays) {
   return join({result.device, result.op, result.impl, only_replays ? "replay" : ""}, "/");
 }
@@ -36,11 +39,13 @@ class LaneRunner {
         result.status = lost.timed_out ? Status::timeout : Status::crash;
         result.detail = lost.what();
       }
+    } catch (const Obstacle& obstacle) {
+      meet_obstacle(job, obstacle.what(), result);
     } catch (const OutOfMemory& error) {
       result.detail = error.what();
+      if (memory_is_limited()) meet_obstacle(job, error.what(), result);
     } catch (const std::bad_alloc&) {
-      m_worker.reset();
-      if (!result.failed()) result.detail = "not enough host memory";
+      meet_obstacle(job, "the host ran short (see ulimit -a): not enough memory for the reference", result);
     }
     result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
     if (result.status == Status::crash) m_worker.reset();
@@ -50,63 +55,97 @@ class LaneRunner {
       result.detail = m_lane.variant + ", " + result.detail;
     m_state.count_job(result.id);
     // What this version of an engine does not have is no result.
-    if (!contains(m_absent, job.implementation.key())) results.cases.emplace_back(&job, result);
+    if (!m_absent.contains(job.implementation.key())) results.cases.emplace_back(&job, result);
   }
 
   LaneResults results;
 
  private:
   void attempt(const Job& job, CaseResult& result) {
+    const std::string key = job.implementation.key();
     if (const auto reason = m_state.why_abandoned(result)) {
       result.detail = *reason;
       return;
     }
-    if (!m_worker && m_engine_error.empty()) open(result);
-    if (!m_engine_error.empty()) result.detail = m_engine_error;
-    if (!m_worker || contains(m_absent, job.implementation.key())) return;
+    if (m_lane.is_python && std::ssize(m_obstacles[key]) >= kMostObstaclesInPython) {
+      result.detail = "not run, since " + m_obstacles[key].front();
+      return;
+    }
+    if (!m_worker && m_why_unusable.empty() && !m_absent.contains(key)) open(result);
+    if (!m_why_unusable.empty()) {
+      result.detail = subject() + " could not be started";
+      note_unrun(job, "it could not be started: " + m_why_unusable, true);
+    }
+    if (m_unknown.contains(key))
+      note_unrun(job, "its entry point is not as expected: " + m_unknown[key], true);
+    // A workaround that this version lacks is no gap: its entry point is what runs.
+    if (m_absent.contains(key) && job.implementation.role == Role::entry)
+      note_unrun(job, m_absent[key], false);
+    if (!m_worker || m_absent.contains(key)) return;
     const std::shared_ptr<Trial> trial = m_pool.acquire(job.case_index);
     CaseRunner(*m_worker, m_resident_key, m_state.options().timeout_seconds,
-               m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device))
+               m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device), &results.footprint)
         .run(*job.test, job.implementation, *trial, result);
   }
 
   // Leaves no worker when it fails.
   void open(CaseResult& result) {
     m_resident_key.clear();
+    Json request = m_lane.open;
+    // Importing the rest of an engine takes seconds.
+    std::set<std::string> needed;
+    for (const Job& job : m_lane.jobs) needed.insert(job.implementation.key());
+    request["needed"] = needed;
     Json reply;
     try {
-      m_worker = std::make_unique<WorkerProcess>(m_lane.command);
-      Json request = m_lane.open;
-      // Importing the rest of an engine takes seconds.
-      std::set<std::string> needed;
-      for (const Job& job : m_lane.jobs) needed.insert(job.implementation.key());
-      request["needed"] = needed;
-      reply = m_worker->request({request}, deadline_in(kStartSeconds)).header;
+      m_worker = start_worker(m_lane.command);
+      Deadline deadline(kStartSeconds);
+      reply = ask_worker(*m_worker, {request}, deadline, &results.footprint).header;
     } catch (const WorkerLost& lost) {
-      if (m_lane.engine.empty() || lost.survived_kill) throw;
+      if (!m_lane.is_python || lost.survived_kill) throw;
       reply = {{"status", Status::crash}, {"detail", lost.what()}};
+    } catch (const Obstacle& obstacle) {
+      if (m_lane.is_python) m_why_unusable = obstacle.what();
+      throw;
     }
     if (reply.at("status").get<Status>() == Status::pass) {
       m_absent = reply.value("absent", m_absent);
+      m_unknown = reply.value("unknown", m_unknown);
       for (const Json& finding : reply.value("findings", Json::array())) results.findings.push_back(finding);
       return;
     }
     m_worker.reset();
     const std::string detail = reply.value("detail", "");
-    if (m_lane.engine.empty()) {
+    if (!m_lane.is_python) {
       result.status = reply.at("status");
       result.detail = detail;
       return;
     }
     // No kernel ran, so none failed: the engine is unverified.
-    m_engine_error = m_lane.engine + " could not be started";
+    m_why_unusable = detail;
     results.findings.push_back(
         {"engine-unusable",
          Severity::warning,
-         fmt::format("{} is installed, but could not be started on {}: {}", m_lane.engine, m_lane.device,
-                     detail),
+         fmt::format("{} is installed, but could not be started on {}: {}", subject(), m_lane.device, detail),
          "Repair that Python environment, or pass --python none to check only our kernels.",
          {{"python", m_state.options().python}}});
+  }
+
+  // The engine or the plug-in of a Python lane.
+  std::string subject() const { return m_lane.open.at("engine"); }
+
+  void meet_obstacle(const Job& job, const std::string& cause, CaseResult& result) {
+    m_worker.reset();
+    // A wrong answer that came before it stands.
+    if (result.failed()) return;
+    result.detail = cause;
+    m_obstacles[job.implementation.key()].push_back(cause);
+    note_unrun(job, cause, true);
+  }
+
+  void note_unrun(const Job& job, const std::string& why, bool leaves_unverified) {
+    const Implementation& path = job.implementation;
+    add_once(results.unrun, {m_lane.device, path.engine, path.op, path.name, why, leaves_unverified});
   }
 
   const Lane& m_lane;
@@ -114,8 +153,11 @@ class LaneRunner {
   RunState& m_state;
   std::unique_ptr<WorkerProcess> m_worker;
   std::string m_resident_key;
-  std::string m_engine_error;
-  std::vector<std::string> m_absent;
+  std::string m_why_unusable;
+  // The reasons, by Implementation::key.
+  std::map<std::string, std::string> m_absent;
+  std::map<std::string, std::string> m_unknown;
+  std::map<std::string, std::vector<std::string>> m_obstacles;
 };
 
 }  // namespace

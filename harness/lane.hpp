@@ -5,6 +5,7 @@
 
 #include "harness/gpu_turns.hpp"
 #include "harness/trial_pool.hpp"
+#include "spec/footprint.hpp"
 
 namespace fmoe {
 
@@ -37,6 +38,8 @@ class RunState {
 struct LaneResults {
   std::vector<std::pair<const Job*, CaseResult>> cases;
   std::vector<Finding> findings;
+  std::vector<Unrun> unrun;
+  Footprint footprint;
 };
 
 // Runs every job of the lane, starting a new worker whenever one is lost.

@@ -14,14 +14,20 @@ namespace {
 
 int fresh_process_count(Level level) { return std::array{1, 8, 21}.at(static_cast<size_t>(level)); }
 
-bool is_in_scope(const Case& test, const RunOptions& options, bool emulated, Role role) {
+bool is_native_plugin(const Implementation& implementation, const RunOptions& options) {
+  return std::ranges::any_of(options.plugins, [&](const Plugin& plugin) {
+    return !plugin.uses_triton && plugin.implementations.front().name == implementation.name;
+  });
+}
+
+bool is_in_scope(const Case& test, const RunOptions& options, bool emulated,
+                 const Implementation& implementation) {
   const bool requested = options.model && contains(test.models, options.model->name);
   if (test.level > options.level && !(requested && (test.level <= Level::standard || test.with_its_model)))
     return false;
-  const bool is_engine = role != Role::own && role != Role::plugin;
-  if (test.deep_for_engines && is_engine && options.level != Level::deep) return false;
+  if (test.deep_for_engines && !implementation.engine.empty() && options.level != Level::deep) return false;
   if (!emulated || test.reach == Reach::everywhere) return true;
-  const bool is_native = role == Role::plugin || !suite_of(test.op).has_device_code;
+  const bool is_native = is_native_plugin(implementation, options) || !suite_of(test.op).has_device_code;
   if (requested) return is_native || !test.too_slow_to_emulate;
   return test.reach == Reach::not_emulated && is_native;
 }
@@ -83,7 +89,9 @@ class Planner {
       lanes.push_back(with_jobs(lane, emulation.takes));
     }
     for (const Plugin& plugin : m_options.plugins) {
-      lanes.push_back(make_lane(native_worker_command(), plugin.implementations));
+      const Engine alone{.name = plugin.implementations.front().name, .source = {{"plugin", plugin.path}}};
+      lanes.push_back(plugin.is_python ? python_lane(alone, plugin.implementations)
+                                       : make_lane(native_worker_command(), plugin.implementations));
       lanes.back().open["plugin"] = plugin.path;
     }
     return lanes;
@@ -100,12 +108,7 @@ class Planner {
           groups[slow_to_load ? one.op : ""].push_back(one);
       }
       for (const auto& [op, implementations] : groups) {
-        Lane& lane = lanes.emplace_back(make_lane(python_worker_command(m_options.python), implementations));
-        lane.engine = engine.name;
-        lane.open.update({{"engine", engine.name},
-                          {"implementations", implementations},
-                          {"modules", python_worker_modules()},
-                          {"cache", m_target.request.cache_directory}});
+        lanes.emplace_back(python_lane(engine, implementations)).engine = engine.name;
       }
     }
     return lanes;
@@ -121,6 +124,16 @@ class Planner {
                      {"order_seed", m_options.seed}},
             .jobs = plan_jobs(implementations, m_options, m_target.emulated()),
             .emulated = m_target.emulated()};
+  }
+
+  Lane python_lane(const Engine& engine, const std::vector<Implementation>& implementations) const {
+    Lane lane = make_lane(engine_worker_command(m_options.python), implementations);
+    lane.is_python = true;
+    lane.open.update(worker_request_for(engine));
+    lane.open.update({{"implementations", implementations},
+                      {"modules", python_worker_modules()},
+                      {"cache", m_target.request.cache_directory}});
+    return lane;
   }
 
   const Target& m_target;
@@ -260,6 +273,10 @@ std::vector<Implementation> known_implementations(const RunOptions& options) {
   return all;
 }
 
+Json worker_request_for(const Engine& engine) {
+  return {{"engine", engine.name}, {"source", engine.source}, {"variables", engine.variables}};
+}
+
 bool passes_filters(const std::string& case_id, const RunOptions& options) {
   const auto matches = [&](const std::string& pattern) { return glob_match(pattern, case_id); };
   return (options.only.empty() || std::ranges::any_of(options.only, matches)) &&
@@ -275,7 +292,7 @@ std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, c
     const Case& test = *cases[index];
     for (const Implementation& implementation : implementations) {
       if (!is_case_for(implementation, test)) continue;
-      if (!named && !is_in_scope(test, options, emulated, implementation.role)) continue;
+      if (!named && !is_in_scope(test, options, emulated, implementation)) continue;
       for (const Mode mode : {Mode::eager, Mode::replay}) {
         const std::string id = test.id(implementation.name, mode);
         if ((!named || contains(options.cases, id)) && passes_filters(id, options))

@@ -3,6 +3,7 @@
 #include "core/environment.hpp"
 #include "core/process.hpp"
 #include "harness/targets.hpp"
+#include "spec/engine.hpp"
 #include "suites/case.hpp"
 
 namespace fmoe {
@@ -22,6 +23,7 @@ struct Lane {
   Command command;
   Json open;
   std::vector<Job> jobs;
+  bool is_python = false;
   bool emulated = false;
   bool needs_handshake = false;  // It runs after the device's handshake has been chosen.
 };
@@ -47,6 +49,9 @@ std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, c
 
 // Ours, every engine's whether installed or not, and the plug-ins'. Best first within each operation.
 std::vector<Implementation> known_implementations(const RunOptions& options);
+
+// What the first request to a Python worker says about its engine.
+Json worker_request_for(const Engine& engine);
 
 bool passes_filters(const std::string& case_id, const RunOptions& options);
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/unrun.hpp"
 #include "spec/model.hpp"
 #include "spec/report.hpp"
 
@@ -13,6 +14,8 @@ namespace fmoe {
 struct Plugin {
   std::string path;
   std::vector<Implementation> implementations;
+  bool is_python = false;
+  bool uses_triton = false;  // So the cpu back end interprets it, which is slower than emulation.
 };
 
 struct RunOptions {
@@ -28,6 +31,8 @@ struct RunOptions {
   std::vector<Plugin> plugins;
   std::string python;
   std::vector<std::string> engines;  // Installed for `python`.
+  std::vector<Unrun> left_out;       // Engines that are installed, and cannot run on any of the devices.
+  std::vector<CaseResult> earlier_failures;  // Those of the record. Advice is confirmed for them too.
   bool guard_bands = true;
   bool stop_at_first_failure = false;  // Of each implementation.
   // The handshake for a device's CPU experts, given the results so far. With none, each worker probes for

@@ -58,7 +58,8 @@ class Soaker {
 
  private:
   Json ask(const Json& request, double seconds) {
-    Json reply = m_worker.request({request}, deadline_in(seconds)).header;
+    Deadline deadline(seconds);
+    Json reply = ask_worker(m_worker, {request}, deadline).header;
     m_current.status = reply.at("status");
     m_current.detail = reply.value("detail", "");
     if (m_current.status != Status::pass) m_result.stopped_by = m_current;

@@ -6,7 +6,6 @@
 #include <fmt/format.h>
 
 #include "core/build_id.hpp"
-#include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
@@ -132,32 +131,6 @@ std::vector<Finding> prepare_target(Target& target) {
                         {{"reasons", rejected}}});
   }
   return findings;
-}
-
-Plugin inspect_plugin(const std::string& path, double timeout_seconds) {
-  std::error_code error;
-  if (!fs::is_regular_file(path, error)) {
-    throw UsageError(
-        fmt::format("cannot load plug-in {}: {}", path, error ? error.message() : "not a regular file"));
-  }
-  Plugin plugin{.path = fs::absolute(path).lexically_normal()};
-  const Answer answer =
-      ask_new_worker({{"do", "inspect_plugin"}, {"plugin", plugin.path}}, std::max(timeout_seconds, 5.0));
-  if (!answer.error.empty()) throw UsageError(fmt::format("cannot load plug-in {}: {}", path, answer.error));
-  std::vector<std::string> symbols;
-  for (const Suite& suite : suites()) {
-    if (suite.plugin_symbol != nullptr) symbols.emplace_back(suite.plugin_symbol);
-    if (!contains(answer.reply.at("ops"), Json(suite.op))) continue;
-    plugin.implementations.push_back({.op = suite.op,
-                                      .name = "plugin." + fs::path(path).stem().string(),
-                                      .role = Role::plugin,
-                                      .description = plugin.path});
-  }
-  if (plugin.implementations.empty()) {
-    throw UsageError(
-        fmt::format("plug-in {} exports none of {} (are they extern \"C\"?)", path, join(symbols, ", ")));
-  }
-  return plugin;
 }
 
 }  // namespace fmoe

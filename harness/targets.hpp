@@ -31,7 +31,4 @@ Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double
 // given up for the next, or the embedded code; a device that still cannot be opened becomes unusable.
 std::vector<Finding> prepare_target(Target& target);
 
-// Throws UsageError unless the library loads and exports an entry point.
-Plugin inspect_plugin(const std::string& path, double timeout_seconds);
-
 }  // namespace fmoe

@@ -16,7 +16,7 @@ constexpr ptrdiff_t kCasesAhead = 16;
 }  // namespace
 
 TrialPool::TrialPool(const Phase& phase, uint64_t seed)
-    : m_seed(seed), m_positions(phase.size(), 0), m_cases_of_lane(phase.size()) {
+    : m_seed(seed), m_positions(phase.size(), 0), m_started(phase.size()), m_cases_of_lane(phase.size()) {
   for (size_t lane = 0; lane < phase.size(); ++lane) {
     for (const Job& job : phase[lane].jobs) {
       std::shared_ptr<Entry>& entry = m_entries[job.case_index];
@@ -30,8 +30,12 @@ TrialPool::TrialPool(const Phase& phase, uint64_t seed)
       m_cases_of_lane[lane].push_back(job.case_index);
     }
   }
-  for (int i = 0; i < std::clamp(usable_cores() / 4, 1, 4); ++i)
-    m_threads.emplace_back([this] { work_ahead(); });
+  try {
+    for (int i = 0; i < std::clamp(usable_cores() / 4, 1, 4); ++i)
+      m_threads.emplace_back([this] { work_ahead(); });
+  } catch (const std::system_error&) {
+    // Under `ulimit -u` the lanes prepare their cases themselves.
+  }
 }
 
 TrialPool::~TrialPool() {
@@ -42,6 +46,7 @@ TrialPool::~TrialPool() {
 
 void TrialPool::advance(size_t lane, size_t case_index) {
   const std::lock_guard lock(m_mutex);
+  m_started[lane] = true;
   const size_t left = std::exchange(m_positions[lane], case_index);
   if (left == case_index) return;
   for (auto it = m_entries.lower_bound(left); it != m_entries.end() && it->first < case_index;) {
@@ -54,13 +59,20 @@ void TrialPool::advance(size_t lane, size_t case_index) {
   m_changed.notify_all();
 }
 
+// A lane that got no thread starts only when another has ended, so nobody may wait for it.
+bool TrialPool::is_hindmost(size_t case_index) const {
+  for (size_t lane = 0; lane < m_positions.size(); ++lane) {
+    if (m_started[lane] && m_positions[lane] < case_index) return false;
+  }
+  return true;
+}
+
 std::shared_ptr<Trial> TrialPool::acquire(size_t case_index) {
   std::unique_lock lock(m_mutex);
   Entry& entry = *m_entries.at(case_index);
   const size_t bytes = entry.test->signature.bytes();
   m_changed.wait(lock, [&] {
-    return entry.admitted || m_held_bytes + bytes <= m_budget_bytes ||
-           case_index == std::ranges::min(m_positions);
+    return entry.admitted || m_held_bytes + bytes <= m_budget_bytes || is_hindmost(case_index);
   });
   if (!entry.admitted) m_held_bytes += bytes;
   entry.admitted = true;

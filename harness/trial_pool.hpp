@@ -40,11 +40,13 @@ class TrialPool {
   std::shared_ptr<Trial> prepare(Entry& entry) const;
   std::shared_ptr<Entry> take_early();
   void work_ahead();
+  bool is_hindmost(size_t case_index) const;
 
   uint64_t m_seed;
   std::mutex m_mutex;
   std::condition_variable m_changed;
   std::vector<size_t> m_positions;
+  std::vector<bool> m_started;
   std::vector<std::vector<size_t>> m_cases_of_lane;
   std::map<size_t, std::shared_ptr<Entry>> m_entries;
   size_t m_held_bytes = 0;

@@ -9,4 +9,10 @@ namespace fmoe {
 Command python_worker_command(const std::string& interpreter);
 Json python_worker_modules();
 
+// With the interpreter's folder on PATH, as in an activated environment: engines build with the ninja there.
+Command engine_worker_command(const std::string& interpreter);
+
+// Runs fmoe_worker/probes/<probe>.py in a worker of its own. Returns its facts, or {"error": cause}.
+Json ask_python_worker(const Command& command, const std::string& probe, Json request, double seconds);
+
 }  // namespace fmoe

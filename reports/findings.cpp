@@ -41,7 +41,10 @@ std::span<const FindingText> finding_texts() {
        "Calling it blindly could pass the wrong arguments, so its cases are skipped."},
       {"engine-path-unbuildable", "an engine compiles one of its paths at first use, and cannot here",
        "FreeToken builds its GGUF kernels and its expert copy with nvcc. Where that fails the engine stops\n"
-       "with the same error, so the path cannot be wrong in silence, and is left out of the verdict."},
+       "with the same error, so the path cannot be wrong in silence, and is listed as not checked."},
+      {"engine-flags-unknown",
+       "an engine fails inside graphs, and no flag that turns them off is known to work",
+       "A flag is offered only after the installed engine's own parser has taken it."},
       {"engine-switch-ignored", "a variable is set that the installed engine does not read",
        "The engine runs its default path. FREETOKEN_MOE_ALIGN_IMPL has no effect on FreeToken 0.1.2 to "
        "0.2.1, nor on\n"

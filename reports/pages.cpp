@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "reports/escape.hpp"
+#include "reports/liberties.hpp"
 #include "reports/resources.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
@@ -223,8 +224,8 @@ Document gate_document(const GateResult& gate) {
 
 std::string render_markdown(const Report& report) {
   Document document = report_document(report);
-  document.tables.insert(document.tables.end(),
-                         {failures_table(group_cases(report)), selection_table(report), stack_table(report)});
+  document.tables.insert(document.tables.end(), {failures_table(group_cases(report)), selection_table(report),
+                                                 liberties_table(report), stack_table(report)});
   return to_markdown(document);
 }
 
@@ -233,6 +234,7 @@ std::string render_html(const Report& report) {
   // A record keeps only the failures, which would make a misleading grid.
   return to_html(report_document(report), (report.from_record ? "" : grids_html(report, groups)) +
                                               failures_html(groups) + to_html(selection_table(report)) +
+                                              to_html(liberties_table(report)) +
                                               to_html(stack_table(report)) + search_html(report));
 }
 

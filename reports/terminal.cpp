@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "reports/liberties.hpp"
 #include "reports/pages.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
@@ -45,6 +46,7 @@ class Screen {
     if (m_report.from_record && !m_report.created.empty())
       line("record  checked {}, level {}", m_report.created, name_of(m_report.level));
     if (!m_report.from_record && !m_report.cases.empty()) line("cases   {}", describe_counts(m_report));
+    for (const std::string& granted : liberties_in_brief(m_report)) line("granted {}", granted);
   }
 
   void describe(const DeviceReport& device) {

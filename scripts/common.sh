@@ -39,7 +39,7 @@ install_python_packages() {
 
 # The decoders' peers go in a folder of their own, since they bring a numpy that the system's torch may not take.
 install_test_dependencies() {
-  install_packages "${test_packages[@]}"
+  install_packages "${test_packages[@]}" python3-torch
   local wanted=$root/tests/peers/requirements.txt folder=$root/build-peers
   cmp -s "$wanted" "$folder/requirements.txt" && return 0
   install_python_packages "$folder" -r "$wanted"

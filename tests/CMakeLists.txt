@@ -1,6 +1,6 @@
 find_package(GTest REQUIRED)
 # The one that the distribution's python3-pytest is for, whatever environment is active.
-set(FMOE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, jsonschema and, optionally, torch")
+set(FMOE_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python with pytest, jsonschema and torch")
 
 set(CMAKE_CXX_VISIBILITY_PRESET default)
 

@@ -9,7 +9,9 @@
 #include <fmt/format.h>
 
 #include "core/random.hpp"
+#include "harness/obstacles.hpp"
 #include "harness/worker/guarded_buffer.hpp"
+#include "harness/worker/host_report.hpp"
 #include "harness/worker/limits.hpp"
 #include "harness/worker/timer.hpp"
 #include "harness/worker/usage.hpp"
@@ -63,7 +65,9 @@ class PluginBinding final : public GraphBinding {
 
  private:
   void launch() override {
+    errno = 0;
     const int result = m_function();
+    if (result != 0 && errno == ENOMEM && memory_is_limited()) throw std::bad_alloc();
     if (result == 1 && m_has_run)
       throw Refusal(Status::fail, "the plug-in declined a shape that it has just run");
     m_has_run = true;
@@ -242,6 +246,7 @@ Message answer(const Json& request, Channel& channel, std::unique_ptr<Session>& 
   } else if (verb == "open") {
     session = std::make_unique<Session>(request);
     reply.header["code"] = session->code();
+    reply.header["footprint"] = loaded_libraries();
   } else if (!session) {
     throw std::logic_error("no device is open");
   } else if (verb == "begin") {
@@ -252,6 +257,7 @@ Message answer(const Json& request, Channel& channel, std::unique_ptr<Session>& 
     reply.blobs = session->call(channel.receive_blobs());
   } else if (verb == "end") {
     reply.header["detail"] = session->end();
+    reply.header["footprint"] = loaded_libraries();
   } else if (verb == "usage") {
     reply.header["usage"] = session->usage();
   } else if (verb == "limits") {
@@ -272,13 +278,17 @@ Message answer_or_refuse(const Json& request, Channel& channel, std::unique_ptr<
     return Message{{{"status", status}, {"detail", detail}}};
   };
   try {
+    errno = 0;
     return answer(request, channel, session);
   } catch (const ChannelClosed&) {
     throw;
   } catch (const Refusal& refusal) {
     return refuse(refusal.status, refusal.what());
   } catch (const OutOfMemory& error) {
-    return refuse(Status::skip, error.what());
+    Message reply = refuse(Status::skip, error.what());
+    // Too large for the device is a skip like any other. Under a limit, any case may be refused.
+    reply.header["obstacle"] = memory_is_limited();
+    return reply;
   } catch (const Unsupported& error) {
     // In the middle of a case it is a failure: skipping would leave that path looking safe.
     return refuse(session ? Status::crash : Status::skip, error.what());
@@ -297,6 +307,7 @@ int serve_as_worker() {
   const int descriptor = fcntl(kWorkerDescriptor, F_DUPFD_CLOEXEC, 100);
   if (descriptor < 0) return 2;
   close(kWorkerDescriptor);
+  explain_crashes_for_lack_of_memory();
   Channel channel(descriptor);
   std::unique_ptr<Session> session;
   try {

@@ -10,27 +10,41 @@ import os
 from .runtime.protocol import Header, Message, describe, receive, send
 
 
-def serve(stream: io.BufferedIOBase, open_request: Header) -> None:
+def _answer_probe(stream: io.BufferedIOBase, request: Header) -> None:
     try:
-        if open_request["do"] == "probe":
-            probe = importlib.import_module(f"{__package__}.probes.{open_request['probe']}").probe
-            send(stream, Message({"facts": probe(open_request)}))
-            os._exit(0)
+        probe = importlib.import_module(f"{__package__}.probes.{request['probe']}").probe
+        send(stream, Message({"facts": probe(request)}))
+    except Exception as error:
+        send(stream, Message({"status": "crash", "detail": describe(error)}))
+
+
+def _serve_session(stream: io.BufferedIOBase, open_request: Header) -> None:
+    # Imported late, like the session: a probe's interpreter may lack ctypes or torch.
+    from .footprint.watcher import Watcher
+
+    watcher = Watcher(open_request)
+    try:
         from .runtime.session import Session
 
         session = Session(open_request)
     except Exception as error:
-        send(stream, Message({"status": "crash", "detail": describe(error)}))
+        send(stream, Message({"status": "crash", "detail": describe(error), "footprint": watcher.news()}))
         return
-    send(stream, Message({"status": "pass", "absent": session.absent, "findings": session.findings}))
+    send(stream, Message({"status": "pass", **session.loaded(), "footprint": watcher.news()}))
+    while True:
+        request = receive(stream)
+        try:
+            reply = session.answer(request)
+        except Exception as error:
+            reply = Message(session.refusal(error))
+        # With every case, since the next may kill this process, but not with each of its calls.
+        if request.header["do"] != "call" or reply.header["status"] != "pass":
+            reply.header["footprint"] = watcher.news()
+        send(stream, reply)
+
+
+def serve(stream: io.BufferedIOBase, first_request: Header) -> None:
     with contextlib.suppress(EOFError, ConnectionError):
-        while True:
-            request = receive(stream)
-            try:
-                reply = session.answer(request)
-            except Exception as error:
-                status, detail = session.classify(error)
-                reply = Message({"status": status, "detail": detail or describe(error)})
-            send(stream, reply)
+        (_answer_probe if first_request["do"] == "probe" else _serve_session)(stream, first_request)
     # Unloading torch takes a second, and nothing is left to save.
     os._exit(0)

@@ -1,6 +1,5 @@
 """libfmoe and the Python package, after a real check, each in a process of its own."""
 
-import importlib.util
 import json
 import os
 import shutil
@@ -8,10 +7,6 @@ import subprocess
 import sys
 
 import pytest
-
-needs_torch = pytest.mark.skipif(
-    not os.environ.get("FMOE_REQUIRE_TORCH") and not importlib.util.find_spec("torch"), reason="needs torch"
-)
 
 
 def start(doctor, *command, expect=0, **variables):
@@ -107,17 +102,14 @@ def test_check_takes_options_and_reports_bad_usage(checked):
     assert "UsageError" in python(checked, "-c", "import fmoe_doctor as f; f.check(level='slow')", expect=1)
 
 
-@needs_torch
 def test_the_kernels_agree_with_torch(checked):
     assert python(checked, checked.root / "tests/cli/torch_kernels.py", "cpu").count("passed") == 5
 
 
-@needs_torch
 def test_the_python_example(checked):
     assert "experts_bf16/tuned on cpu gave [4, 64]" in python(checked, checked.root / "examples/layer.py")
 
 
-@needs_torch
 def test_kernels_refuse_a_stale_record(checked):
     script = "import fmoe_doctor as f, torch; f.moe_align(torch.ones(1, 1).int(), 4, 2)"
     assert "NoRecordError: the record is stale" in python(

@@ -26,7 +26,7 @@ CALLED = {
 ARRIVALS = {"router/sglang.sigmoid": (0, 5, 6), "router/sgl_kernel.sigmoid": (0, 3, 18)}
 # The adapter and the releases of each project, from the oldest that it is meant for.
 PROJECTS = {
-    "vllm": ("vllm", ["0.11.0", "0.26.0", "0.35.0"]),
+    "vllm": ("vllm", ["0.11.0", "0.26.0", "0.35.0", "0.36.0"]),
     "sglang": ("sglang", ["0.5.3", "0.5.12", "1.0.1"]),
     "sgl-kernel": ("sgl_kernel", ["0.3.13", "0.3.21"]),
     "sglang-kernel": ("sgl_kernel", ["0.4.0", "0.4.10"]),

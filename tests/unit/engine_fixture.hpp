@@ -4,7 +4,6 @@
 
 #include "core/text.hpp"
 #include "harness/harness.hpp"
-#include "probes/host/python.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/select.hpp"
 
@@ -15,10 +14,6 @@ class EngineFixture : public testing::Test {
  protected:
   void SetUp() override {
     unsetenv("PYTHONPATH");
-    if (probe_python(TEST_PYTHON, {"torch"}).engines.empty()) {
-      ASSERT_FALSE(variable("FMOE_REQUIRE_TORCH")) << TEST_PYTHON << " has no torch";
-      GTEST_SKIP() << "needs torch (python3-torch)";
-    }
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
   }
 
@@ -29,7 +24,7 @@ class EngineFixture : public testing::Test {
     const RunOptions options{
         .level = Level::quick, .only = {only}, .python = TEST_PYTHON, .engines = engines};
     results = run_tracks(plan_run({target}, options), options);
-    const std::vector<Implementation> known = known_implementations(options);
+    const std::vector<Implementation>& known = results.implementations;
     decision = decide(target.report, tally(target.report.id, known, results.cases),
                       read_overrides(process_variables(), known));
   }

@@ -19,7 +19,7 @@ Call = Callable[[], Sequence[torch.Tensor]]
 
 
 class Absent(Exception):
-    """This version of the engine does not have the path."""
+    """This version of the engine does not have the path. The message, if any, says why."""
 
 
 class Unbuildable(Absent):
@@ -84,17 +84,8 @@ def build(action: Callable[[], object]) -> None:
         raise Unbuildable(" ".join(str(error).split())[:300]) from error
 
 
-def loader(
-    module: str, name: str, parameters: Sequence[str], *, optional: bool = False
-) -> Callable[[], Function]:
-    """`optional` is for a module that some known version lacks. Any other may merely have moved."""
-
-    def load() -> Function:
-        if optional and not installed(module):
-            raise Absent
-        return entry_point(module, name, parameters)
-
-    return load
+def loader(module: str, name: str, parameters: Sequence[str]) -> Callable[[], Function]:
+    return lambda: entry_point(module, name, parameters)
 
 
 def entry_point(module: str, name: str, parameters: Sequence[str]) -> Function:

@@ -102,7 +102,7 @@ def _read(tensors: Sequence[torch.Tensor]) -> list[bytearray]:
     for device in {tensor.device for tensor in tensors}:
         parts = {
             # A single element counts as contiguous whatever its stride.
-            index: tensor.contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+            index: tensor.detach().contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
             for index, tensor in enumerate(tensors)
             if tensor.device == device and tensor.numel()
         }
@@ -124,9 +124,18 @@ class GuardedAllocations(torch.overrides.TorchFunctionMode):
     """
 
     _ALLOCATORS = (torch.empty, torch.empty_like, torch.Tensor.new_empty)
+    _FILLERS = (
+        torch.zeros,
+        torch.zeros_like,
+        torch.Tensor.new_zeros,
+        torch.full,
+        torch.full_like,
+        torch.Tensor.new_full,
+    )
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, *, filled_too: bool) -> None:
         super().__init__()
+        self._guarded = self._ALLOCATORS + (self._FILLERS if filled_too else ())
         self._device = device
         self.buffers: list[Guarded] = []
 
@@ -138,13 +147,14 @@ class GuardedAllocations(torch.overrides.TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func not in self._ALLOCATORS or result.device != self._device or not result.is_contiguous():
+        if func not in self._guarded or result.device != self._device or not result.is_contiguous():
             return result
         name = f"the engine's {result.dtype} buffer of shape {list(result.shape)}"
         # sgl_kernel fills sorted_ids 16 bytes at a time, which torch's allocator always has room for.
         store_bytes = 16 if result.dtype == torch.int32 and "sgl_kernel" in sys.modules else 1
         self.buffers.append(Guarded(name, result.shape, result.dtype, self._device, store_bytes=store_bytes))
-        return self.buffers[-1].tensor
+        tensor = self.buffers[-1].tensor
+        return tensor.copy_(result) if func in self._FILLERS else tensor
 
 
 def poison_free_memory(tensors: Sequence[torch.Tensor]) -> None:

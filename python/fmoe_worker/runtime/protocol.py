@@ -27,9 +27,12 @@ class Message:
 
 
 def describe(error: BaseException) -> str:
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    text = " ".join(str(error).split())[:800]
-    return f"{type(error).__name__}: {text} ({os.path.basename(where.filename)}:{where.lineno})"
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:800]}"
+    frames = traceback.extract_tb(error.__traceback__)
+    # A syntax error's message has its place.
+    if not frames or isinstance(error, SyntaxError):
+        return text
+    return f"{text} ({os.path.basename(frames[-1].filename)}:{frames[-1].lineno})"
 
 
 def _read(stream: io.BufferedIOBase, size: int) -> bytearray:

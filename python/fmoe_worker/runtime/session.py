@@ -1,19 +1,23 @@
-"""One engine on one device: the Python counterpart of harness/worker/worker.cpp."""
+"""One engine or plug-in on one device: the Python counterpart of harness/worker/worker.cpp."""
 
 from __future__ import annotations
 
 import gc
-import importlib
-import os
 import random
 from typing import Sequence
 
 import torch
 
-from .adapter import Absent, Bound, Function, Path, Tensors, Unbuildable
+from .adapter import Bound, Tensors
 from .memory import POISON, Guarded, GuardedAllocations, Resident, read_checked
+from .obstacles import failed_build
+from .paths import LoadedPaths
 from .protocol import Header, Message, Skip, Violation, describe
 from .timing import Timer
+
+
+def _key(request: Header) -> str:
+    return f"{request['op']}/{request['impl']}"
 
 
 class Session:
@@ -29,19 +33,13 @@ class Session:
             torch.cuda.set_stream(torch.cuda.Stream())
         # Several workers run at once, and none computes on the host.
         torch.set_num_threads(1)
-        self._variables = {f"{i['op']}/{i['name']}": i["variables"] for i in request["implementations"]}
-        self._switches = {name for variables in self._variables.values() for name in variables}
-        self._given = {name: os.environ[name] for name in self._switches if os.environ.get(name, "").strip()}
-        self._paths: dict[str, Path] = importlib.import_module(
-            f"fmoe_worker.engines.{request['engine']}.adapter"
-        ).PATHS
-        self._functions: dict[str, Function] = {}
-        self.absent: list[str] = []
-        self.findings: list[Header] = []
+        self._paths = LoadedPaths(request)
         if out_of_scope:
-            self.absent = list(self._variables)
+            self._paths.absent = dict.fromkeys(request["needed"], "this torch is built for the CPU alone")
         else:
-            self._load_paths(request["engine"], request["needed"])
+            self._paths.load(request["needed"])
+        # An engine's own constants are many, and a plug-in's result is as often `zeros` as `empty`.
+        self._guards_filled = "builtin" not in request["source"]
 
         self._fixed = Resident()
         self._inputs: list[Guarded] = []
@@ -55,55 +53,9 @@ class Session:
         self._allocated: list[Guarded] = []
         self._timer = Timer(self._device)
 
-    def _warn(self, finding: str, message: str, fix: str, severity: str = "warning") -> None:
-        self.findings.append(
-            {
-                "id": finding,
-                "severity": severity,
-                "message": message,
-                "fix": fix,
-                "evidence": {},
-                "caused_by": "",
-            }
-        )
-
-    def _load_paths(self, engine: str, needed: list[str]) -> None:
-        for key, variables in self._variables.items():
-            if key not in needed and not any(name in self._given for name in variables):
-                continue
-            self._set_switches(key)
-            try:
-                self._functions[key] = self._paths[key].load()
-            except Unbuildable as error:
-                self.absent.append(key)
-                self._warn(
-                    "engine-path-unbuildable",
-                    f"{key} is not checked, since {engine} cannot build it here: {error}",
-                    "If you need that path, install a CUDA toolkit that matches torch.",
-                    "note",
-                )
-            except Absent:
-                self.absent.append(key)
-            except Exception as error:
-                self._warn(
-                    "engine-entry-unknown",
-                    f"{key} cannot be checked: {describe(error)}",
-                    f"Install a version of {engine} that this release knows, or upgrade fmoe-doctor.",
-                )
-        honoured = [self._variables[key] for key in self._functions]
-        for name, value in self._given.items():
-            if not any(variables.get(name) == value.strip().lower() for variables in honoured):
-                self._warn(
-                    "engine-switch-ignored",
-                    f"{name}={value} has no effect on this {engine}.",
-                    f"Unset {name}.",
-                )
-
-    def _set_switches(self, key: str) -> None:
-        # Every value of a switch is checked as an implementation of its own, whatever the user has set.
-        for name in self._switches:
-            os.environ.pop(name, None)
-        os.environ.update(self._variables[key])
+    def loaded(self) -> Header:
+        paths = self._paths
+        return {"absent": paths.absent, "unknown": paths.unknown, "findings": paths.findings}
 
     def answer(self, request: Message) -> Message:
         verb = request.header["do"]
@@ -131,13 +83,15 @@ class Session:
             raise ValueError(f"unknown request {verb}")
         return reply
 
-    def classify(self, error: Exception) -> tuple[str, str]:
-        """The status for an error, and its detail where the bare message says enough."""
+    def refusal(self, error: Exception) -> Header:
+        """The reply to a request that raised."""
+        if not isinstance(error, (Skip, Violation)) and (cause := failed_build(error)):
+            return {"status": "skip", "detail": cause, "obstacle": True}
         if self._capturing or not self._device_works():
-            return "crash", ""
+            return {"status": "crash", "detail": describe(error)}
         if isinstance(error, (Skip, torch.cuda.OutOfMemoryError)):
-            return "skip", str(error)[:200]
-        return "fail", str(error) if isinstance(error, Violation) else ""
+            return {"status": "skip", "detail": str(error)[:200] or describe(error)}
+        return {"status": "fail", "detail": str(error) if isinstance(error, Violation) else describe(error)}
 
     def _device_works(self) -> bool:
         try:
@@ -163,14 +117,13 @@ class Session:
         ]
 
     def _release(self) -> None:
-        # The graphs go before what they point to.
+        # The graphs go first, since they point into the tensors.
         self._graphs = []
         self._bound, self._outputs, self._allocated, self._inputs = Bound([]), (), [], []
 
     def _begin(self, request: Message) -> None:
         signature = request.header["signature"]
         self._release()
-        self._overwrites = self._paths[self._key(request.header)].overwrites
         if request.blobs or not signature["fixed"]:
             self._fixed = Resident()
             self._fixed = Resident(self._allocate(signature["fixed"]), request.blobs)
@@ -180,23 +133,16 @@ class Session:
         self._bound = self._bind(
             request.header, {buffer.name: buffer.tensor for buffer in self._fixed.buffers + self._inputs}
         )
-
-    def _key(self, request: Header) -> str:
-        key = f"{request['op']}/{request['impl']}"
-        if key not in self._functions:
-            raise Skip("its entry point is not as this release expects")
-        return key
+        self._overwrites = self._paths.overwrites(_key(request.header))
 
     def _bind(self, request: Header, tensors: Tensors) -> Bound:
-        key = self._key(request)
-        self._set_switches(key)
-        bound = self._paths[key].bind(self._functions[key], request["shape"], tensors)
-        return bound if isinstance(bound, Bound) else Bound([bound])
+        return self._paths.bind(_key(request), request["shape"], tensors)
 
     def _launch(self, part: int) -> None:
-        allocations = GuardedAllocations(self._device)
+        allocations = GuardedAllocations(self._device, filled_too=self._guards_filled)
         with allocations:
-            self._outputs = self._bound.parts[part]() or self._bound.outputs
+            result = self._bound.parts[part]()
+        self._outputs = [result] if isinstance(result, torch.Tensor) else result or self._bound.outputs
         self._allocated += allocations.buffers
 
     def _capture(self) -> None:
@@ -235,6 +181,9 @@ class Session:
                 self._launch(part)
         self._synchronize()
         self._bound.verify()
+        for spec, output in zip(self._output_specs, self._outputs):
+            if not isinstance(output, torch.Tensor):
+                raise Violation(f"{spec['name']} is {type(output).__name__}, expected a tensor")
         results = read_checked(self._outputs, self._allocated + self._inputs)
         for spec, output in zip(self._output_specs, self._outputs):
             if output.dtype != getattr(torch, spec["dtype"]):

@@ -1,4 +1,4 @@
-"""Times an engine's calls under graph replay: the Python counterpart of suites/worker/timer.cpp."""
+"""Times an engine's calls under graph replay: the Python counterpart of harness/worker/timer.cpp."""
 
 from __future__ import annotations
 

@@ -43,12 +43,12 @@ HYBRID_ARITHMETIC = {
 def _load_executor(weight_format: str = "bf16") -> Function:
     executor = loader(EXECUTOR, "CpuMoeExecutor", ("cache", "top_k", "activation"))()
     if not installed("freetoken.kernel._cpu_moe"):
-        raise Absent
+        raise Absent("this FreeToken was built without its CPU executor")
     formats = getattr(importlib.import_module(EXECUTOR), "_WFMT_IDS", None)
     if FORMATS[weight_format][0] not in (
         formats or importlib.import_module("freetoken.kernel._cpu_moe").weight_formats()
     ):
-        raise Absent
+        raise Absent(f"its CPU executor has no format called {FORMATS[weight_format][0]}")
     return executor
 
 
@@ -186,7 +186,7 @@ def _slot_cache(name: str, layers: Sequence[Tensors], fetches: int, device: torc
 def _load_hybrid() -> Function:
     _load_executor()
     if not torch.cuda.is_available():
-        raise Absent
+        raise Absent("its hybrid layer needs a GPU")
     layer = loader(
         "freetoken.layers.moe",
         "OffloadMoELayer",

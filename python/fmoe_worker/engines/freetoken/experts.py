@@ -5,7 +5,18 @@ from __future__ import annotations
 import importlib
 from typing import Any, Callable
 
-from ...runtime.adapter import Call, Function, Path, Tensors, accepts, build, loader, require
+from ...runtime.adapter import (
+    Absent,
+    Call,
+    Function,
+    Path,
+    Tensors,
+    accepts,
+    build,
+    installed,
+    loader,
+    require,
+)
 from ...runtime.protocol import Header
 from .common import (
     FUSED,
@@ -18,6 +29,7 @@ from .common import (
 )
 
 Bind = Callable[[Function, Header, Tensors], Call]
+Q4_0 = "freetoken.moe.fused_q4_0"
 ROUTES = ("topk_weights", "topk_ids")
 DS_FP4_GROUPED_ROUTES = 768
 
@@ -57,8 +69,10 @@ def _ds_fp4(function: Function, shape: Header, tensors: Tensors) -> Call:
 
 
 def _load_gguf() -> Function:
+    if not installed(Q4_0):
+        raise Absent("this FreeToken runs GGUF experts on ggml's kernels, which this release does not call")
     parameters = ("hidden_states", "gate_up_q", "down_q", *ROUTES, "activation")
-    function = loader("freetoken.moe.fused_q4_0", "fused_experts_gguf_q4_0", parameters, optional=True)()
+    function = loader(Q4_0, "fused_experts_gguf_q4_0", parameters)()
     build(importlib.import_module("freetoken.kernel.gguf")._module)
     return function
 

@@ -30,19 +30,18 @@ def _small_product() -> Function:
 def _load() -> Function:
     if not hasattr(torch, "_grouped_mm"):
         raise Absent
-    # Nobody runs bf16 on an NVIDIA GPU that has no units for it.
     if (
         worker_device().type == "cuda"
         and not torch.version.hip
         and torch.cuda.get_device_capability() < (8, 0)
     ):
-        raise Absent
+        raise Absent("this GPU has no units for bf16")
     try:
         _small_product()()
     except RuntimeError as error:
         # Any other error is the cases' to report.
         if isinstance(error, NotImplementedError) or DECLINES.search(str(error)):
-            raise Absent from error
+            raise Absent("it declines this device") from error
     function: Function = torch._grouped_mm
     return function
 

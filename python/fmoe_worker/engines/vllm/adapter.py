@@ -58,9 +58,8 @@ def _softmax(function: Function, shape: Header, tensors: Tensors) -> Call:
 
 
 def _load_grouped() -> Function:
-    # There vLLM routes by groups in plain torch, or through AITER.
     if torch.version.hip:
-        raise Absent
+        raise Absent("on ROCm, vLLM routes by groups in plain torch or through AITER")
     modules = (f"{PACKAGE}.router.grouped_topk_router", FUSED)
     return by_keywords(modules, "fused_grouped_topk", TOPK_KEYWORDS + GROUPED_KEYWORDS)
 

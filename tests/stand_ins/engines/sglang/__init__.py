@@ -41,12 +41,21 @@ def fused_experts(hidden_states, w1, w2, topk_output, moe_runner_config, b1=None
     return hidden_states.copy_(each.float().sum(1))
 
 
+class ServerArgs(types.SimpleNamespace):
+    @staticmethod
+    def add_cli_args(parser):
+        parser.add_argument("--model-path", required=True)
+        flags = ["cuda-graph"] if OLD else ["decode-cuda-graph", "prefill-cuda-graph"]
+        for flag in ["cuda-graph-padding", *([] if "no-graph-flags" in BEHAVIOURS else flags)]:
+            parser.add_argument(f"--disable-{flag}", action="store_true")
+
+
 OLD = "old" in BEHAVIOURS
 PACKAGE = "sglang.srt.layers.moe."
 RUNNER = PACKAGE + ("fused_moe_triton" if OLD else "moe_runner.triton_utils")
 provide(
     "sglang.srt.server_args",
-    ServerArgs=types.SimpleNamespace,
+    ServerArgs=ServerArgs,
     set_global_server_args_for_scheduler=server.append,
 )
 provide(PACKAGE + "moe_runner", MoeRunnerConfig=types.SimpleNamespace)

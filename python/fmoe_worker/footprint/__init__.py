@@ -1,0 +1,1 @@
+"""What a worker really depended on. The record of its results goes stale when any of that changes."""
