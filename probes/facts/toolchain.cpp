@@ -75,6 +75,17 @@ void add_cuda_compiler(const Installation& installation, Json& facts) {
                 {"nvvm", cuda_program(tree, home / "nvvm/bin/cicc")}});
 }
 
+// Wheels install the compiler's parts apart. Only PTX of a later release than the assembler's is refused, and
+// only an nvcc that is run matters.
+bool wheels_write_newer_ptx(const Json& packages, const std::string& nvcc) {
+  const auto release = [&](const char* path) {
+    const Version version = Version::parse(text_at(packages, path)).value_or(Version());
+    return std::pair(version.part(0), version.part(1));
+  };
+  return packages.contains("nvidia-cuda-nvcc") && matches_any({"", "*-packages/nvidia/*"}, nvcc) &&
+         release("/nvidia-nvvm/version") > release("/nvidia-cuda-nvcc/version");
+}
+
 // Triton brings its own assembler, and from 3.6 a second one for Blackwell.
 Json triton_assembler(const Installation& installation, const Json& facts) {
   const fs::path bundled = text_at(facts, "/triton/folder") / fs::path("backends/nvidia/bin");
@@ -156,6 +167,7 @@ Json toolchain_facts(const Installation& installation, const Json& facts) {
                  {"rocblas", versioned_library(rocm, "librocblas", packages)},
                  {"hipblaslt", versioned_library(rocm, "libhipblaslt", packages)}};
   add_cuda_compiler(installation, result);
+  result["wheels_write_newer_ptx"] = wheels_write_newer_ptx(packages, text_at(result, "/nvcc/path"));
   // Only for these does the machine's nvcc matter.
   std::vector<std::string> users;
   for (const Package& known : known_packages()) {

@@ -192,6 +192,19 @@ FAULTS = [
         package("nvidia_nvvm", "13.0.88"),
         "nvidia-nvvm==13.0.88",
     ),
+    *(
+        (
+            "nvcc-parts-mismatch",
+            {**NVIDIA, **package("nvidia_cuda_nvcc", "13.1.80")},
+            package("nvidia_nvvm", "13.2.78"),
+            healthy,
+            "nvidia-nvvm is 13.2.78",
+        )
+        for healthy in [
+            package("nvidia_nvvm", "13.1.115"),
+            {**package("nvidia_nvvm", "13.2.78"), **toolkit("13.0.88")},
+        ]
+    ),
     ("triton-histogram-fold", AMD, triton("3.8.0"), triton("3.7.1"), "suspected"),
     (
         "cgroup-memory-too-small",
