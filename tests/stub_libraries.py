@@ -6,15 +6,22 @@ import subprocess
 import tempfile
 
 
-def fat_binary(*entries, built_by="13.0.88"):
-    """Entries are "sm_90" for a cubin, and "compute_80/8.8" for PTX of that ISA."""
+def fat_binary(*entries, built_by="13.0.88", kernels=()):
+    """Entries are "sm_90" for a cubin, and "compute_80/8.8" for PTX of that ISA, which defines `kernels`."""
     body = b""
     for entry in entries:
         name, _, isa = entry.partition("/")
         major, minor = map(int, (isa or "0.0").split("."))
         payload = f"Cuda compilation tools, release {built_by[:4]}, V{built_by}".encode().ljust(64, b"\0")
+        if isa and kernels:
+            payload = (
+                "".join([f".target {name}\n", *(f".entry {one}(\n" for one in kernels)]).encode().ljust(256)
+            )
         arch = int(name.split("_")[1])
-        body += struct.pack("<HHIQ8xHHI32x", 1 if isa else 2, 0x101, 64, 64, minor, major, arch) + payload
+        body += (
+            struct.pack("<HHIQ8xHHI32x", 1 if isa else 2, 0x101, 64, len(payload), minor, major, arch)
+            + payload
+        )
     return {".nv_fatbin": struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body}
 
 

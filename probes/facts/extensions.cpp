@@ -4,11 +4,10 @@
 
 #include "core/text.hpp"
 #include "core/version.hpp"
-#include "probes/facts/code_fit.hpp"
 #include "probes/facts/driver_library.hpp"
+#include "probes/facts/extension_code.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/facts/gpu_library.hpp"
-#include "probes/facts/nvidia_targets.hpp"
 #include "probes/facts/torch_symbols.hpp"
 #include "probes/host/libraries.hpp"
 #include "probes/host/site_packages.hpp"
@@ -17,17 +16,9 @@
 namespace fmoe {
 namespace {
 
-using GpuLibraries = std::vector<GpuLibrary>;
-
 // A kernel cache can hold thousands.
 constexpr size_t kMostLibraries = 300;
 constexpr size_t kListedLibraries = 24;
-
-// Where MoE kernels live. A package's other libraries are often built for one generation only, and rightly.
-bool is_principal(const fs::path& library) {
-  return matches_any({"_moe_C*", "common_ops*", "libtorch_cuda.so", "libtorch_hip.so"},
-                     library.filename().string());
-}
 
 std::map<std::string, fs::path> gpu_packages(const Installation& installation) {
   std::map<std::string, fs::path> packages;
@@ -75,75 +66,6 @@ std::vector<fs::path> shared_objects(const Tree& tree, const std::string& packag
     found = tree.list((folder / "../../..").lexically_normal(), "libggml*.so");
   std::ranges::sort(found, {}, [](const fs::path& path) { return std::pair(!is_principal(path), path); });
   return found;
-}
-
-std::string describe_targets(const GpuLibraries& libraries) {
-  std::vector<std::string> names;
-  for (const GpuLibrary& library : libraries) {
-    for (const auto& unit : library.code.units) {
-      for (const std::string& code : unit) add_once(names, code.substr(0, code.find('/')));
-    }
-  }
-  std::ranges::sort(
-      names, {}, [](const std::string& name) { return std::tuple(name.front() == 'c', name.size(), name); });
-  return join(names, " ");
-}
-
-// A source file with no code at all for the GPU is for another generation, and is never launched on it.
-CodeFit fit_of_library(const GpuLibrary& library, const std::string& gpu) {
-  CodeFit whole;
-  for (const auto& unit : library.code.units) {
-    const CodeFit fit = fit_of(unit, gpu);
-    whole.native = whole.native || fit.native;
-    if (fit.ptx_isa && Version::parse(*fit.ptx_isa) > Version::parse(whole.ptx_isa.value_or("")))
-      whole.ptx_isa = fit.ptx_isa;
-  }
-  return whole;
-}
-
-void add_fit(const GpuLibraries& libraries, const std::string& gpu, bool is_all, Json& facts) {
-  bool served = false;
-  // Libraries of one name are variants, of which the package picks the best.
-  std::map<std::string, std::pair<const GpuLibrary*, CodeFit>> best;
-  for (const GpuLibrary& library : libraries) {
-    const CodeFit fit = fit_of_library(library, gpu);
-    if (!fit.native && !fit.ptx_isa) continue;
-    served = true;
-    const auto [entry, is_first] = best.emplace(library.path.filename(), std::pair(&library, fit));
-    if (!is_first && !fit.ptx_isa) entry->second = {&library, fit};
-  }
-  if (!served && is_all) facts["no_code_for"] = gpu;
-  for (const auto& [name, chosen] : best) {
-    const auto& [library, fit] = chosen;
-    // Elsewhere, PTX beside native code is for older GPUs' paths.
-    if (fit.ptx_isa && (!fit.native || glob_match("*moe*", name)))
-      facts["ptx_only"] = {{"gpu", gpu}, {"isa", *fit.ptx_isa}, {"library", library->path}};
-  }
-}
-
-// False, and all are kept, when none is.
-bool keep_principal(GpuLibraries& libraries) {
-  if (std::ranges::none_of(libraries, is_principal, &GpuLibrary::path)) return false;
-  std::erase_if(libraries, [](const GpuLibrary& library) { return !is_principal(library.path); });
-  return true;
-}
-
-void add_code_facts(GpuLibraries libraries, const Json& targets, bool is_all, Json& facts) {
-  std::erase_if(libraries, [](const GpuLibrary& library) { return library.code.units.empty(); });
-  is_all = keep_principal(libraries) || is_all;
-  if (libraries.empty()) return;
-  facts.update({{"library", libraries.front().path}, {"targets", describe_targets(libraries)}});
-  for (const GpuLibrary& library : libraries) {
-    if (!library.code.nvcc.empty()) facts["built_by"] = library.code.nvcc;
-    for (const std::string& code : *library.code.units.begin()) {
-      if (!facts.contains("built_by"))
-        set_if_known(facts, "built_by", toolkit_of_ptx_isa(code.substr(code.find('/') + 1)));
-    }
-  }
-  for (const Json& target : targets) {
-    const std::string gpu = target["name"];
-    if (gpu.starts_with("sm_") == (facts["vendor"] == "nvidia")) add_fit(libraries, gpu, is_all, facts);
-  }
 }
 
 std::vector<LoaderFolder> run_path_of(const GpuLibrary& library) {
@@ -257,7 +179,7 @@ Json extension_facts(const Installation& installation, const Json& facts) {
     if (files.empty()) continue;
     extension["x86_level"] = lowest_level;
     extension["vendor"] = vendors.size() == 1 ? *vendors.begin() : "none";
-    if (vendors.size() == 1) add_code_facts(libraries, facts["targets"], is_all, extension);
+    if (vendors.size() == 1) add_code_facts(tree, libraries, is_all, facts, extension);
     needs.add_facts(libraries, extension);
     if (torch && package != "torch") {
       keep_principal(libraries);

@@ -29,6 +29,17 @@ std::string GpuLibrary::vendor() const {
   return needed.empty() ? "" : vendor_of_library(needed.front());
 }
 
+bool is_principal(const fs::path& library) {
+  return matches_any({"_moe_C*", "common_ops*", "libtorch_cuda.so", "libtorch_hip.so"},
+                     library.filename().string());
+}
+
+bool keep_principal(GpuLibraries& libraries) {
+  if (std::ranges::none_of(libraries, is_principal, &GpuLibrary::path)) return false;
+  std::erase_if(libraries, [](const GpuLibrary& library) { return !is_principal(library.path); });
+  return true;
+}
+
 std::optional<GpuLibrary> read_gpu_library(const Tree& tree, const fs::path& path) {
   const Json saved = tree.summarise("code in", path, library_summary);
   if (saved.is_null()) return std::nullopt;

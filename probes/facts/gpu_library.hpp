@@ -19,6 +19,13 @@ struct GpuLibrary {
   std::string vendor() const;
 };
 
+using GpuLibraries = std::vector<GpuLibrary>;
+
+// Where MoE kernels live. A package's other libraries are often built for one generation only, and rightly.
+bool is_principal(const fs::path& library);
+// Drops the others. False, and all are kept, when none is principal.
+bool keep_principal(GpuLibraries& libraries);
+
 // Nothing when it cannot be read, and the tree then says why.
 std::optional<GpuLibrary> read_gpu_library(const Tree& tree, const fs::path& path);
 

@@ -82,6 +82,11 @@ std::optional<std::string> ptx_isa_of_driver(const std::string& driver) {
   return isa;
 }
 
+std::optional<int> first_driver_for_ptx_isa(const std::string& isa) {
+  const auto* release = std::ranges::find(kCudaReleases, isa, &CudaRelease::isa);
+  return release == kCudaReleases.end() ? std::nullopt : std::optional(release->driver);
+}
+
 std::optional<std::string> toolkit_of_ptx_isa(const std::string& isa) {
   for (const CudaRelease& release : kCudaReleases) {
     if (release.isa == isa) return release.toolkit;

@@ -14,6 +14,9 @@ std::optional<std::string> target_of_model(const std::string& model);
 // The newest PTX instruction set that a driver compiles. Nothing for a driver later than the table.
 std::optional<std::string> ptx_isa_of_driver(const std::string& driver);
 
+// The first driver branch that compiles it.
+std::optional<int> first_driver_for_ptx_isa(const std::string& isa);
+
 // The CUDA release that writes that instruction set.
 std::optional<std::string> toolkit_of_ptx_isa(const std::string& isa);
 

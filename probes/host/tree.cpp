@@ -27,6 +27,7 @@ Tree::Tree(fs::path root) : m_root(std::move(root)) {
   std::error_code error;
   const fs::path file = m_root / kSnapshotFile;
   if (is_this_host() || !fs::exists(file, error)) return;
+  m_is_snapshot = true;
   const Json saved = read_json(file);
   try {
     if (saved.at("snapshot_version") != kSnapshotVersion)
@@ -161,6 +162,8 @@ Json Tree::summarise(const char* kind, const fs::path& path,
   const std::optional<fs::path> resolved = resolve(path);
   if (!resolved) return nullptr;
   return remember(fmt::format("{} {}", kind, resolved->string()), [&]() -> Json {
+    // The empty stand-in for a file of which an earlier release did not ask this.
+    if (std::error_code error; m_is_snapshot && fs::is_empty(outside(*resolved), error)) return nullptr;
     try {
       return summary(outside(*resolved));
     } catch (const std::runtime_error& error) {

@@ -20,6 +20,10 @@ class Tree {
 
   bool is_this_host() const { return m_root == "/"; }
 
+  // A snapshot holds only what the release that took it looked at, so a file's absence there proves nothing
+  // new.
+  bool is_snapshot() const { return m_is_snapshot; }
+
   // With every link followed. Nothing when it is absent, or the links loop.
   std::optional<fs::path> resolve(const fs::path& path) const;
   bool exists(const fs::path& path) const { return resolve(path).has_value(); }
@@ -59,6 +63,7 @@ class Tree {
   std::optional<std::string> text_of(const fs::path& resolved, size_t first_bytes) const;
 
   fs::path m_root;
+  bool m_is_snapshot = false;
   mutable std::map<fs::path, Entry> m_seen;
   mutable std::map<fs::path, std::vector<std::string>> m_listings;
   mutable Json m_remembered = Json::object();

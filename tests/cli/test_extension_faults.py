@@ -10,6 +10,7 @@ from staged_hosts import (
     STUBS,
     node,
     package,
+    probe,
 )
 from stub_libraries import fat_binary, offload_bundle, shared_object
 
@@ -22,6 +23,11 @@ WITH_C10 = {**NVIDIA, f"{SITE}/torch/lib/libc10_cuda.so": shared_object(defines=
 
 def cuda_code(*entries, path=VLLM, needs=(), options=(), **compiler):
     return {path: shared_object(fat_binary(*entries, **compiler), needs, options)}
+
+
+def with_iq_kernels(nvcc):
+    sections = {**fat_binary("sm_90", built_by=nvcc), ".rodata": b"_Z22dequantize_block_iq2_s"}
+    return {f"{SITE}/vllm/_C.abi3.so": shared_object(sections)}
 
 
 def linked_to_torch(path=SGL_KERNEL, **symbols):
@@ -111,9 +117,16 @@ FAULTS = [
     (
         "built-by-nvcc-13-2",
         NVIDIA,
-        cuda_code("sm_90", built_by="13.2.78"),
-        {**cuda_code("sm_90", built_by="13.1.115"), **toolkit("13.2.78")},
+        with_iq_kernels("13.2.78"),
+        {**with_iq_kernels("13.1.115"), **toolkit("13.2.78")},
         "nvcc 13.2.78",
+    ),
+    (
+        "built-by-nvcc-13-2",
+        {**NVIDIA, **cuda_code("sm_90", built_by="13.2.78")},
+        with_iq_kernels("13.2.78"),
+        {},
+        "vllm/_C.abi3.so",
     ),
     (
         "cpu-level-too-low",
@@ -208,3 +221,32 @@ def test_a_fault_is_the_one_root_cause(doctor, row):
 @pytest.mark.parametrize("row", FAULTS, ids=[row[0] for row in FAULTS])
 def test_a_snapshot_gives_the_same_findings_elsewhere(doctor, row):
     assert_snapshot_agrees(doctor, *row[:3])
+
+
+MARLIN, ROUTER = "_ZN16marlin_moe_wna166MarlinILi4EEEvPK4int4", "_ZN4vllm3moe10topkGatingILi8EEEvPKf"
+CUB = "_ZN3cub6detail11EmptyKernelIvEEvv"
+
+
+@pytest.mark.parametrize(
+    ("kernels", "severity", "says"),
+    [
+        ([CUB, MARLIN], "warning", ": marlin_moe_wna16::Marlin in _moe_C.abi3.so"),
+        ([ROUTER], "error", ": vllm::moe::topkGating in _moe_C.abi3.so"),
+        ([], "error", ": some kernels in _moe_C.abi3.so"),
+    ],
+)
+def test_ptx_that_is_too_new_is_an_error_only_where_every_model_may_need_it(doctor, kernels, severity, says):
+    files = fat_binary("sm_90"), fat_binary("sm_80", "compute_80/9.2", kernels=kernels)
+    library = shared_object({".nv_fatbin": b"".join(one[".nv_fatbin"] for one in files)})
+    found = probe(doctor, "host", {**NVIDIA, VLLM: library})["findings"][0]
+    assert (found["id"], found["severity"]) == ("ptx-newer-than-driver", severity)
+    assert says in found["message"]
+    assert "driver 595 or later" in found["fix"]
+
+
+def test_ptx_that_is_too_new_outside_the_moe_library_is_a_warning(doctor):
+    attention = cuda_code("sm_80", "compute_80/8.8", path=f"{SITE}/vllm/attention/_fa2.so")
+    host = {**CUDA_12, **cuda_code("sm_90"), **attention}
+    (found,) = probe(doctor, "old", host)["findings"]
+    assert (found["severity"], "every kernel in _fa2.so" in found["message"]) == ("warning", True)
+    assert probe(doctor, "new", {**NVIDIA, **cuda_code("sm_90"), **attention})["findings"] == []

@@ -16,7 +16,10 @@ constexpr int kBinaryParsers = 4;
 // False when the parser refuses the bytes in the one way that it may.
 inline bool parse_as(int parser, std::string_view bytes) {
   try {
-    if (parser == 0) read_cuda_fat_binaries(MemoryBytes(bytes), {0, bytes.size()});
+    if (parser == 0) {
+      read_cuda_fat_binaries(MemoryBytes(bytes), {0, bytes.size()});
+      first_ptx_kernels(MemoryBytes(bytes), {0, bytes.size()}, [](const auto&) { return true; });
+    }
     if (parser == 1) read_hip_bundles(MemoryBytes(bytes), {0, bytes.size()});
     if (parser == 2) look_up_in_cache(bytes, "libnothing.so.0");
     if (parser == 3) {
