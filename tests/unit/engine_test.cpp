@@ -1,6 +1,7 @@
 // The Python worker and FreeToken's adapter, against a stand-in package on CPU tensors.
 
 #include "engine_fixture.hpp"
+#include "python/embedded_worker.hpp"
 
 namespace fmoe {
 namespace {
@@ -103,10 +104,26 @@ TEST_F(Engine, ABrokenImportIsUnverified) {
   EXPECT_TRUE(glob_match("*libcudart.so.13*", results.findings[0].message));
 }
 
+TEST_F(Engine, APathThatItLacksIsAGap) {
+  check("", "experts_q4_0");
+  EXPECT_TRUE(results.cases.empty());
+  ASSERT_EQ(results.unrun.size(), 1U);
+  EXPECT_TRUE(glob_match("*ggml's kernels*", results.unrun[0].why));
+  EXPECT_FALSE(results.unrun[0].leaves_unverified);
+  EXPECT_TRUE(results.footprint.files.contains(STAND_INS "/freetoken/moe/fused.py"));
+  EXPECT_TRUE(results.footprint.variables.contains("STAND_IN"));
+}
+
+TEST(EngineWorker, FindsTheProgramsBesideItsInterpreter) {
+  EXPECT_EQ(engine_worker_command("/env/bin/python").variables["PATH"],
+            "/env/bin:" + variable("PATH").value_or(""));
+}
+
 TEST_F(Engine, AnUnknownSignatureIsUnverified) {
   check("new-signature", "router");
   EXPECT_EQ(decision.judgement.verdict, Verdict::unverified);
   EXPECT_EQ(results.findings.at(0).id, "engine-entry-unknown");
+  EXPECT_TRUE(std::ranges::any_of(results.unrun, &Unrun::leaves_unverified));
 }
 
 }  // namespace

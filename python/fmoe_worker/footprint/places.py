@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import sys
@@ -22,16 +23,16 @@ def _depth(path: str, folders: list[str]) -> int:
 class Places:
     """As of now: engines name their caches in variables as they go."""
 
-    def __init__(self, own_cache: str, written: set[str]) -> None:
+    def __init__(self, own_cache: str, written: set[str], scratch: set[str]) -> None:
         self.import_roots = [os.path.abspath(entry) for entry in sys.path]
         named = [value for name, value in os.environ.items() if NAMES_A_CACHE.search(name)]
-        caches = [own_cache, *named, *(os.path.expanduser(f"~/{name}") for name in HOME_CACHES)]
+        caches = [own_cache, *scratch, *named, *(os.path.expanduser(f"~/{name}") for name in HOME_CACHES)]
         self._caches = [os.path.abspath(cache) for cache in caches if "/" in cache]
-        self._written = tuple(written)
+        # A compiler adds an ending to the name of the temporary file that it was given.
+        self._written = tuple(f"{path}." for path in written)
 
     def is_lasting(self, path: str) -> bool:
-        # A compiler names its outputs after the temporary file that it was given.
-        if NEVER.search(path) or path.startswith(self._written):
+        if NEVER.search(path) or f"{path}.".startswith(self._written):
             return False
         # An environment may lie in a cache, as Poetry's do, and a cache in a folder that is imported from.
         return _depth(path, self._caches) <= _depth(path, self.import_roots)
@@ -44,5 +45,8 @@ class Places:
         return bool(os.path.splitext(path)[1] or os.path.exists(path))
 
     def is_data_folder(self, path: str) -> bool:
-        """For one that was listed. Any package that is installed changes the folders that hold packages."""
-        return path not in self.import_roots and not os.path.exists(f"{path}/__init__.py")
+        """For one that was listed. Any package changes an import root, and torch tries hundreds in vain."""
+        if path in self.import_roots or not os.path.isdir(os.path.dirname(path)):
+            return False
+        # transformers lists the folder of each of its models.
+        return not os.path.exists(f"{path}/__init__.py") or bool(glob.glob(f"{glob.escape(path)}/*.json"))

@@ -44,7 +44,9 @@ class Watcher:
         self._touched: set[str] = set()
         self._listed: set[str] = set()
         self._written: set[str] = set()
+        self._scratch_folders: set[str] = set()
         self._missed_modules: set[str] = set()
+        self._searched_packages: set[str] = set()
         self._reported: set[str] = set()
         # The loader reads this one, and native code reads those that the engine declares.
         self._variables = {"LD_LIBRARY_PATH"}
@@ -66,7 +68,7 @@ class Watcher:
             "os.listdir": self._note_listing,
             "os.scandir": self._note_listing,
             "os.rename": lambda event: _add_path(self._written, event[1]),
-            "tempfile.mkdtemp": lambda event: _add_path(self._written, event[0]),
+            "tempfile.mkdtemp": lambda event: _add_path(self._scratch_folders, event[0]),
             "subprocess.Popen": lambda event: _add_path(self._code, shutil.which(os.fsdecode(event[0]))),
         }
         sys.addaudithook(lambda name, event: handlers[name](event) if name in handlers else None)
@@ -76,15 +78,19 @@ class Watcher:
         if not sys._getframe(2).f_code.co_filename.startswith("<frozen importlib"):
             _add_path(self._listed, event[0])
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> None:
         """Asked last, so for modules that are not there. An engine picks its kernels by such imports."""
         frame: Any = sys._getframe(1)
         while frame.f_back and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen")):
             frame = frame.f_back
         # What its dependencies look for is mostly unrelated packages. A user's file has no __spec__.
         asker = frame.f_globals.get("__name__", "").partition(".")[0]
-        if path is None and (asker in (self._engine, "fmoe_worker") or not frame.f_globals.get("__spec__")):
+        if asker not in (self._engine, "fmoe_worker") and frame.f_globals.get("__spec__"):
+            return
+        if path is None:
             self._missed_modules.add(name)
+        else:
+            self._searched_packages.update(path)
 
     def _take(self, kind: str, seen: set[str]) -> list[str]:
         new = []
@@ -101,16 +107,17 @@ class Watcher:
         names = self._take("$", self._variables)
         code, touched = self._take("code", self._code), self._take("file", self._touched)
         listed, missed = self._take("folder", self._listed), self._take("module", self._missed_modules)
-        files, folders = [], []
+        files, folders = [], self._take("package", self._searched_packages)
         if code or touched or listed or missed:
-            places = Places(self._cache, self._written)
+            places = Places(self._cache, self._written, self._scratch_folders)
             files = [*filter(os.path.isfile, code), *filter(places.is_data_file, touched)]
             for root in filter(os.path.isdir, places.import_roots):
                 files += [f"{root}/{name}{ending}" for name in missed for ending in ("", ".py")]
             files = list(filter(places.is_lasting, files))
-            folders = list(filter(places.is_lasting, filter(places.is_data_folder, listed)))
+            folders += filter(places.is_lasting, filter(places.is_data_folder, listed))
             # Those were our own looks.
             self._touched.clear()
+            self._listed.clear()
         return {
             "files": [name for name in files if name.isprintable()],
             "folders": [name for name in folders if name.isprintable()],
