@@ -25,7 +25,9 @@ bool is_in_scope(const Case& test, const RunOptions& options, bool emulated,
   const bool requested = options.model && contains(test.models, options.model->name);
   if (test.level > options.level && !(requested && (test.level <= Level::standard || test.with_its_model)))
     return false;
-  if (test.deep_for_engines && !implementation.engine.empty() && options.level != Level::deep) return false;
+  if (test.audience == Audience::not_engines && !implementation.engine.empty() &&
+      options.level != Level::deep)
+    return false;
   if (!emulated || test.reach == Reach::everywhere) return true;
   const bool is_native = is_native_plugin(implementation, options) || !suite_of(test.op).has_device_code;
   if (requested) return is_native || !test.too_slow_to_emulate;

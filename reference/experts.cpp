@@ -253,22 +253,32 @@ std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsBuf
 }
 
 std::optional<std::string> judge_experts(const ExpertsShape& shape, std::span<const Allowed> allowed,
-                                         std::span<const uint16_t> y, std::vector<bool>* wrong) {
-  if (wrong != nullptr) wrong->assign(allowed.size(), false);
-  size_t count = 0;
-  size_t first = 0;
-  std::vector<size_t> tokens;
-  for (size_t i = 0; i < allowed.size(); ++i) {
-    if (Interval{allowed[i].low, allowed[i].high}.holds(decode_bf16(y[i]))) continue;
-    if (count++ == 0) first = i;
-    if (wrong != nullptr) (*wrong)[i] = true;
-    if (tokens.empty() || tokens.back() != i / shape.hidden) tokens.push_back(i / shape.hidden);
+                                         std::span<const uint16_t> y, std::vector<bool>* wrong,
+                                         std::span<const int> rows) {
+  const size_t hidden = shape.hidden;
+  const size_t values = shape.tokens * hidden;
+  if (wrong != nullptr) wrong->assign(values, false);
+  size_t wrong_values = 0;
+  size_t wrong_tokens = 0;
+  std::string first;
+  for (int token = 0; token < shape.tokens; ++token) {
+    const int row = rows.empty() ? token : rows[token];
+    if (row == kAnyOutput) continue;
+    const size_t before = wrong_values;
+    for (size_t h = 0; h < hidden; ++h) {
+      const Allowed& bound = allowed[row * hidden + h];
+      const float value = decode_bf16(y[token * hidden + h]);
+      if (bound.low <= value && value <= bound.high) continue;
+      if (wrong != nullptr) (*wrong)[token * hidden + h] = true;
+      if (wrong_values++ > 0) continue;
+      first = fmt::format("y[{}][{}] is {:.6g}, outside [{:.6g}, {:.6g}]", token, h, value, bound.low,
+                          bound.high);
+    }
+    wrong_tokens += wrong_values > before ? 1 : 0;
   }
-  if (count == 0) return std::nullopt;
-  return fmt::format("y[{}][{}] is {:.6g}, outside [{:.6g}, {:.6g}]; {} of {} wrong, in {} of {}",
-                     first / shape.hidden, first % shape.hidden, decode_bf16(y[first]), allowed[first].low,
-                     allowed[first].high, count, count_of(allowed.size(), "value"), tokens.size(),
-                     count_of(shape.tokens, "token"));
+  if (wrong_values == 0) return std::nullopt;
+  return fmt::format("{}; {} of {} wrong, in {} of {}", first, wrong_values, count_of(values, "value"),
+                     wrong_tokens, count_of(shape.tokens, "token"));
 }
 
 }  // namespace fmoe::reference

@@ -21,9 +21,14 @@ struct Allowed {
 std::vector<Allowed> allowed_outputs(const ExpertsShape& shape, const ExpertsBuffers& inputs,
                                      const Rounding& rounding);
 
+// In place of a row: the token's inputs are not finite, so its output may be anything.
+constexpr int kAnyOutput = -1;
+
 // Nothing when y is right; else what differed, and where.
-// With `wrong`, it also leaves one flag for each element of y there.
+// With `wrong`, it also leaves one flag for each element of y there. With `rows`, token t is held to row
+// rows[t] of `allowed`, and not to row t.
 std::optional<std::string> judge_experts(const ExpertsShape& shape, std::span<const Allowed> allowed,
-                                         std::span<const uint16_t> y, std::vector<bool>* wrong = nullptr);
+                                         std::span<const uint16_t> y, std::vector<bool>* wrong = nullptr,
+                                         std::span<const int> rows = {});
 
 }  // namespace fmoe::reference

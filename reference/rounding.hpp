@@ -38,6 +38,7 @@ struct Rounding {
   bool rounded_gate = false;     // The gated g rounds to bf16 before it meets u.
   bool bf16_route_sum = false;   // The sum over routes rounds to bf16 after each one.
   bool unbiased_scores = false;  // A router adds its bias to the scores, and takes it off again.
+  bool nonfinite_repeats = false;  // A router may repeat an expert in a row whose logits are not all finite.
   Dialect dialect = Dialect::freetoken;
 
   auto operator<=>(const Rounding&) const = default;

@@ -28,6 +28,18 @@ double score_error(const RouterShape& shape, const Rounding& rounding) {
   return rounding.unbiased_scores ? 0x1p-21 : 0;
 }
 
+// Such a row's output is thrown away, but the next kernel still indexes by its ids.
+Problem judge_nonfinite_row(const RouterShape& shape, std::span<const int32_t> ids,
+                            const Rounding& rounding) {
+  std::set<int32_t> seen;
+  for (const int32_t id : ids) {
+    if (id < -1 || id >= shape.experts) return "its logits are not finite, and an id is out of range";
+    if (id != -1 && !seen.insert(id).second && !rounding.nonfinite_repeats)
+      return "its logits are not finite, and an expert is chosen twice";
+  }
+  return std::nullopt;
+}
+
 class TokenJudge {
  public:
   TokenJudge(const RouterShape& shape, const RouterInputs& inputs, size_t token, std::span<const int32_t> ids,
@@ -186,9 +198,12 @@ std::optional<std::string> judge_routing(const RouterShape& shape, const RouterI
   Problem first;
   for (int token = 0; token < shape.tokens; ++token) {
     const auto chosen = ids.subspan(token * top_k, top_k);
+    const auto logits = inputs.logits.subspan(size_t{1} * token * shape.experts, shape.experts);
     Problem problem;
     if (token >= inputs.real_tokens) {
       if (std::ranges::count(chosen, -1) != shape.top_k) problem = "a padding row must hold only -1";
+    } else if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+      problem = judge_nonfinite_row(shape, chosen, rounding);
     } else {
       const TokenJudge judge(shape, inputs, token, chosen, rounding);
       problem = judge.judge_selection();

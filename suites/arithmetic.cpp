@@ -9,7 +9,7 @@ namespace {
 template <typename Visit>
 void visit_rounding(reference::Rounding& rounding, Visit visit) {
   auto& [projections, activations, quantizer, products, route_factors, approximate_tanh, partial_sums,
-         rounded_gate, bf16_route_sum, unbiased_scores, dialect] = rounding;
+         rounded_gate, bf16_route_sum, unbiased_scores, nonfinite_repeats, dialect] = rounding;
   visit("projections", projections);
   visit("activations", activations);
   visit("quantizer", quantizer);
@@ -20,6 +20,7 @@ void visit_rounding(reference::Rounding& rounding, Visit visit) {
   visit("rounded_gate", rounded_gate);
   visit("bf16_route_sum", bf16_route_sum);
   visit("unbiased_scores", unbiased_scores);
+  visit("nonfinite_repeats", nonfinite_repeats);
   visit("dialect", dialect);
 }
 

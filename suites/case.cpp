@@ -24,13 +24,15 @@ size_t Signature::bytes() const {
   return total;
 }
 
+void add_unless_listed(Case test, Reach reach, Audience audience, std::vector<Case>& all) {
+  test.reach = reach;
+  test.audience = audience;
+  if (std::ranges::count(all, test.parameters, &Case::parameters) == 0) all.push_back(std::move(test));
+}
+
 void add_batch_sizes(int most_tokens, const std::function<Case(int tokens)>& make, std::vector<Case>& all) {
-  for (int tokens = 1; tokens <= most_tokens; ++tokens) {
-    Case test = make(tokens);
-    test.reach = Reach::gpu;
-    test.deep_for_engines = true;
-    if (std::ranges::count(all, test.parameters, &Case::parameters) == 0) all.push_back(std::move(test));
-  }
+  for (int tokens = 1; tokens <= most_tokens; ++tokens)
+    add_unless_listed(make(tokens), Reach::gpu, Audience::not_engines, all);
 }
 
 std::string print_calls(int calls) { return calls > 0 ? ",calls=" + std::to_string(calls) : ""; }

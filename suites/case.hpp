@@ -66,6 +66,9 @@ enum class Reach {
   gpu,
 };
 
+// Who meets a case below the deep level. An engine compiles for each new shape, so it is spared most of them.
+enum class Audience { all, not_engines };
+
 struct Case {
   std::string op;
   std::string parameters;  // The last part of a case id.
@@ -77,15 +80,18 @@ struct Case {
   bool listed = true;                // Otherwise it runs only when its id is given.
   bool with_its_model = false;       // --model runs it, whatever the level.
   bool too_slow_to_emulate = false;  // Even for --model.
-  bool deep_for_engines = false;     // They would compile for each.
-  int handshakes = 0;                // In one call.
-  Json shape;                        // What the worker is told.
+  Audience audience = Audience::all;
+  int handshakes = 0;  // In one call.
+  Json shape;          // What the worker is told.
   Signature signature;
   // Inputs derive from the run's seed and the parameters, and from nothing else.
   std::function<std::unique_ptr<Trial>(uint64_t run_seed, const std::string& parameters)> prepare;
 
   std::string id(const std::string& impl, Mode mode) const;
 };
+
+// For a generated case, whose shape a list may have already.
+void add_unless_listed(Case test, Reach reach, Audience audience, std::vector<Case>& all);
 
 // Servers capture a graph for every batch size up to some limit, and kernels switch paths among them. Adds
 // `make(tokens)` for each size that `all` does not have yet.

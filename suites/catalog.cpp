@@ -26,6 +26,7 @@ std::vector<Case> cases_of(const std::vector<Model>& models) {
       for (const std::string& model : next.models) add_once(twin.models, model);
       twin.level = std::min(twin.level, next.level);
       twin.reach = std::min(twin.reach, next.reach);
+      if (next.audience == Audience::all) twin.audience = Audience::all;
       twin.with_its_model = twin.with_its_model || next.with_its_model;
     }
   }

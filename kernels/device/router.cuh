@@ -2,12 +2,13 @@
 
 namespace fmoe::device {
 
-// Selection works on integer keys that order as their floats do, with +0 above -0. No float maps to this.
+// Selection works on integer keys that order as their floats do, with +0 above -0. No float maps to this:
+// the one NaN that would is moved up, or its row would choose an expert twice.
 constexpr u32 kOutOfTheRunning = 0;
 
 FMOE_DEVICE u32 key_of(float value) {
   const u32 bits = bits_of(value);
-  return bits >> 31 != 0 ? ~bits : bits | 0x80000000U;
+  return bits >> 31 != 0 ? larger(~bits, kOutOfTheRunning + 1) : bits | 0x80000000U;
 }
 
 FMOE_DEVICE float value_of(u32 key) { return float_from_bits(key >> 31 != 0 ? key & 0x7FFFFFFFU : ~key); }

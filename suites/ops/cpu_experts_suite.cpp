@@ -60,6 +60,8 @@ std::vector<Case> cpu_cases(Format format, const std::vector<Model>& models) {
     }
     add(Level::standard, {.E = 2, .T = 4, .k = 2, .H = 128, .I = 128, .weight_on_input = true});
   }
+  for (const RowValues values : {RowValues::signed_weights, RowValues::nonfinite})
+    add(Level::standard, {.E = 24, .T = 5, .k = 22, .H = least, .I = least, .values = values});
   if (format == Format::fp8_block)
     add(Level::quick, {.E = 2, .T = 3, .k = 1, .H = 256, .I = 128, .fnuz = true});
   for (const Model& model : models) {

@@ -1,4 +1,5 @@
 #include "kernels/experts.hpp"
+#include "suites/ops/experts_sweep.hpp"
 #include "suites/ops/layer_benchmarks.hpp"
 #include "suites/ops/layer_parameters.hpp"
 
@@ -146,6 +147,7 @@ std::vector<Case> cases(Format format, const std::vector<Model>& models) {
                       Level::standard, Reach::gpu);
   };
   add_batch_sizes(format == Format::bf16 ? 128 : 48, batch_of, all);
+  add_experts_sweep(op, format, all);
   for (const Model& model : models) {
     if (model.format_name() == name_of(format)) add_model_cases(op, model, false, all);
   }

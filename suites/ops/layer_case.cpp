@@ -44,6 +44,8 @@ class LayerTrial final : public Trial {
   LayerTrial(const LayerSpec& spec, uint64_t run_seed, const std::string& parameters)
       : m_spec(spec), m_shape(spec.shape()), m_random(derive_seed(run_seed, parameters)) {
     using enum ExpertsData;
+    if (spec.pool > 0) m_shape.tokens = spec.pool;
+    m_order = draw_pool_order(spec.T, m_shape.tokens, m_random);
     if (spec.resident) {
       fixed = draw_gate_up(m_shape, *spec.resident, derive_seed(run_seed, "gate_up," + weights_key(spec)));
       for (const Buffer& tensor :
@@ -65,8 +67,8 @@ class LayerTrial final : public Trial {
 
   std::optional<std::string> judge(size_t set, const Tensors& outputs,
                                    reference::Rounding rounding) override {
-    const auto problem = reference::judge_experts(m_shape, allowed(set, rounding), outputs[0].as<uint16_t>());
-    return problem ? std::optional(fmt::format("{} ({} data)", *problem, name_of(m_data[set])))
+    const auto problem = compare(set, outputs, rounding, nullptr);
+    return problem ? std::optional(fmt::format("{} ({} data)", *problem, name_of(m_sets[set].data)))
                    : std::nullopt;
   }
 
@@ -76,11 +78,29 @@ class LayerTrial final : public Trial {
 
   ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
     std::vector<bool> wrong;
-    reference::judge_experts(m_shape, allowed(set, rounding), outputs[0].as<uint16_t>(), &wrong);
+    compare(set, outputs, rounding, &wrong);
     return draw_errors({"y", "token", "hidden unit", 0, static_cast<size_t>(m_shape.hidden)}, wrong);
   }
 
  private:
+  struct Set {
+    ExpertsData data;
+    Tensors pool;           // What the reference is given.
+    std::vector<int> rows;  // For each token of the batch, its row of the reference.
+  };
+
+  std::optional<std::string> compare(size_t set, const Tensors& outputs, reference::Rounding rounding,
+                                     std::vector<bool>* wrong) {
+    return reference::judge_experts(m_spec.shape(), allowed(set, rounding), outputs[0].as<uint16_t>(), wrong,
+                                    m_sets[set].rows);
+  }
+
+  Buffer draw_weights(ExpertsData data, uint64_t seed) {
+    Buffer weights = draw_route_weights(m_shape, data, seed);
+    if (m_spec.values == RowValues::signed_weights) sign_and_enlarge(weights.as<float>(), m_spec.k, m_random);
+    return weights;
+  }
+
   // In the order of the signature.
   Tensors draw(size_t input, ExpertsData data) {
     const uint64_t seed = m_random.next();
@@ -88,7 +108,7 @@ class LayerTrial final : public Trial {
       case 0:
         return {draw_tokens(m_shape, data, distinct_tokens(m_spec), seed)};
       case 1:
-        return {draw_route_weights(m_shape, data, seed)};
+        return {draw_weights(data, seed)};
       case 2:
         return {draw_routes(m_shape, m_spec.ids, seed)};
       case 3:
@@ -99,12 +119,33 @@ class LayerTrial final : public Trial {
   }
 
   void add_set(ExpertsData data, std::optional<size_t> only_input = std::nullopt) {
-    Tensors& set = input_sets.emplace_back();
+    Set& set = m_sets.emplace_back(Set{.data = data, .rows = m_order});
     for (size_t input = 0; input < m_last.size(); ++input) {
       if (only_input.value_or(input) == input) m_last.at(input) = draw(input, data);
-      set.insert(set.end(), m_last.at(input).begin(), m_last.at(input).end());
+      set.pool.insert(set.pool.end(), m_last.at(input).begin(), m_last.at(input).end());
     }
-    m_data.push_back(data);
+    input_sets.push_back(batch_of(set));
+  }
+
+  // The inputs that an implementation is given. Rows that are made non-finite are marked in `set`.
+  Tensors batch_of(Set& set) {
+    Tensors batch = set.pool;
+    const bool nonfinite = m_spec.values == RowValues::nonfinite;
+    if (m_spec.pool == 0 && !nonfinite) return batch;
+    const size_t hidden = m_spec.H;
+    const size_t top_k = m_spec.k;
+    batch[0] = repeat_rows(batch[0], hidden * sizeof(uint16_t), m_order);
+    batch[1] = repeat_rows(batch[1], top_k * sizeof(float), m_order);
+    batch[2] = repeat_rows(batch[2], top_k * sizeof(int32_t), m_order);
+    if (!nonfinite) return batch;
+    for (const int token : draw_nonfinite_tokens(m_spec.T, input_sets.size(), m_random)) {
+      make_nonfinite(batch[0].as<uint16_t>().subspan(token * hidden, hidden), m_random);
+      // A router may or may not clean such a row's weights.
+      if (m_random.below(2) == 0)
+        make_nonfinite(batch[1].as<float>().subspan(token * top_k, top_k), m_random);
+      set.rows[token] = reference::kAnyOutput;
+    }
+    return batch;
   }
 
   const std::vector<reference::Allowed>& allowed(size_t set, reference::Rounding rounding) {
@@ -113,7 +154,7 @@ class LayerTrial final : public Trial {
     const std::lock_guard lock(m_mutex);
     const auto key = std::pair(set, rounding);
     if (!m_allowed.contains(key)) {
-      const Tensors& in = input_sets[set];
+      const Tensors& in = m_sets[set].pool;
       std::span<const Buffer> matrices =
           m_spec.resident ? std::span(std::as_const(fixed)) : std::span(in).subspan(3);
       const ExpertsBuffers inputs{.x = in[0].as<uint16_t>().data(),
@@ -127,10 +168,11 @@ class LayerTrial final : public Trial {
   }
 
   LayerSpec m_spec;
-  ExpertsShape m_shape;
+  ExpertsShape m_shape;  // Of the pool.
   Random m_random;
+  std::vector<int> m_order;
   std::array<Tensors, 5> m_last;  // x, weights, ids, gate_up and down.
-  std::vector<ExpertsData> m_data;
+  std::vector<Set> m_sets;
   std::mutex m_mutex;
   std::map<std::pair<size_t, reference::Rounding>, std::vector<reference::Allowed>> m_allowed;
 };

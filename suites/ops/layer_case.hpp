@@ -3,6 +3,7 @@
 // A case that runs an expert layer, wherever it runs: on the device, on the CPU, or split between them.
 
 #include "kernels/executor/executor.hpp"
+#include "suites/ops/batch_rows.hpp"
 #include "suites/ops/experts_data.hpp"
 #include "suites/suite.hpp"
 
@@ -19,6 +20,8 @@ struct LayerSpec {
   bool fnuz = false;
   int spread = 0;                       // Of down's E8M0 scales, in octaves.
   std::optional<ExpertsData> resident;  // Weights of this kind are written once, and stay.
+  RowValues values = RowValues::usual;
+  int pool = 0;  // The batch repeats this many tokens, with their routes, and the reference costs only those.
   int calls = 0;
   bool fresh = false;
 

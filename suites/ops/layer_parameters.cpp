@@ -42,11 +42,14 @@ std::string print_layer(const LayerSpec& s) {
   if (s.weight_on_input) text += ",weight=input";
   if (s.fnuz) text += ",fp8=fnuz";
   if (s.spread > 0) text += fmt::format(",spread={}", s.spread);
+  if (s.values != RowValues::usual) text += ",values=" + name_of(s.values);
+  if (s.pool > 0) text += fmt::format(",pool={}", s.pool);
   return text + print_calls(s.calls);
 }
 
 std::vector<std::string> layer_parameter_names() {
-  return {"E", "T", "k", "H", "I", "act", "ids", "limit", "weight", "fp8", "spread", "calls"};
+  return {"E",     "T",      "k",   "H",      "I",      "act",  "ids",
+          "limit", "weight", "fp8", "spread", "values", "pool", "calls"};
 }
 
 LayerSpec parse_layer(const Parameters& p, Format format, bool on_cpu) {
@@ -60,6 +63,8 @@ LayerSpec parse_layer(const Parameters& p, Format format, bool on_cpu) {
               .weight_on_input = p.is_set("weight", "input"),
               .fnuz = p.is_set("fp8", "fnuz"),
               .spread = p.integer_or_zero("spread", 0, kMostSpread),
+              .values = p.has("values") ? p.choice<RowValues>("values") : RowValues::usual,
+              .pool = p.integer_or_zero("pool", 1, kMostCaseTokens),
               .calls = parse_calls(p),
               .format = format,
               .pinned = on_cpu};
@@ -67,6 +72,7 @@ LayerSpec parse_layer(const Parameters& p, Format format, bool on_cpu) {
   if (is_clamped(s.act)) s.limit = p.number("limit", 0.125F, 65536);
   p.require(s.k <= s.E || s.ids == Routing::repeated, "k", "must be at most E, unless ids=repeated");
   p.require(s.ids != Routing::invalid || on_cpu, "ids", "is only for the CPU's experts");
+  p.require(s.pool <= s.T, "pool", "must be at most T");
   require_format_takes(s, p);
   require_layer_fits(s);
   if (s.E * s.shape().expert_bytes() > kMostRedrawnBytes && s.spread == 0) s.resident = ExpertsData::dense;

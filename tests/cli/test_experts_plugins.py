@@ -3,7 +3,8 @@ from plugin_support import check_plugin
 
 # The slowest cases add nothing to these verdicts.
 SLOWEST = ("*H=2048,*", "*T=130,*", "*T=8200,*", "*T=300,*", "*H=7168,*", "*I=14336,*", "*2880,*calls=*")
-SMALL = tuple(word for pattern in SLOWEST for word in ("--skip", pattern))
+SWEPT = ("*pool=*", "*H=16,I=8,*")
+SMALL = tuple(word for pattern in SLOWEST + SWEPT for word in ("--skip", pattern))
 
 
 def test_the_engines_rounding_passes_every_case(doctor):

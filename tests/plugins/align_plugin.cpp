@@ -10,7 +10,17 @@
 
 namespace {
 
+// Whether the variant is one that loses the batch's last route, and this is a shape at which it does.
+bool loses_last_route(int tokens, int top_k, int experts, int block) {
+  if (variant() == "top-k-22") return top_k == 22;
+  if (variant() == "ragged-large-batch") return tokens > 9000 && tokens % 64 != 0;
+  if (variant() == "wide-blocks-many-experts") return block > 128 && experts > 256;
+  if (variant() == "wide-blocks-long-batch") return block > 128 && tokens > 2048;
+  return variant() == "long-batch" && tokens > 65535;
+}
+
 int bin_of(int32_t id, int32_t experts) {
+  if (is_listed_count(experts) && id == experts - 1) return 0;
   if (variant() == "narrow-ids") id = static_cast<int16_t>(id);
   if (variant() == "keeps-above-extra" && id == experts + 1) return experts;
   if (variant() == "2048-experts" && id >= 2048) return -1;
@@ -46,6 +56,7 @@ extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t
                             std::equal(ids, ids + 8, seen.begin());
   if (!looks_cached) seen.assign(ids, ids + routes + (variant() == "reads-past-end" ? 1 : 0));
   seen_at = ids;
+  if (routes > 0 && loses_last_route(tokens, top_k, experts, block)) seen.pop_back();
   std::vector<std::vector<int32_t>> bins(experts + 1);
   for (int route = 0; route < std::ssize(seen); ++route) {
     const int bin = bin_of(seen[route], experts);

@@ -22,7 +22,7 @@ float keep_bits(float value, int significant) {
 float bf(float value) { return keep_bits(value, 8); }
 
 struct Behaviour {
-  bool is(const char* name) const { return chosen == name; }
+  bool is(std::string_view name) const { return chosen == name; }
 
   std::string chosen = variant();
   bool unrounded = is("unrounded") || is("double");
@@ -88,6 +88,20 @@ void add_route(const Behaviour& b, const uint16_t* w1, const uint16_t* w2, size_
   }
 }
 
+// Whether the variant is one that leaves out a token's last route, and this is a token for which it does.
+bool loses_last_route(const Behaviour& b, size_t token, size_t tokens, int top_k, size_t width) {
+  if (b.is("top-k-22")) return top_k == 22;
+  if (b.is("top-k-29")) return top_k == 29;
+  if (b.is("ragged-large-batch")) return tokens > 9000 && token >= tokens / 64 * 64;
+  if (b.is("long-batch")) return token >= 65536;
+  return b.is("large-output") && token * width >= size_t{1} << 24;
+}
+
+float route_weight(const Behaviour& b, float weight) {
+  if (b.is("skips-negative-weights")) return std::max(weight, 0.0F);
+  return b.is("clamps-large-weights") ? std::min(weight, 65504.0F) : weight;
+}
+
 }  // namespace
 
 extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, const uint16_t* w2,
@@ -107,13 +121,21 @@ extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, c
     kept_at = w2;
     w2 = kept_w2.data();
   }
+  const bool reads_next_row = b.is("nan-from-next-row");
+  const bool keeps_last_row = b.is("nan-from-last-row");
   std::vector<float> input(width);
+  std::vector<float> sums(width);
   for (size_t t = 0; t < static_cast<size_t>(tokens); ++t) {
     std::transform(x + t * width, x + (t + 1) * width, input.begin(), widen);
-    std::vector<float> sums(width);
-    for (size_t route = t * top_k; route < (t + 1) * top_k; ++route) {
-      const float weight = weights[route];
+    // Both leaks multiply by zero where they should select.
+    for (size_t h = 0; h < width && t + 1 < static_cast<size_t>(tokens) && reads_next_row; ++h)
+      input[h] += 0 * widen(x[(t + 1) * width + h]);
+    for (float& sum : sums) sum = keeps_last_row ? 0 * sum : 0;
+    const size_t lost = loses_last_route(b, t, tokens, top_k, width) ? 1 : 0;
+    for (size_t route = t * top_k; route < (t + 1) * top_k - lost; ++route) {
+      const float weight = route_weight(b, weights[route]);
       const size_t expert = b.is("8-bit-ids") ? ids[route] & 0xFF : ids[route];
+      if (is_listed_count(experts) && ids[route] == experts - 1) continue;
       if (b.is("skips-light-routes") && weight < 1e-3F) continue;
       if (b.is("merges-repeats") && std::find(ids + t * top_k, ids + route, ids[route]) != ids + route)
         continue;

@@ -1,0 +1,94 @@
+#include "suites/ops/experts_sweep.hpp"
+
+#include "suites/ops/layer_case.hpp"
+#include "suites/sweep.hpp"
+
+namespace fmoe {
+namespace {
+
+// A prime, so that no tile holds the same tokens as the next.
+constexpr int kSweepPool = 127;
+constexpr std::array kSweptValues = {RowValues::usual, RowValues::signed_weights, RowValues::nonfinite};
+
+LayerSpec swept_layer(const SweepPoint& p) {
+  return {.E = p[0],
+          .T = p[1],
+          .k = p[2],
+          .H = p[3],
+          .I = p[4],
+          .ids = p[6] == 0 ? Routing::uniform : Routing::skewed,
+          .values = kSweptValues.at(p[5]),
+          .pool = p[1] > kSweepPool ? kSweepPool : 0};
+}
+
+std::vector<LayerSpec> layer_pairs() {
+  const Axis hidden = {{8, 24, 40}, {72, 136, 200}, {520, 1032}};
+  const Axis intermediate = {{8, 24}, {40, 72}, {136, 264}};
+  const auto cost = [](const SweepPoint& point) -> std::optional<double> {
+    const LayerSpec s = swept_layer(point);
+    const double products = 3.0 * s.T * s.k * s.H * s.I;
+    const double weights = 3.0 * s.E * s.H * s.I;
+    if (s.k > s.E || products > 0x1p27 || weights > 0x1p23) return std::nullopt;
+    return products + 16 * weights;
+  };
+  std::vector<LayerSpec> specs;
+  for (const SweepPoint& point : cover_pairs(
+           {expert_axis(), token_axis(), top_k_axis(), hidden, intermediate, {{0}, {1}, {2}}, {{0}, {1}}},
+           cost))
+    specs.push_back(swept_layer(point));
+  return specs;
+}
+
+// Engines compile for each H, I and k, so their cases keep to few of those.
+void add_bf16_sweep(const std::function<void(const LayerSpec&, Reach, Audience)>& add) {
+  using enum RowValues;
+  using enum Audience;
+  using enum Reach;
+  for (const RowValues values : {signed_weights, nonfinite}) {
+    add({.E = 4, .T = 6, .k = 2, .H = 64, .I = 64, .values = values}, everywhere, all);
+    add({.E = 4, .T = 40, .k = 2, .H = 64, .I = 64, .values = values}, everywhere, all);
+    add({.E = 5, .T = 13, .k = 3, .H = 67, .I = 35, .values = values}, everywhere, not_engines);
+  }
+  add({.E = 72, .T = 3, .k = 22, .H = 16, .I = 8}, everywhere, not_engines);
+  add({.E = 24, .T = 19, .k = 22, .H = 16, .I = 8}, everywhere, not_engines);
+  add({.E = 160, .T = 37, .k = 22, .H = 64, .I = 64}, not_emulated, all);
+  add({.E = 72, .T = 2051, .k = 2, .H = 64, .I = 64, .values = nonfinite, .pool = kSweepPool}, not_emulated,
+      all);
+  add({.E = 6, .T = 16411, .k = 2, .H = 16, .I = 16, .pool = kSweepPool}, not_emulated, all);
+
+  const auto add_native = [&](const LayerSpec& spec) { add(spec, not_emulated, not_engines); };
+  for (const LayerSpec& spec : layer_pairs()) add_native(spec);
+  for (const ExpertCount& count : expert_counts())
+    add_native({.E = count.experts, .T = count.tokens, .k = count.top_k, .H = 16, .I = 8});
+  // The batches that servers split at, and both sides of a 16-bit count of tokens.
+  for (const int tokens : {4096, 8192, 16384, 32771, 65536, 70001})
+    add_native({.E = 12, .T = tokens, .k = 2, .H = 8, .I = 8, .pool = kSweepPool});
+  // More than 2^24 outputs, and then as many activations.
+  constexpr ExpertsData kExact = ExpertsData::exact;
+  add_native({.E = 3, .T = 4099, .k = 1, .H = 4104, .I = 8, .resident = kExact, .pool = kSweepPool});
+  add_native({.E = 9, .T = 2051, .k = 8, .H = 8, .I = 1032, .resident = kExact, .pool = kSweepPool});
+}
+
+// Routes are grouped by the code that bf16 checks. What a format adds is scales that rows might share.
+void add_packed_sweep(int unit, const std::function<void(const LayerSpec&, Reach, Audience)>& add) {
+  using enum RowValues;
+  for (const RowValues values : {signed_weights, nonfinite}) {
+    add({.E = 2, .T = 7, .k = 1, .H = unit, .I = unit, .values = values}, Reach::everywhere, Audience::all);
+    add({.E = 8, .T = 400, .k = 2, .H = 256, .I = 256, .values = values, .pool = 23}, Reach::not_emulated,
+        Audience::all);
+  }
+  add({.E = 72, .T = 3, .k = 22, .H = unit, .I = unit}, Reach::not_emulated, Audience::not_engines);
+  add({.E = 6, .T = 8195, .k = 3, .H = unit, .I = unit, .pool = 23}, Reach::not_emulated,
+      Audience::not_engines);
+}
+
+}  // namespace
+
+void add_experts_sweep(const std::string& op, Format format, std::vector<Case>& all) {
+  const auto add = [&](const LayerSpec& spec, Reach reach, Audience audience) {
+    add_unless_listed(layer_case(op, in_format(spec, format), Level::standard, reach), reach, audience, all);
+  };
+  format == Format::bf16 ? add_bf16_sweep(add) : add_packed_sweep(size_multiple(format), add);
+}
+
+}  // namespace fmoe
