@@ -12,16 +12,12 @@
 #include "reference/activation.hpp"
 #include "reference/dot.hpp"
 #include "reference/formats.hpp"
+#include "reference/products.hpp"
 #include "reference/quantize.hpp"
 
 namespace fmoe::reference {
 namespace {
 
-// The standard deviation of a dot product with bf16 products and tile sums, over its root sum of squares:
-// about nine roundings act on each term, each of relative size 0.43 * 2^-8.
-constexpr double kBf16ProductSigma = 1.3 * 0x1p-8;
-// The same for FP8 matrix units, which cut each term at 2^-13 of the largest, or of the sum so far.
-constexpr double kFp8TileSigma = 0x1p-10;
 constexpr size_t kRowsPerTask = 64;
 constexpr size_t kNoPass = SIZE_MAX;
 
@@ -31,7 +27,7 @@ struct Pass {
   size_t x;  // Into the distinct rows.
   double input_weight;
   std::vector<Interval> activations;
-  std::vector<double> typical_errors;  // Of the activations, where that is less than their radius.
+  std::vector<double> typical_errors;  // Of the activations, where products round. See typical_error.
   UncertainVector a;
   std::vector<Dot> y;
 };
@@ -39,11 +35,6 @@ struct Pass {
 bool is_power_of_two(double value) {
   int exponent = 0;
   return std::frexp(std::abs(value), &exponent) == 0.5;
-}
-
-// Scaling by anything but a power of two can round, wherever an implementation does it.
-double accumulation_error(const Dot& dot, double weight) {
-  return dot.exact && is_power_of_two(weight) ? 0 : dot.accumulation;
 }
 
 class Layer {
@@ -77,16 +68,16 @@ class Layer {
         if (m_pass_of_route[first + j] == kNoPass) continue;
         const Dot& dot = m_passes[m_pass_of_route[first + j]].y[h];
         const double weight = m_shape.weight_on_input ? 1.0 : m_inputs.weights[first + j];
-        const double product_variance = variance_of_products(dot);
+        const double own_variance = product_variance(m_rounding.products, dot);
         const double own_error = accumulation_error(dot, weight);
         const Interval route = weighted(
-            Interval::around(dot.centre, dot.inherited() + kSigmas * std::sqrt(product_variance) + own_error),
+            Interval::around(dot.centre, dot.inherited() + kSigmas * std::sqrt(own_variance) + own_error),
             weight);
         const double rounding_error = route.magnitude() * (m_rounding.route_factors ? 3.1 : 1.1) * 0x1p-8;
         worst = worst + route;
         likely =
             likely + Interval::around(weight * dot.centre, std::abs(weight) * own_error + rounding_error);
-        variance += repeats[j] * weight * weight * (dot.inherited_variance + product_variance);
+        variance += repeats[j] * weight * weight * (dot.inherited_variance + own_variance);
         magnitude += route.magnitude();
         points = points && route.low == route.high;
         terms[j] = route.low;
@@ -173,15 +164,16 @@ class Layer {
                  });
   }
 
-  double variance_of_products(const Dot& dot) const {
-    if (m_rounding.products == Products::bf16) return kBf16ProductSigma * kBf16ProductSigma * dot.squares;
-    const bool cut = m_rounding.products == Products::fp8_tiles && dot.terms > 1;
-    return cut ? kFp8TileSigma * kFp8TileSigma * dot.squares : 0;
+  // The errors that are taken at their worst. Scaling by anything but a power of two can round, wherever an
+  // implementation does it.
+  double accumulation_error(const Dot& dot, double weight) const {
+    const double lone = lone_product_error(m_rounding.products, dot);
+    return dot.exact && lone == 0 && is_power_of_two(weight) ? 0 : dot.accumulation + lone;
   }
 
   Interval projection(const Dot& dot, double weight, double product_sigmas) const {
     const double error = accumulation_error(dot, weight) + dot.inherited() +
-                         product_sigmas * std::sqrt(variance_of_products(dot));
+                         product_sigmas * std::sqrt(product_variance(m_rounding.products, dot));
     return at_point((Interval::around(dot.centre, error) * Interval::around(weight)).after_fp32(1),
                     m_rounding.projections);
   }
@@ -212,10 +204,8 @@ class Layer {
                           m_rounding.activations);
         };
         pass.activations[i] = activation(kSigmas);
-        // Product errors are already taken at kSigmas: a quarter of that is still above their deviation.
-        if (!pass.typical_errors.empty()) {
-          pass.typical_errors[i] = (pass.activations[i].radius() + 3 * activation(0).radius()) / 4;
-        }
+        if (!pass.typical_errors.empty())
+          pass.typical_errors[i] = typical_error(pass.activations[i], activation);
       }
     }
   }
