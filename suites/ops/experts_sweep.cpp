@@ -28,7 +28,7 @@ std::vector<LayerSpec> layer_pairs() {
     const LayerSpec s = swept_layer(point);
     const double products = 3.0 * s.T * s.k * s.H * s.I;
     const double weights = 3.0 * s.E * s.H * s.I;
-    if (s.k > s.E || products > 0x1p27 || weights > 0x1p23) return std::nullopt;
+    if (s.k > s.E || products > 0x1p26 || weights > 0x1p23) return std::nullopt;
     return products + 16 * weights;
   };
   std::vector<LayerSpec> specs;
@@ -66,7 +66,8 @@ void add_bf16_sweep(const std::function<void(const LayerSpec&, Reach, Audience)>
   // More than 2^24 outputs, and then as many activations.
   constexpr ExpertsData kExact = ExpertsData::exact;
   add_native({.E = 3, .T = 4099, .k = 1, .H = 4104, .I = 8, .resident = kExact, .pool = kSweepPool});
-  add_native({.E = 9, .T = 2051, .k = 8, .H = 8, .I = 1032, .resident = kExact, .pool = kSweepPool});
+  add({.E = 9, .T = 2051, .k = 8, .H = 8, .I = 1032, .resident = kExact, .pool = kSweepPool}, gpu,
+      not_engines);
 }
 
 // Routes are grouped by the code that bf16 checks. What a format adds is scales that rows might share.

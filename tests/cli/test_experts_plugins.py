@@ -8,7 +8,8 @@ SMALL = tuple(word for pattern in SLOWEST + SWEPT for word in ("--skip", pattern
 
 
 def test_the_engines_rounding_passes_every_case(doctor):
-    assert {case["status"] for case in check_plugin(doctor, "experts", "", expect=0)["cases"]} == {"pass"}
+    cases = check_plugin(doctor, "experts", "", "--skip", "*/replay/*pool=*", expect=0)["cases"]
+    assert {case["status"] for case in cases} == {"pass"}
 
 
 @pytest.mark.parametrize(

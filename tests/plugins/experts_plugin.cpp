@@ -37,6 +37,8 @@ struct Behaviour {
   bool naive_sigmoid = is("overflowing-sigmoid");
   bool round_factors = is("rounds-route-factors");
   bool bf16_route_sum = is("bf16-route-sum");
+  bool skips_negative_weights = is("skips-negative-weights");
+  bool clamps_large_weights = is("clamps-large-weights");
 };
 
 float dot(const Behaviour& b, const uint16_t* weights, const std::vector<float>& input, int bits) {
@@ -98,8 +100,8 @@ bool loses_last_route(const Behaviour& b, size_t token, size_t tokens, int top_k
 }
 
 float route_weight(const Behaviour& b, float weight) {
-  if (b.is("skips-negative-weights")) return std::max(weight, 0.0F);
-  return b.is("clamps-large-weights") ? std::min(weight, 65504.0F) : weight;
+  if (b.skips_negative_weights) return std::max(weight, 0.0F);
+  return b.clamps_large_weights ? std::min(weight, 65504.0F) : weight;
 }
 
 }  // namespace
