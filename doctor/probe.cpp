@@ -60,7 +60,7 @@ class Subject {
 
     const Variables variables =
         m_tree.remember("the variables", [] { return reportable_variables(process_variables()); });
-    Installation installation{m_tree, is_live ? process_variables() : variables,
+    Installation installation{m_tree, m_tree.is_snapshot() ? variables : process_variables(),
                               request.site_packages.empty() || is_live ? m_tree : m_here};
     PythonEnvironment python = m_tree.remember("the interpreter", [&] {
       return has_interpreter ? python_for(request, report.findings) : PythonEnvironment{};

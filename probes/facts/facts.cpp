@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "probes/facts/pci.hpp"
+#include "probes/facts/requirements.hpp"
 
 namespace fmoe {
 namespace {
@@ -34,6 +35,12 @@ void add_hiding_mask(const Variables& masks, Json& facts) {
 
 }  // namespace
 
+Json kept_whole(const Installation& installation, const std::string& key,
+                const std::function<Json()>& gather) {
+  return installation.package_tree.remember(
+      key, [&] { return installation.tree.is_snapshot() ? Json() : gather(); });
+}
+
 Json installation_facts(const Installation& installation, const Host& host,
                         const std::vector<std::string>& targets) {
   const Json pci = pci_facts(installation.tree);
@@ -59,6 +66,8 @@ Json installation_facts(const Installation& installation, const Host& host,
   // An empty list would say that no rule about a GPU can match.
   if (facts["targets"].empty() && facts["nvidia"]["gpu_count"] > 0 && !hiding_mask(host.masks, "cuda"))
     facts["targets"] = nullptr;
+  facts["requirements"] =
+      kept_whole(installation, "the requirements", [&] { return requirement_facts(installation, facts); });
   facts["toolchain"] = toolchain_facts(installation, facts);
   facts["extensions"] = extension_facts(installation, facts);
   return facts;

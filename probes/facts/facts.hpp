@@ -23,6 +23,11 @@ Json package_facts(const Installation& installation);
 Json toolchain_facts(const Installation& installation, const Json& facts);
 Json extension_facts(const Installation& installation, const Json& facts);
 
+// For facts that rest on what a snapshot leaves out, such as other variables and packages. A snapshot keeps
+// the answer, and gives null if the release that took it did not ask.
+Json kept_whole(const Installation& installation, const std::string& key,
+                const std::function<Json()>& gather);
+
 template <typename T>
 void set_if_known(Json& facts, const char* name, const std::optional<T>& value) {
   if (value) facts[name] = *value;

@@ -1,5 +1,6 @@
 #include "core/text.hpp"
 #include "core/version.hpp"
+#include "probes/facts/environment.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/host/site_packages.hpp"
 
@@ -9,32 +10,6 @@ namespace {
 using Distributions = std::map<std::string, Distribution>;
 
 constexpr std::array kTritonNames = {"triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"};
-
-// The interpreter's own first site-packages. Its prefix is three levels up.
-std::optional<fs::path> main_site(const Installation& installation) {
-  const std::vector<std::string> added = split(installation.variable("PYTHONPATH").value_or(""), ':');
-  std::optional<fs::path> site;
-  for (const std::string& folder : installation.python_path) {
-    if (!glob_match("*/python3*/*-packages", folder)) continue;
-    if (!contains(added, folder) && !glob_match("*/.local/lib/python3*", folder)) return folder;
-    if (!site) site = folder;
-  }
-  return site;
-}
-
-fs::path prefix_of(const fs::path& site) { return site.parent_path().parent_path().parent_path(); }
-
-Json environment_facts(const Installation& installation) {
-  Json facts = {{"path", installation.python_path}};
-  const std::optional<fs::path> site = main_site(installation);
-  if (!site) return facts;
-  const Tree& tree = installation.package_tree;
-  const fs::path prefix = prefix_of(*site);
-  const char* kind = tree.exists(prefix / "conda-meta") ? "conda" : "system";
-  if (tree.exists(prefix / "pyvenv.cfg")) kind = tree.field(prefix / "pyvenv.cfg", "uv", '=') ? "uv" : "venv";
-  facts.update({{"kind", kind}, {"prefix", prefix}});
-  return facts;
-}
 
 bool mentions(const Tree& tree, const fs::path& file, const std::string& word) {
   return tree.summarise(word.c_str(), file, [&](const fs::path& real) -> Json {

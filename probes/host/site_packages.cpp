@@ -6,19 +6,6 @@
 namespace fmoe {
 namespace {
 
-std::string normalised_name(const std::string& name) {
-  std::string text = lower(name);
-  std::ranges::replace_if(
-      text, [](char c) { return c == '_' || c == '.'; }, '-');
-  return join(split(text, '-'), "-");
-}
-
-bool bears_on_moe(const std::string& package) {
-  return std::ranges::any_of(known_packages(), [&](const Package& known) {
-    return !known.name.empty() && glob_match(known.name, package);
-  });
-}
-
 std::optional<std::string> quoted_after(const std::string& line, size_t at) {
   const size_t open = line.find_first_of("'\"", at);
   const size_t close = open == std::string::npos ? open : line.find(line[open], open + 1);
@@ -58,9 +45,22 @@ std::vector<std::string> sites_under(const Tree& tree, const fs::path& prefix) {
 
 }  // namespace
 
-std::map<std::string, Distribution> installed_packages(const Installation& installation) {
+std::string normalised_name(const std::string& name) {
+  std::string text = lower(name);
+  std::ranges::replace_if(
+      text, [](char c) { return c == '_' || c == '.'; }, '-');
+  return join(split(text, '-'), "-");
+}
+
+bool bears_on_moe(const std::string& package) {
+  return std::ranges::any_of(known_packages(), [&](const Package& known) {
+    return !known.name.empty() && glob_match(known.name, package);
+  });
+}
+
+std::vector<NamedDistribution> all_distributions(const Installation& installation) {
   const Tree& tree = installation.package_tree;
-  std::map<std::string, Distribution> packages;
+  std::vector<NamedDistribution> all;
   for (const std::string& folder : installation.python_path) {
     const std::optional<fs::path> site = tree.resolve(folder);
     // Listed outside the tree, so that a snapshot does not name the user's other packages.
@@ -69,16 +69,26 @@ std::map<std::string, Distribution> installed_packages(const Installation& insta
       // Installers name these "name-version", with any dash of the name escaped, but not all of them did.
       const std::string stem = found.stem();
       size_t dash = 0;
-      while (dash < stem.size() && !glob_match("-[0-9]*", stem.substr(dash))) ++dash;
-      const std::string name = normalised_name(stem.substr(0, dash));
-      const fs::path entry = folder / found.filename();
-      if (!bears_on_moe(name) || packages.contains(name) || !tree.exists(entry)) continue;
-      const fs::path metadata = entry / (entry.extension() == ".egg-info" ? "PKG-INFO" : "METADATA");
+      while (dash < stem.size() && !glob_match("-[0-9]*", std::string_view(stem).substr(dash))) ++dash;
       const std::string named = dash < stem.size() ? stem.substr(dash + 1) : "";
-      const std::string version = named.substr(0, named.find("-py"));
-      packages[name] = {version.empty() ? tree.field(metadata, "Version", ':').value_or("unknown") : version,
-                        metadata};
+      all.push_back(
+          {normalised_name(stem.substr(0, dash)),
+           {named.substr(0, named.find("-py")),
+            folder / found.filename() / (found.extension() == ".egg-info" ? "PKG-INFO" : "METADATA")}});
     }
+  }
+  return all;
+}
+
+std::map<std::string, Distribution> installed_packages(const Installation& installation) {
+  const Tree& tree = installation.package_tree;
+  std::map<std::string, Distribution> packages;
+  for (auto [name, package] : all_distributions(installation)) {
+    if (!bears_on_moe(name) || packages.contains(name) || !tree.exists(package.metadata.parent_path()))
+      continue;
+    if (package.version.empty())
+      package.version = tree.field(package.metadata, "Version", ':').value_or("unknown");
+    packages[name] = package;
   }
   return packages;
 }
@@ -127,9 +137,24 @@ std::vector<std::string> likely_python_path(const Installation& installation) {
   const auto active =
       std::ranges::find_if(prefixes, [&](const fs::path& one) { return !sites_under(tree, one).empty(); });
   const bool is_apart = active != prefixes.end() && *active != "/usr";
+  const bool sees_system =
+      !is_apart || tree.field(*active / "pyvenv.cfg", "include-system-site-packages", '=') == "true";
+  const bool is_conda = is_apart && tree.exists(*active / "conda-meta");
+  const auto add_users_own = [&] {
+    const std::optional<std::string> home = variable("HOME");
+    if (!home || variable("PYTHONNOUSERSITE")) return;
+    // Each version of Python has its own.
+    const fs::path python =
+        is_conda ? fs::path(sites_under(tree, *active).front()).parent_path().filename() : "";
+    for (const fs::path site : sites_under(tree, fs::path(*home) / ".local")) {
+      if (!is_conda || python == site.parent_path().filename()) sites.push_back(site);
+    }
+  };
+  // Only a virtual environment comes before the user's own packages.
+  if (is_conda) add_users_own();
   if (is_apart) add(*active);
-  if (!is_apart || tree.field(*active / "pyvenv.cfg", "include-system-site-packages", '=') == "true") {
-    if (const auto home = variable("HOME")) add(fs::path(*home) / ".local");
+  if (sees_system) {
+    add_users_own();
     add("/usr/local");
     add("/usr");
   }

@@ -11,6 +11,15 @@ struct Distribution {
   fs::path metadata;  // The file with its requirements.
 };
 
+using NamedDistribution = std::pair<std::string, Distribution>;
+
+// As PEP 503 has it: "Flash_Infer.Python" is flash-infer-python.
+std::string normalised_name(const std::string& name);
+bool bears_on_moe(const std::string& package);
+
+// Every copy of every one, in the path's order. A version is empty where the folder's name does not give it.
+std::vector<NamedDistribution> all_distributions(const Installation& installation);
+
 // Those that bear on MoE work, by PEP 503 name. The first on the path wins.
 std::map<std::string, Distribution> installed_packages(const Installation& installation);
 

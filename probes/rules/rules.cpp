@@ -133,11 +133,10 @@ Diagnosis apply_rules(const std::vector<Json>& rules, const Json& facts) {
 }
 
 void fold_consequences(const std::vector<Json>& rules, std::vector<Finding>& findings) {
+  std::map<std::string, std::vector<std::string>> consequences;
+  for (const Json& rule : rules) consequences[rule["id"]] = rule.value("causes", std::vector<std::string>{});
   const auto explains = [&](const Finding& cause, const Finding& other) {
-    const auto rule =
-        std::ranges::find(rules, cause.id, [](const Json& known) { return known["id"].get<std::string>(); });
-    return rule != rules.end() && cause.severity >= other.severity &&
-           contains(rule->value("causes", Json::array()), Json(other.id));
+    return cause.severity >= other.severity && contains(consequences[cause.id], other.id);
   };
   std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
   std::vector<Finding> ordered;

@@ -8,11 +8,13 @@ import fact_schema
 import te_sources
 import test_extension_faults
 import test_field_faults
+import test_requirements
 from fault_pairs import toolkit
 from staged_hosts import AMD, NODES, NVIDIA, PORT, SITE, package, run_probe, stage
 from test_behaviour import TORCH, TRITON, loading, stand_in_driver, try_driver, try_packages  # noqa: F401
 from test_probe import RULE
 
+TABLES = [test_field_faults, test_extension_faults, test_requirements]
 # What no faulty host has.
 FURNISHED = {
     **NVIDIA,
@@ -52,7 +54,7 @@ NEED_GPU_CODE = {
 
 def staged_reports(doctor):
     # The last host of each rule.
-    rows = {row[0]: row for row in [*test_field_faults.FAULTS, *test_extension_faults.FAULTS]}
+    rows = {row[0]: row for row in (row for table in TABLES for row in table.FAULTS)}
     for name, (_, host, fault, *_) in rows.items():
         yield run_probe(doctor, "--root", name, **stage(doctor.home / name, {**host, **fault}))
     yield run_probe(
