@@ -19,9 +19,13 @@ Json nvidia_facts(const Installation& installation, const Host& host, const Json
 Json amd_facts(const Installation& installation, bool beside_nvidia);
 // The keys packages, environment, torch, triton and freetoken.
 Json package_facts(const Installation& installation);
+Json freetoken_facts(const Installation& installation, const Json& torch, const Json& triton);
 // These two read the facts gathered before them.
 Json toolchain_facts(const Installation& installation, const Json& facts);
 Json extension_facts(const Installation& installation, const Json& facts);
+
+// Whether the file holds those words. A snapshot keeps the answer, and none of the text.
+bool mentions(const Tree& tree, const fs::path& file, const std::string& word);
 
 // For facts that rest on what a snapshot leaves out, such as other variables and packages. A snapshot keeps
 // the answer, and gives null if the release that took it did not ask.

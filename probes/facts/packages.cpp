@@ -11,12 +11,6 @@ using Distributions = std::map<std::string, Distribution>;
 
 constexpr std::array kTritonNames = {"triton", "pytorch-triton", "pytorch-triton-rocm", "triton-rocm"};
 
-bool mentions(const Tree& tree, const fs::path& file, const std::string& word) {
-  return tree.summarise(word.c_str(), file, [&](const fs::path& real) -> Json {
-    return read_file(real).find(word) != std::string::npos;
-  }) == true;
-}
-
 // From a line such as `Requires-Dist: triton (==3.6.0) ; platform_system == "Linux"`.
 void add_triton_pin(const Tree& tree, const fs::path& metadata, Json& facts) {
   for (std::string line : tree.lines(metadata, "Requires-Dist:*triton*==*")) {
@@ -85,21 +79,6 @@ Json triton_facts(const Installation& installation, const Distributions& package
   return facts;
 }
 
-Json freetoken_facts(const Installation& installation) {
-  const std::optional<fs::path> folder = find_module(installation, "freetoken");
-  if (!folder) return nullptr;
-  const Tree& tree = installation.package_tree;
-  // It tries sgl_kernel before it reads the variable, and then never reaches Triton's histogram.
-  const bool has_sgl_kernel = find_module(installation, "sgl_kernel").has_value();
-  Json facts = {
-      {"aligns_with_triton", !has_sgl_kernel},
-      {"honours_align_switch", !has_sgl_kernel && mentions(tree, *folder / "kernel/triton/moe_align.py",
-                                                           "FREETOKEN_MOE_ALIGN_IMPL")}};
-  if (const fs::path executor = *folder / "moe/cpu_executor.py"; tree.exists(executor))
-    facts["has_hip_handshake"] = mentions(tree, executor, "memops_use_shared_signal");
-  return facts;
-}
-
 // The modules that a distribution installs. Only those whose name does not say are read: a RECORD can be
 // huge.
 Json modules_of(const Tree& tree, const std::string& name, const fs::path& record) {
@@ -118,6 +97,12 @@ Json modules_of(const Tree& tree, const std::string& name, const fs::path& recor
 
 }  // namespace
 
+bool mentions(const Tree& tree, const fs::path& file, const std::string& word) {
+  return tree.summarise(word.c_str(), file, [&](const fs::path& real) -> Json {
+    return read_file(real).find(word) != std::string::npos;
+  }) == true;
+}
+
 Json package_facts(const Installation& installation) {
   const Distributions found = installed_packages(installation);
   Json packages = Json::object();
@@ -133,11 +118,13 @@ Json package_facts(const Installation& installation) {
     if (name == "transformer-engine" && tree.field(folder / "WHEEL", "Tag", ':') == "py3-none-any")
       packages[name]["pure_python"] = true;
   }
+  const Json torch = torch_facts(installation, found);
+  const Json triton = triton_facts(installation, found);
   return {{"packages", packages},
           {"environment", environment_facts(installation)},
-          {"torch", torch_facts(installation, found)},
-          {"triton", triton_facts(installation, found)},
-          {"freetoken", freetoken_facts(installation)}};
+          {"torch", torch},
+          {"triton", triton},
+          {"freetoken", freetoken_facts(installation, torch, triton)}};
 }
 
 }  // namespace fmoe

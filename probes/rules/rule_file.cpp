@@ -43,6 +43,15 @@ void validate_keys(const Json& object, std::initializer_list<const char*> texts,
   }
 }
 
+// Those that have conditions and texts of their own.
+std::vector<Json> parts_of(const Json& rule) {
+  std::vector<Json> parts = rule.value("advice", std::vector<Json>{});
+  for (const char* key : {"worse", "milder"}) {
+    if (rule.contains(key)) parts.push_back(rule[key]);
+  }
+  return parts;
+}
+
 void validate(const Json& rule) {
   for (const char* key : {"id", "severity", "symptom", "message", "when"}) {
     if (!rule.contains(key)) throw std::invalid_argument(fmt::format("it has no `{}`", key));
@@ -50,14 +59,19 @@ void validate(const Json& rule) {
   validate_keys(
       rule,
       {"id", "severity", "symptom", "message", "workaround", "upstream", "for_each", "probe", "refuted_by"},
-      {"when", "worse", "causes", "needs_gpu"});
+      {"when", "worse", "milder", "advice", "causes", "needs_gpu"});
   from_name<Severity>(rule["severity"].get<std::string>());
   rule.value("causes", std::vector<std::string>{});
   rule.value("needs_gpu", false);
   validate_conditions(rule["when"]);
-  if (!rule.contains("worse")) return;
-  validate_conditions(rule["worse"].at("when"));
-  validate_keys(rule["worse"], {"message", "workaround"}, {"when"});
+  for (const Json& part : parts_of(rule)) {
+    validate_conditions(part.at("when"));
+    validate_keys(part, {"message", "workaround"}, {"when"});
+  }
+  for (const Json& advice : rule.value("advice", Json::array())) {
+    if (!advice.contains("workaround") || advice.contains("message"))
+      throw std::invalid_argument("each `advice` has a `when` and a `workaround`");
+  }
 }
 
 void add_rules(const Json& file, const std::string& source, std::vector<Json>& rules) {
@@ -75,7 +89,6 @@ void add_rules(const Json& file, const std::string& source, std::vector<Json>& r
   }
 }
 
-// Of a rule, or of a part that has its own conditions and texts.
 void add_paths(const Json& part, std::vector<std::string>& paths) {
   for (const Json& condition : part.at("when")) {
     paths.push_back(condition.at("fact"));
@@ -88,7 +101,7 @@ void add_paths(const Json& part, std::vector<std::string>& paths) {
   for (const char* key : {"probe", "refuted_by"}) {
     if (part.contains(key)) paths.push_back(part[key]);
   }
-  if (part.contains("worse")) add_paths(part["worse"], paths);
+  for (const Json& inner : parts_of(part)) add_paths(inner, paths);
 }
 
 }  // namespace

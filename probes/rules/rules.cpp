@@ -97,12 +97,22 @@ std::optional<Finding> judge(const Json& rule, const Scope& scope, Truth& state,
     texts.update(rule["worse"]);
     finding.severity = Severity::error;
   }
+  if (finding.severity != Severity::error && rule.contains("milder") &&
+      holds(rule["milder"].at("when"), scope, finding.evidence) == Truth::yes) {
+    texts.update(rule["milder"]);
+    texts.erase("advice");
+    finding.severity = Severity::note;
+  }
   if (refuted && seen != true)
     return Finding{finding.id, Severity::note,
                    fmt::format("Known for this set-up, but fixed here: {}.", as_text(rule.at("symptom"))), "",
                    finding.evidence};
   finding.message = expand(texts.at("message"), scope, finding.evidence);
   finding.fix = expand(texts.value("workaround", ""), scope, finding.evidence);
+  for (const Json& advice : texts.value("advice", Json::array())) {
+    if (holds(advice.at("when"), scope, finding.evidence) == Truth::yes)
+      finding.fix = trim(finding.fix + " " + expand(advice.at("workaround"), scope, finding.evidence));
+  }
   if (suspected == Truth::no) finding.message += " This was seen outside the known versions.";
   if (rule.contains("probe") && seen.is_null())
     finding.message += " This is suspected from versions, and was not tried here.";

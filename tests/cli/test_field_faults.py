@@ -32,6 +32,8 @@ from staged_hosts import (
     node,
     package,
     probe,
+    run_probe,
+    stage,
     torch,
     triton,
 )
@@ -158,6 +160,13 @@ FAULTS = [
         "HIP_VISIBLE_DEVICES=0",
     ),
     (
+        "integrated-gpu-visible",
+        {**AMD, **node(2, 100306)},
+        {"$CUDA_VISIBLE_DEVICES": "1,0"},
+        {"$CUDA_VISIBLE_DEVICES": "0", "$HIP_VISIBLE_DEVICES": "0"},
+        "export HIP_VISIBLE_DEVICES=0 CUDA_VISIBLE_DEVICES=0",
+    ),
+    (
         "device-mask-dangling",
         {**AMD, **node(2, 120001)},
         {"$ROCR_VISIBLE_DEVICES": "1", "$CUDA_VISIBLE_DEVICES": "0,1"},
@@ -216,7 +225,7 @@ FAULTS = [
     ("shm-too-small", NVIDIA, {**SECOND, **SMALL_SHM}, SMALL_SHM, "--shm-size"),
     (
         "wsl-pinned-memory",
-        NVIDIA,
+        {**NVIDIA, **FREETOKEN},
         {"proc/sys/kernel/osrelease": "6.18.33.2-microsoft-standard-WSL2"},
         {},
         "PIN_BUDGET",
@@ -339,7 +348,7 @@ FAULTS = [
         "cpu-experts-under-hip-graphs",
         {**AMD, **FREETOKEN},
         {f"{SITE}/freetoken/moe/cpu_executor.py": ""},
-        {f"{SITE}/freetoken/moe/cpu_executor.py": "memops_use_shared_signal()"},
+        {f"{SITE}/freetoken/moe/cpu_executor.py": "_cpu_moe.host_func_capture_safe()"},
         "--cuda-graph-max-bs 0",
     ),
     (
@@ -446,6 +455,45 @@ def test_a_snapshot_gives_the_same_findings_elsewhere(doctor, row):
 
 def test_the_fold_is_not_suspected_on_nvidia(doctor):
     assert probe(doctor, "host", {**NVIDIA, **triton("3.8.0")})["findings"] == []
+
+
+def test_only_freetoken_is_given_its_advice(doctor):
+    (found,) = probe(doctor, "host", {**NVIDIA, "proc/sys/kernel/osrelease": "6.18-microsoft"})["findings"]
+    assert (found["id"], "FREETOKEN" in found["fix"]) == ("wsl-pinned-memory", False)
+
+
+AVOIDS_FOLD = {f"{SITE}/freetoken/moe/fused.py": "if release == (3, 8): moe_align_block_size_triton()"}
+SGL_KERNEL = {f"{SITE}/sgl_kernel/__init__.py": ""}
+
+
+@pytest.mark.parametrize(
+    ("change", "severity", "says"),
+    [
+        ({}, "error", "Install Triton 3.9.0"),
+        (package("freetoken", "0.1.2", "Requires-Dist: triton<3.9,>=3.6"), "error", "Install Triton 3.7.1"),
+        (package("torch", "2.14.0", "Requires-Dist: triton~=3.8.0"), "error", "whose pins allow"),
+        (SGL_KERNEL, "warning", "Install Triton"),
+        ({**SGL_KERNEL, f"{SITE}/freetoken/kernel/backend.py": "if is_rocm(): pass"}, "error", "ignores"),
+        (AVOIDS_FOLD, "note", "another way"),
+    ],
+)
+def test_a_fold_is_judged_by_the_way_that_freetoken_takes(doctor, change, severity, says):
+    del doctor.variables["CUDA_VISIBLE_DEVICES"]
+    answers = {"behaviour for gfx1201": {"triton": {"folds": True}}}
+    host = {**AMD, **FREETOKEN, **triton("3.8.0"), f"{SITE}/triton-3.6.0.dist-info/METADATA": None, **change}
+    doctor(
+        "snapshot",
+        "saved",
+        "--root",
+        "host",
+        **stage(doctor.home / "host", {**host, **package("triton", "3.8.0")}),
+    )
+    # In place of a compiler that folds.
+    saved = json.loads((doctor.home / "saved/fmoe-snapshot.json").read_text())
+    saved["remembered"].update(answers)
+    (doctor.home / "saved/fmoe-snapshot.json").write_text(json.dumps(saved))
+    (found,) = run_probe(doctor, "--root", "saved")["findings"]
+    assert (found["severity"], says in found["message"] + found["fix"]) == (severity, True)
 
 
 def test_every_rule_is_tested_and_every_record_documented(doctor):
