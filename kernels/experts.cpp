@@ -6,6 +6,7 @@
 #include "core/names.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/align.hpp"
+#include "kernels/formats.hpp"
 
 namespace fmoe {
 namespace {
@@ -21,12 +22,6 @@ MatrixArguments matrix_arguments(const MatrixShape& shape, const Matrix& matrix)
           static_cast<int>(shape.rows),
           static_cast<int>(shape.depth),
           shape.fnuz};
-}
-
-// The values that share an activation scale. Zero where activations stay bf16.
-int quantized_block(Format format) {
-  if (format == Format::q4_0) return 32;
-  return format == Format::ds_fp4 ? 128 : 0;
 }
 
 struct Tiling {
@@ -98,7 +93,7 @@ class Layer {
     const auto stage = [&](const char* name, const Tiling& tiling) {
       launch_tiled(launcher, "experts_" + format, format + "_" + path + name, tiling, a);
     };
-    const int block = quantized_block(m_shape.format);
+    const int block = m_own.input_block;
     const auto quantize = [&](const bf16* values, bf16* quantized, int64_t count) {
       constexpr int kThreads = 64;
       const bool portable = path == "portable";
@@ -139,6 +134,7 @@ class Layer {
   }
 
   ExpertsShape m_shape;
+  const OwnFormat& m_own = own_format(m_shape.format);
   const AlignPath& m_align;
   AlignShape m_alignment;
   size_t m_end = 0;
@@ -150,11 +146,11 @@ class Layer {
   size_t m_route_outputs = reserve(sizeof(bf16) * m_shape.routes() * m_shape.hidden);
   size_t m_x_count = static_cast<size_t>(m_shape.tokens) * m_shape.hidden;
   size_t m_a_count = static_cast<size_t>(m_shape.routes()) * m_shape.intermediate;
-  size_t m_quantized_x = reserve(quantized_block(m_shape.format) > 0 ? sizeof(bf16) * m_x_count : 0);
+  size_t m_quantized_x = reserve(m_own.input_block > 0 ? sizeof(bf16) * m_x_count : 0);
   size_t m_input_scales =
-      reserve(m_shape.format == Format::q4_0 ? sizeof(float) * std::max(m_x_count, m_a_count) / 32 : 0);
+      reserve(m_own.inputs == InputType::int8 ? sizeof(float) * std::max(m_x_count, m_a_count) / 32 : 0);
   // Only the packed prefill has its inputs arranged.
-  size_t m_arranged_bytes = m_shape.format != Format::bf16 && m_alignment.block > kTile
+  size_t m_arranged_bytes = m_own.packed && m_alignment.block > kTile
                                 ? sizeof(bf16) * std::max(arranged_values(m_shape.tokens, m_shape.hidden),
                                                           arranged_values(m_shape.routes(),
                                                                           m_shape.intermediate))
@@ -165,21 +161,22 @@ class Layer {
 // Decode while most experts' routes fit in one tile. A second pass over packed weights is cheaper than a
 // prefill block that is mostly padding.
 bool is_decode(const ExpertsShape& shape) {
-  const int routes_of_expert = shape.format == Format::bf16 ? 12 : 24;
+  const int routes_of_expert = own_format(shape.format).packed ? 24 : 12;
   return shape.tokens <= kTile || shape.routes() <= routes_of_expert * shape.experts;
 }
 
 // Without it there is a block for every route, and most are idle where experts repeat. They take issue slots
 // from unpacking.
 bool needs_alignment(const ExpertsShape& shape) {
-  const int most = shape.format == Format::bf16 ? kMostUnalignedRoutes
-                                                : std::clamp(shape.experts / 2, kTile, kMostUnalignedRoutes);
+  const int most = own_format(shape.format).packed
+                       ? std::clamp(shape.experts / 2, kTile, kMostUnalignedRoutes)
+                       : kMostUnalignedRoutes;
   return !is_decode(shape) || shape.routes() > most;
 }
 
 PrefillShape prefill_shape(Format format, bool wide) {
   PrefillShape shape = wide ? kWidePrefill : kNarrowPrefill;
-  if (format == Format::q4_0 || format == Format::fp8_block) shape.routes = kScaledPrefillRoutes;
+  if (own_format(format).scales_sums) shape.routes = kScaledPrefillRoutes;
   return shape;
 }
 
@@ -191,12 +188,12 @@ Layer portable_layer(const ExpertsShape& shape) { return {shape, kAlignPortable,
 // Few blocks need many waves each to fill the GPU. With many, each further wave only adds to the final sum.
 int most_decode_waves(Format format, int blocks, int pieces) {
   constexpr int kWavesOfLargeGpu = 2640;
-  if (format == Format::bf16) return kDecodeMostWaves;
+  if (!own_format(format).packed) return kDecodeMostWaves;
   return std::clamp(kWavesOfLargeGpu / blocks, pieces > 16 ? 4 : 2, kPackedDecodeMostWaves);
 }
 
 Tiling decode_tiling(int wave, Format format, int groups, int width, int units_per_pair, int depth) {
-  const int pairs = format == Format::mxfp4 ? kMxfp4DecodePairs : 1;
+  const int pairs = format->codes().transposed ? kMxfp4DecodePairs : 1;
   const int pieces = ceil_div(depth, kDecodeDepth);
   const int most = most_decode_waves(format, groups * ceil_div(width, pairs * units_per_pair), pieces);
   // The fewest waves that finish the depth in as few rounds as the most would.
@@ -211,7 +208,7 @@ Tiling prefill_tiling(int wave, Format format, const PrefillShape& shape, int bl
   // The sums, and then each route's index and weight, take the place of the stages.
   size_t shared_bytes = sizeof(float) * shape.routes * (rows + kStagedPadding + 2);
   shared_bytes =
-      std::max(shared_bytes, format == Format::bf16
+      std::max(shared_bytes, !own_format(format).packed
                                  ? sizeof(bf16) * shape.stages * (rows + shape.routes) * kStageDepth
                                  : 2 * shape.routes * (sizeof(bf16) * kDecodeDepth + sizeof(float) * 4));
   return {blocks, width, units_per_wave * shape.waves, shape.waves * wave, shared_bytes, Start::early};
@@ -251,7 +248,7 @@ void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBu
     layer.project(
         launcher, "decode", decode_tiling(wave, shape.format, groups, a.intermediate, kTile, a.hidden),
         decode_tiling(wave, shape.format, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
-  } else if (wide && shape.format == Format::fp8_block) {
+  } else if (wide && own_format(shape.format).has_wide_fp8_prefill) {
     Tiling gate_up = fp8_wide_tiling(wave, groups, a.intermediate, kTile, a.hidden);
     gate_up.arranges_outputs = true;
     layer.project(launcher, "wide", gate_up,

@@ -2,6 +2,7 @@
 
 #include "core/environment.hpp"
 #include "core/parallel.hpp"
+#include "kernels/formats.hpp"
 #include "kernels/host_kernels.hpp"
 
 namespace fmoe {
@@ -10,10 +11,12 @@ std::span<const EmbeddedFile> device_sources();
 std::span<const EmbeddedFile> prebuilt_code();
 
 std::vector<Program> kernel_programs() {
+  std::vector<std::string> names = {"moe_align", "router"};
+  for (const Format format : own_formats()) names.push_back("experts_" + name_of(format));
+  names.insert(names.end(), {"handshake", "hybrid", "grouped_lora", "limits"});
   std::vector<Program> programs;
-  for (const char* name :
-       {"moe_align", "router", "experts_bf16", "experts_mxfp4", "experts_ds_fp4", "experts_q4_0",
-        "experts_nvfp4", "experts_fp8_block", "handshake", "hybrid", "grouped_lora", "limits"}) {
+  programs.reserve(names.size());
+  for (const std::string& name : names) {
     programs.push_back({name, device_sources(), prebuilt_code(), host_kernels<32>(), host_kernels<64>()});
   }
   return programs;

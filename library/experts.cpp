@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/formats.hpp"
 #include "library/device.hpp"
 
 namespace fmoe::library {
@@ -10,25 +11,32 @@ namespace {
 constexpr int kMostWidth = 1 << 17;
 constexpr size_t kArrayAlignment = 16;
 
-Activation usual_activation(Format format) {
-  if (format == Format::mxfp4) return Activation::gpt_oss_swiglu;
-  return format == Format::ds_fp4 ? Activation::silu_clamp : Activation::silu;
+const OwnFormat& own_format_named(const char* name) {
+  std::vector<std::string> valid;
+  for (const OwnFormat& own : own_format_table()) {
+    valid.push_back(name_of(own.format));
+    if (name == nullptr ? own.format == Format::bf16 : valid.back() == name) return own;
+  }
+  throw Failure(FMOE_INVALID_ARGUMENT,
+                std::string("format '") + name + "' is unknown; valid: " + join(valid, ", "));
 }
 
 struct ExpertsRequest {
   explicit ExpertsRequest(const fmoe_experts_args* given)
       : args(read_sized(given, FMOE_SIZE_THROUGH(fmoe_experts_args, y))),
+        own(own_format_named(args.format)),
         shape{.tokens = args.tokens,
               .top_k = args.top_k,
               .experts = args.experts,
               .hidden = args.hidden,
               .intermediate = args.intermediate,
               .weight_on_input = args.weight_on_input != 0,
-              .format = named("format", args.format, Format::bf16),
+              .format = own.format,
               .drops_routes = args.drops_routes != 0,
               .fnuz = args.fnuz != 0} {
-    shape.activation = named("activation", args.activation, usual_activation(shape.format));
-    if (shape.activation >= Activation::silu_clamp) shape.limit = 10;
+    shape.activation = named("activation", args.activation, own.activation);
+    if (shape.activation == Activation::silu_clamp || shape.activation == Activation::silu_then_clamp)
+      shape.limit = 10;
     if (args.limit != 0) shape.limit = args.limit;
     require_sizes();
     require_options();
@@ -55,15 +63,14 @@ struct ExpertsRequest {
 
   // What no case combines is refused.
   void require_options() const {
-    const bool is_mxfp4 = shape.format == Format::mxfp4;
     require(std::ranges::count(args.reserved, 0) == std::ssize(args.reserved), "reserved must be zero",
             FMOE_UNSUPPORTED);
     require(std::isfinite(shape.limit) && shape.limit > 0, "limit must be positive and finite");
-    require(args.limit == 0 || shape.activation >= Activation::swigluoai, "this activation takes no limit");
-    require(!shape.fnuz || shape.format == Format::fp8_block, "only fp8_block takes fnuz");
-    require(shape.format == Format::bf16 || shape.interleaved() == is_mxfp4,
+    require(args.limit == 0 || is_clamped(shape.activation), "this activation takes no limit");
+    require(!shape.fnuz || own.takes_fnuz, "only fp8_block takes fnuz");
+    require(own.takes_interleaving(shape.interleaved()),
             "mxfp4 takes only gpt_oss_swiglu, which no other packed format takes", FMOE_UNSUPPORTED);
-    require(!shape.weight_on_input || (!is_mxfp4 && shape.format != Format::ds_fp4),
+    require(!shape.weight_on_input || own.takes_weight_on_input,
             "mxfp4 and ds_fp4 do not take weight_on_input", FMOE_UNSUPPORTED);
   }
 
@@ -101,6 +108,7 @@ struct ExpertsRequest {
   }
 
   fmoe_experts_args args;
+  const OwnFormat& own;
   ExpertsShape shape;
 };
 

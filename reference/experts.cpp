@@ -9,9 +9,10 @@
 
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "formats/q4_0.hpp"
+#include "formats/weights.hpp"
 #include "reference/activation.hpp"
 #include "reference/dot.hpp"
-#include "reference/formats.hpp"
 #include "reference/products.hpp"
 #include "reference/quantize.hpp"
 
@@ -126,7 +127,7 @@ class Layer {
   // A bias is one more weight, whose input is one.
   UncertainVector operand(const std::vector<Interval>& values) const {
     std::vector<Interval> extended = quantize(m_rounding.quantizer, values);
-    if (m_shape.format == Format::mxfp4) extended.push_back(Interval::around(1));
+    if (m_shape.format->has(ArrayRole::bias)) extended.push_back(Interval::around(1));
     return UncertainVector(extended);
   }
 
@@ -135,13 +136,13 @@ class Layer {
             int64_t index) const {
     const Matrix matrix = shape.of_expert(all, expert);
     const int64_t blocks = m_rounding.quantizer == Quantizer::q8_1 ? shape.depth / 32 : 0;
-    const bool biased = shape.format == Format::mxfp4;
+    const bool biased = shape.format->has(ArrayRole::bias);
     row.load(shape.depth + blocks + (biased ? 1 : 0), [&](std::span<double> values) {
       decode_row(shape, matrix, index, values);
       for (int64_t block = 0; block < blocks; ++block) {
         values[shape.depth + block] = 8 * q4_block_scale(shape, matrix, index, block);
       }
-      if (biased) values.back() = decode_bf16(matrix.row_terms[index]);
+      if (biased) values.back() = row_bias(shape, matrix, index);
     });
   }
 

@@ -10,7 +10,8 @@ namespace {
 
 std::vector<Model> make_presets() {
   using enum RouterKind;
-  using enum Format;
+  const Format bf16 = Format::bf16, mxfp4 = Format::mxfp4, ds_fp4 = Format::ds_fp4, q4_0 = Format::q4_0,
+               nvfp4 = Format::nvfp4, fp8_block = Format::fp8_block;
   std::vector<Model> all;
   // The first format is the plain name's. The others get a suffix.
   const auto add = [&](std::initializer_list<const char*> names, int layers,

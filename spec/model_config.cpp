@@ -216,7 +216,7 @@ class ConfigReader {
   void set_format(Model& model) const {
     const std::string stored = stored_format(model.router.kind);
     model.layer.storage.label = stored;
-    if (!contains(names_of(Format{}), stored)) {
+    if (!find_format(stored)) {
       model.beyond_our_kernels = "its experts are stored as " + stored;
       return;
     }

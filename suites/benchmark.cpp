@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "core/random.hpp"
+#include "kernels/formats.hpp"
 #include "reference/bf16.hpp"
 #include "suites/ops/experts_data.hpp"
 
@@ -38,9 +39,7 @@ size_t host_benchmark_bytes() {
 
 std::optional<Model> benchmark_model(const std::optional<Model>& model, Format format) {
   if (model) return model->format_name() == name_of(format) ? model : std::nullopt;
-  constexpr std::array kNames = {"qwen3-30b-a3b",        "gpt-oss-20b",           "deepseek-v4-flash",
-                                 "gemma-4-26b-a4b-q4_0", "qwen3.5-35b-a3b-nvfp4", "qwen3.5-35b-a3b-fp8"};
-  return *std::ranges::find(model_presets(), kNames.at(static_cast<size_t>(format)), &Model::name);
+  return *std::ranges::find(model_presets(), own_format(format).benchmark_model, &Model::name);
 }
 
 Model benchmark_model(const std::optional<Model>& model) { return model.value_or(model_presets().front()); }

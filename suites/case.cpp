@@ -5,10 +5,7 @@ namespace fmoe {
 FMOE_DEFINE_JSON(TensorSpec, name, dtype, shape, pinned)
 FMOE_DEFINE_JSON(Signature, fixed, inputs, outputs, fixed_key)
 
-size_t TensorSpec::element_bytes() const {
-  if (dtype == DType::uint8) return 1;
-  return dtype == DType::int32 || dtype == DType::float32 ? 4 : 2;
-}
+size_t TensorSpec::element_bytes() const { return bytes_of(dtype); }
 
 size_t TensorSpec::bytes() const {
   size_t total = element_bytes();

@@ -7,13 +7,11 @@
 #include <vector>
 
 #include "core/buffer.hpp"
+#include "formats/dtype.hpp"
 #include "reference/rounding.hpp"
 #include "spec/case_id.hpp"
 
 namespace fmoe {
-
-enum class DType { int32, float32, bfloat16, float16, uint8 };
-FMOE_NAMES(DType, "int32", "float32", "bfloat16", "float16", "uint8")
 
 struct TensorSpec {
   std::string name;

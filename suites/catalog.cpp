@@ -3,17 +3,29 @@
 #include <mutex>
 
 #include "core/text.hpp"
+#include "kernels/formats.hpp"
 #include "suites/arithmetic.hpp"
 #include "suites/path_terms.hpp"
 
 namespace fmoe {
 namespace {
 
-std::vector<Case> cases_of(const std::vector<Model>& models) {
+constexpr std::string_view kExpertsPrefix = "experts_";
+
+std::vector<const Suite*> suites_in_use() {
+  std::vector<const Suite*> used;
+  for (const Suite& suite : suites()) used.push_back(&suite);
+  for (const Engine& engine : engines()) {
+    for (const Implementation& path : engine.implementations) add_once(used, &suite_of(path.op));
+  }
+  return used;
+}
+
+std::vector<Case> cases_of(const std::vector<const Suite*>& used, const std::vector<Model>& models) {
   std::vector<Case> cases;
   std::map<std::pair<std::string, std::string>, size_t> known;
-  for (const Suite& suite : suites()) {
-    for (Case& next : suite.cases(models)) {
+  for (const Suite* suite : used) {
+    for (Case& next : suite->cases(models)) {
       const auto [entry, is_new] = known.emplace(std::pair(next.op, next.parameters), cases.size());
       if (is_new) {
         cases.push_back(std::move(next));
@@ -43,7 +55,7 @@ const std::vector<Suite>& suites() {
   static const std::vector<Suite> all = [] {
     std::vector<Suite> list = {handshake_suite(), align_suite(), router_suite()};
     for (const auto suite : {experts_suite, cpu_experts_suite})
-      std::ranges::transform(kFormats, std::back_inserter(list), suite);
+      std::ranges::transform(own_formats(), std::back_inserter(list), suite);
     list.push_back(hybrid_suite());
     list.push_back(lora_suite());
     return list;
@@ -51,10 +63,29 @@ const std::vector<Suite>& suites() {
   return all;
 }
 
+const Suite* find_suite(const std::string& op) {
+  const auto listed = std::ranges::find(suites(), op, &Suite::op);
+  if (listed != suites().end()) return &*listed;
+  const auto format =
+      op.starts_with(kExpertsPrefix) ? find_format(op.substr(kExpertsPrefix.size())) : std::nullopt;
+  if (!format || op.substr(kExpertsPrefix.size()) != name_of(*format)) return nullptr;
+  static std::mutex mutex;
+  static std::map<std::string, Suite> without_kernels;
+  const std::lock_guard lock(mutex);
+  if (!without_kernels.contains(op)) without_kernels.emplace(op, experts_suite(*format));
+  return &without_kernels.at(op);
+}
+
 const Suite& suite_of(const std::string& op) {
-  const auto found = std::ranges::find(suites(), op, &Suite::op);
-  if (found == suites().end()) throw std::invalid_argument("unknown operation " + op);
-  return *found;
+  if (const Suite* suite = find_suite(op)) return *suite;
+  std::string hint = "which is none of ";
+  for (const Suite& suite : suites()) hint += suite.op + ", ";
+  hint += "experts_<format> (see: list formats)";
+  if (op.starts_with(kExpertsPrefix)) {
+    if (const auto format = find_format(op.substr(kExpertsPrefix.size())))
+      hint = "which is spelt experts_" + name_of(*format);
+  }
+  throw std::invalid_argument("unknown operation '" + op + "', " + hint);
 }
 
 std::vector<Implementation> own_implementations() {
@@ -74,10 +105,11 @@ const OwnPath& own_path_of(const std::string& op, const std::string& name) {
 
 const std::vector<Case>& all_cases(const std::optional<Model>& model) {
   static std::mutex mutex;
-  static std::map<std::string, std::vector<Case>> by_model;
+  static std::map<std::pair<std::string, std::vector<const Suite*>>, std::vector<Case>> known;
+  const std::vector<const Suite*> used = suites_in_use();
   const std::lock_guard lock(mutex);
-  std::vector<Case>& cases = by_model[model ? model->name : ""];
-  if (cases.empty()) cases = cases_of(presets_and(model));
+  std::vector<Case>& cases = known[{model ? model->name : "", used}];
+  if (cases.empty()) cases = cases_of(used, presets_and(model));
   return cases;
 }
 

@@ -5,14 +5,18 @@
 
 namespace fmoe {
 
+// The operations that every check knows.
 const std::vector<Suite>& suites();
+// One of those, or `experts_<format>` for a format that we have no kernel for. Null if it is neither.
+const Suite* find_suite(const std::string& op);
+// Throws std::invalid_argument instead.
 const Suite& suite_of(const std::string& op);
 
 // Best first within each operation.
 std::vector<Implementation> own_implementations();
 
-// Of every level, in the order that they run: for the presets, and for `model` too. They live as long as the
-// process.
+// Of every level, in the order that they run: for the presets, and for `model` too. An operation outside
+// `suites` has its cases here once an engine has a path for it. They live as long as the process.
 const std::vector<Case>& all_cases(const std::optional<Model>& model = std::nullopt);
 
 reference::Rounding declared_rounding(const Implementation& implementation, const Json& shape);

@@ -11,14 +11,15 @@
 namespace fmoe {
 namespace {
 
-Case parse_case(const CaseId& id) {
-  std::vector<std::string> operations;
-  for (const Suite& suite : suites()) {
-    if (suite.op == id.op) return suite.parse(id.parameters);
-    operations.push_back(suite.op);
+const Suite& suite_named(const CaseId& id) {
+  try {
+    return suite_of(id.op);
+  } catch (const std::invalid_argument& error) {
+    throw UsageError(error.what());
   }
-  throw UsageError(fmt::format("unknown operation '{}', which is none of {}", id.op, join(operations, ", ")));
 }
+
+Case parse_case(const CaseId& id) { return suite_named(id).parse(id.parameters); }
 
 }  // namespace
 

@@ -57,13 +57,18 @@ class ShapeCondition {
 
 void require_known_conditions(const std::string& op, const Json& takes) {
   if (!takes.is_object()) throw std::invalid_argument("'takes' must have keys and values");
+  // An operation that we have no kernel for is not among all_cases yet.
+  const Suite& suite = suite_of(op);
+  const std::vector<Case> unlisted = suite.paths.empty() ? suite.cases({}) : std::vector<Case>();
   for (const auto& [key, condition] : takes.items()) {
     // From every operation, since this one's cases may lack a value that is no misspelling.
     std::set<Json> seen;
     const Json* sample = nullptr;
-    for (const Case& test : all_cases()) {
-      if (test.op == op && (sample == nullptr || test.shape.contains(key))) sample = &test.shape;
-      if (test.shape.contains(key)) seen.insert(test.shape[key]);
+    for (const std::vector<Case>* cases : {&all_cases(), &unlisted}) {
+      for (const Case& test : *cases) {
+        if (test.op == op && (sample == nullptr || test.shape.contains(key))) sample = &test.shape;
+        if (test.shape.contains(key)) seen.insert(test.shape[key]);
+      }
     }
     // An operation whose cases all come from the user's model has none to compare with.
     if (sample == nullptr) continue;

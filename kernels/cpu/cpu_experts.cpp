@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "kernels/activation.hpp"
+#include "kernels/formats.hpp"
 
 namespace fmoe {
 namespace {
@@ -37,8 +38,8 @@ int64_t rows_of_transposed_task(int64_t rows, int64_t experts, int64_t threads) 
 
 void apply_row_terms(const RowJob& job) {
   for (int64_t row = job.first; row < job.end; ++row) {
-    if (job.shape.format == Format::mxfp4) job.sums[row] += widen_bf16(job.matrix.row_terms[row]);
-    if (job.shape.format == Format::nvfp4) job.sums[row] *= float_from_fp16(job.matrix.row_terms[row]);
+    if (job.shape.format == RowFormat::mxfp4) job.sums[row] += widen_bf16(job.matrix.row_terms[row]);
+    if (job.shape.format == RowFormat::nvfp4) job.sums[row] *= float_from_fp16(job.matrix.row_terms[row]);
   }
 }
 
@@ -51,8 +52,8 @@ CpuExperts::CpuExperts(const ExpertsShape& shape, Isa isa, int threads, KernelFa
       m_pool(threads),
       m_stride(std::max(2 * shape.intermediate, shape.hidden)),
       m_sums(m_stride * shape.routes()),
-      m_tokens(shape.tokens, PreparedInput(shape.format, shape.hidden)),
-      m_activations(shape.routes(), PreparedInput(shape.format, shape.intermediate)) {}
+      m_tokens(shape.tokens, PreparedInput(own_format(shape.format).rows, shape.hidden)),
+      m_activations(shape.routes(), PreparedInput(own_format(shape.format).rows, shape.intermediate)) {}
 
 void CpuExperts::run(int tokens, const ExpertsBuffers& buffers) {
   if (tokens < 0 || tokens > m_shape.tokens)
@@ -114,7 +115,7 @@ void CpuExperts::for_pieces(size_t vectors, size_t length,
 // Short enough to stay in cache for an expert's other routes, and for the threads to finish together.
 int64_t CpuExperts::rows_of_task(const MatrixShape& shape) const {
   constexpr int64_t kBytes = 32 << 10;
-  if (shape.format != Format::mxfp4)
+  if (!shape.format->codes().transposed)
     return std::clamp<int64_t>(kBytes * shape.rows / shape.data_bytes() / 8 * 8, 8, 256);
   const int64_t experts = std::ssize(m_groups) - 1;
   return std::ssize(m_routes) >= 2 * experts ? 128
@@ -126,12 +127,14 @@ void CpuExperts::project(const MatrixShape& shape, const Matrix& all,
                          const std::vector<PreparedInput>& inputs, int routes_per_input) {
   const int64_t rows = rows_of_task(shape);
   const size_t tasks = ceil_div(shape.rows, rows);
+  const RowShape plain_shape = row_shape(shape);
   for_each(tasks * (m_groups.size() - 1), std::min(rows, shape.rows) * shape.depth, [&](size_t task) {
     const auto first = static_cast<int64_t>(task % tasks) * rows;
+    const Matrix expert = shape.of_expert(all, m_routes[m_groups[task / tasks]].expert);
     for (size_t i = m_groups[task / tasks]; i < m_groups[task / tasks + 1]; ++i) {
       const Route route = m_routes[i];
-      const RowJob job{shape,
-                       shape.of_expert(all, route.expert),
+      const RowJob job{plain_shape,
+                       expert,
                        first,
                        std::min(first + rows, shape.rows),
                        inputs[route.index / routes_per_input].view(),

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "core/names.hpp"
+#include "formats/format.hpp"
 #include "kernels/cpu/rows.hpp"
 
 namespace fmoe {

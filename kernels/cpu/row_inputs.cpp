@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "spec/shapes.hpp"
+#include "core/integers.hpp"
 
 namespace fmoe {
 namespace {
@@ -17,28 +17,28 @@ float largest_size(std::span<const float> block) {
 
 float binade_of(uint32_t bits) { return std::bit_cast<float>(bits & 0x7F800000); }
 
-bool has_fp4_rows(Format format) { return format == Format::ds_fp4 || format == Format::nvfp4; }
+bool has_fp4_rows(RowFormat format) { return format == RowFormat::ds_fp4 || format == RowFormat::nvfp4; }
 
 size_t in_chunks(size_t depth, bool needed) { return needed ? ceil_div(depth, size_t{kChunk}) * kChunk : 0; }
 
 }  // namespace
 
-PreparedInput::PreparedInput(Format format, size_t depth)
+PreparedInput::PreparedInput(RowFormat format, size_t depth)
     : m_format(format),
       m_halves(depth),
       m_values(depth),
       m_by_nibble(in_chunks(depth, has_fp4_rows(format))),
-      m_half_by_nibble(in_chunks(depth, has_fp4_rows(format) || format == Format::mxfp4)),
-      m_codes(in_chunks(depth, format == Format::q4_0)),
+      m_half_by_nibble(in_chunks(depth, has_fp4_rows(format) || format == RowFormat::mxfp4)),
+      m_codes(in_chunks(depth, format == RowFormat::q4_0)),
       m_scales(m_codes.size() / 8),
       m_offsets(m_codes.size() / 8) {}
 
 void PreparedInput::prepare(size_t first, size_t end) {
   std::transform(m_halves.data() + first, m_halves.data() + end, m_values.data() + first, widen_bf16);
-  for (size_t at = first; m_format == Format::ds_fp4 && at < end; at += 128) round_trip_fp8(at);
-  for (size_t at = first; m_format == Format::q4_0 && at < end; at += 32) quantize_int8(at);
+  for (size_t at = first; m_format == RowFormat::ds_fp4 && at < end; at += 128) round_trip_fp8(at);
+  for (size_t at = first; m_format == RowFormat::q4_0 && at < end; at += 32) quantize_int8(at);
   if (has_fp4_rows(m_format)) order_by_nibble(first, end);
-  for (size_t i = first; m_format == Format::mxfp4 && i < end; ++i)
+  for (size_t i = first; m_format == RowFormat::mxfp4 && i < end; ++i)
     m_half_by_nibble[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] = m_halves[i];
 }
 

@@ -18,7 +18,7 @@ inline uint16_t narrow_to_bf16(float value) {
 // One input vector of a projection: quantised as its format asks, and laid out for the row kernels.
 class PreparedInput {
  public:
-  PreparedInput(Format format, size_t depth);
+  PreparedInput(RowFormat format, size_t depth);
 
   // Write the bf16 values here, then call prepare() for ranges that start at multiples of 128.
   uint16_t* halves() { return m_halves.data(); }
@@ -30,7 +30,7 @@ class PreparedInput {
   void quantize_int8(size_t first);
   void order_by_nibble(size_t first, size_t end);
 
-  Format m_format;
+  RowFormat m_format;
   std::vector<uint16_t> m_halves;
   std::vector<float> m_values;
   std::vector<float> m_by_nibble;

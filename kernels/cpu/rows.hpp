@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "formats/format.hpp"
+#include "formats/matrix.hpp"
 #include "kernels/device/faults.cuh"
 
 namespace fmoe {
@@ -27,8 +27,18 @@ struct RowInput {
   const int32_t* offsets;  // and -8 times the sum of its codes.
 };
 
+enum class RowFormat { bf16, mxfp4, ds_fp4, q4_0, nvfp4, fp8_block };
+
+// A MatrixShape, as plain numbers.
+struct RowShape {
+  RowFormat format;
+  bool fnuz;
+  int64_t rows;
+  int64_t depth;
+};
+
 struct RowJob {
-  MatrixShape shape;
+  RowShape shape;
   Matrix matrix;  // Of one expert.
   int64_t first;  // For MXFP4, a multiple of 32.
   int64_t end;

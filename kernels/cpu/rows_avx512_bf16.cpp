@@ -103,17 +103,17 @@ void mxfp4_rows(const RowJob& job) {
 
 void multiply_rows_avx512_bf16(const RowJob& job) {
   switch (job.shape.format) {
-    case Format::bf16:
+    case RowFormat::bf16:
       return Rows<Avx512>::bf16_rows(job, [&](Floats sum, const uint8_t* weights, int64_t column) {
         return _mm512_dpbf16_ps(sum, load<__m512bh>(weights), load<__m512bh>(job.input.halves + column));
       });
-    case Format::mxfp4:
+    case RowFormat::mxfp4:
       return mxfp4_rows(job);
-    case Format::ds_fp4:
-    case Format::nvfp4:
+    case RowFormat::ds_fp4:
+    case RowFormat::nvfp4:
       return fp4_rows(job);
-    case Format::q4_0:
-    case Format::fp8_block:
+    case RowFormat::q4_0:
+    case RowFormat::fp8_block:
       return multiply_rows_avx512(job);
   }
 }

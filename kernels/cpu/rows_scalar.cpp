@@ -52,25 +52,25 @@ float sum_from(const RowJob& job, int64_t row, int64_t from) {
   const auto fp4 = [&](int64_t i) { return e2m1[data[(start + i) >> 1] >> (i & 1) * 4 & 15]; };
   const auto q4_block = [&](int64_t i) { return data + ((start + i) >> 5) * kQ4BlockBytes; };
   switch (job.shape.format) {
-    case Format::bf16:
+    case RowFormat::bf16:
       return blockwise(
           job, from, depth - from, [&](int64_t i) { return widen_bf16(word_at(data + 2 * (start + i))); },
           [](int64_t) { return 1.0F; });
-    case Format::mxfp4:
+    case RowFormat::mxfp4:
       return blockwise(
           job, from, 32, [&](int64_t i) { return e2m1[data[(i >> 1) * rows + row] >> (i & 1) * 4 & 15]; },
           [&](int64_t i) { return exponent_only(scales[i / 32 * rows + row]); });
-    case Format::ds_fp4:
+    case RowFormat::ds_fp4:
       return blockwise(job, from, 32, fp4,
                        [&](int64_t i) { return exponent_only(scales[(start + i) / 32]); });
-    case Format::nvfp4:
+    case RowFormat::nvfp4:
       return blockwise(job, from, 16, fp4, [&](int64_t i) { return e4m3[scales[(start + i) / 16]]; });
-    case Format::q4_0:
+    case RowFormat::q4_0:
       return blockwise(
           job, from, 32,
           [&](int64_t i) { return static_cast<float>((q4_block(i)[2 + (i & 15)] >> (i & 16) / 4 & 15) - 8); },
           [&](int64_t i) { return float_from_fp16(word_at(q4_block(i))) * job.input.scales[i / 8]; });
-    case Format::fp8_block:
+    case RowFormat::fp8_block:
       return blockwise(
           job, from, 128, [&](int64_t i) { return e4m3[data[start + i]]; },
           [&](int64_t i) { return widen_bf16(word_at(scales + 2 * (row / 128 * (depth / 128) + i / 128))); });

@@ -151,7 +151,7 @@ struct Rows {
         return dot(data + element / 2, column) * decode(scales + element / block);
       });
     };
-    if (job.shape.format == Format::ds_fp4) {
+    if (job.shape.format == RowFormat::ds_fp4) {
       with_scales(32, 1, [](const uint8_t* codes) { return V::e8m0_for_four_lanes(codes); });
     } else {
       with_scales(16, 256, [](const uint8_t* codes) { return V::e4m3_as_fp16_for_two_lanes(codes); });
@@ -239,16 +239,16 @@ struct Rows {
 
   static void multiply(const RowJob& job) {
     switch (job.shape.format) {
-      case Format::bf16:
+      case RowFormat::bf16:
         return bf16_rows(job);
-      case Format::mxfp4:
+      case RowFormat::mxfp4:
         return mxfp4_rows(job);
-      case Format::ds_fp4:
-      case Format::nvfp4:
+      case RowFormat::ds_fp4:
+      case RowFormat::nvfp4:
         return fp4_rows(job);
-      case Format::q4_0:
+      case RowFormat::q4_0:
         return q4_rows(job, [](Words sums, Words a, Words b) { return sums + V::dot_bytes(a, b); });
-      case Format::fp8_block:
+      case RowFormat::fp8_block:
         return for_rows(job, [&](int64_t row) { return fp8_row(job, row); });
     }
   }

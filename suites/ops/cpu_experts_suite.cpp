@@ -1,5 +1,6 @@
 #include "suites/ops/layer_benchmarks.hpp"
 #include "suites/ops/layer_parameters.hpp"
+#include "suites/ops/packed_data.hpp"
 
 namespace fmoe {
 namespace {
@@ -52,7 +53,7 @@ std::vector<Case> cpu_cases(Format format, const std::vector<Model>& models) {
   add(Level::standard, {.E = 2, .T = 2, .k = 2, .H = 2048 + unit, .I = least});
   add(Level::standard, {.E = 2, .T = 2, .k = 2, .H = least, .I = 2048 + unit});
   add(Level::standard, {.E = 3, .T = 2, .k = 2, .H = 128, .I = 128, .calls = kEnduranceCalls});
-  if (format == Format::mxfp4 || format == Format::ds_fp4) {
+  if (takes_spread(format)) {
     add(Level::standard, {.E = 5, .T = 8, .k = 1, .H = 128, .I = 128, .spread = 70});
   } else {
     for (const Activation act : {gelu, gelu_tanh, swigluoai, silu_clamp, silu_then_clamp}) {
@@ -62,8 +63,7 @@ std::vector<Case> cpu_cases(Format format, const std::vector<Model>& models) {
   }
   for (const RowValues values : {RowValues::signed_weights, RowValues::nonfinite})
     add(Level::standard, {.E = 24, .T = 5, .k = 22, .H = least, .I = least, .values = values});
-  if (format == Format::fp8_block)
-    add(Level::quick, {.E = 2, .T = 3, .k = 1, .H = 256, .I = 128, .fnuz = true});
+  if (takes_fnuz(format)) add(Level::quick, {.E = 2, .T = 3, .k = 1, .H = 256, .I = 128, .fnuz = true});
   for (const Model& model : models) {
     if (model.format_name() == name_of(format)) add_model_cases(op, model, true, all);
   }

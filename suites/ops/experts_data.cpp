@@ -1,21 +1,18 @@
 #include "suites/ops/experts_data.hpp"
 
-#include <bit>
 #include <cmath>
 #include <numeric>
 
 #include "core/parallel.hpp"
 #include "core/random.hpp"
 #include "core/wide_loops.hpp"
-#include "suites/ops/packed_data.hpp"
+#include "formats/weights.hpp"
 
 namespace fmoe {
 namespace {
 
 // Column 0 of x and the gate's one weight both hold this, so g = 64 and the gate is exactly one.
 constexpr float kGateAnchor = 8;
-
-uint16_t truncated(float value) { return static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16); }
 
 float power_of_two(Random& random, int lowest, int highest) {
   return std::ldexp(1.0F, random.between(lowest, highest));
@@ -39,13 +36,17 @@ Buffer matrix(size_t rows, size_t columns, uint64_t seed, Fill fill) {
 FMOE_WIDE_LOOPS void fill_dense(std::span<uint16_t> row, float scale, const Random random) {
   uint16_t* values = row.data();
 #pragma omp simd
-  for (size_t i = 0; i < row.size(); ++i) values[i] = truncated(random.after(i).bell() * scale);
+  for (size_t i = 0; i < row.size(); ++i) values[i] = cut_to_bf16(random.after(i).bell() * scale);
 }
 
-void fill_selector(std::span<uint16_t> row, size_t column, float value) {
+void fill_selector(Format format, std::span<uint16_t> row, size_t column, float value) {
   std::ranges::fill(row, 0);
-  row[column % row.size()] = truncated(value);
+  write_number(format->codes().code, reinterpret_cast<uint8_t*>(row.data()),
+               static_cast<int64_t>(column % row.size()), value);
 }
+
+// Other formats cannot hold the powers of two that make a route exact, so they draw their own selectors.
+bool is_unquantised(Format format) { return code_bits(format->codes().code) == 16; }
 
 float unit_variance(int depth) { return 1 / std::sqrt(static_cast<float>(depth)); }
 
@@ -59,7 +60,7 @@ Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, ui
   // open.
   constexpr std::array kNarrowScales = {1.0F, 4.0F, 0x1p-6F, 1.0F, 16.0F, 0x1p-3F,
                                         1.0F, 2.0F, 0.5F,    1.0F, 0.0F};
-  const bool packed = shape.format != Format::bf16;
+  const bool packed = !is_unquantised(shape.format);
   const auto& scales =
       shape.format == Format::q4_0 || (packed && has_exact_activations(data)) ? kNarrowScales : kScales;
   Buffer x =
@@ -67,7 +68,7 @@ Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, ui
         const float scale = scales.at(token % scales.size());
         // Exact data has no zero token: every token must be able to show an error of scale.
         fill_dense(row, has_exact_activations(data) && scale == 0 ? 1 : scale, random);
-        if (has_exact_activations(data) && !packed) row[0] = truncated(kGateAnchor);
+        if (has_exact_activations(data) && !packed) row[0] = cut_to_bf16(kGateAnchor);
       });
   Random random(seed);
   const auto row = [&](size_t token) { return x.as<uint16_t>().subspan(token * shape.hidden, shape.hidden); };
@@ -77,43 +78,40 @@ Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, ui
 }
 
 Tensors draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed) {
-  if (shape.format != Format::bf16) {
-    const bool dense = !has_exact_activations(data);
-    return draw_packed(
-        {shape.gate_up(), shape.experts, dense, dense ? 1.5F * unit_variance(shape.hidden) : 1.5F, 2}, seed);
+  const bool dense = !has_exact_activations(data);
+  if (dense || !is_unquantised(shape.format)) {
+    const float typical = dense ? 1.5F * unit_variance(shape.hidden) : 1.5F;
+    return draw_experts(shape.gate_up(), {.seed = seed, .typical = typical, .dense = dense, .parts = 2},
+                        shape.experts);
   }
   const size_t units = shape.intermediate;
   return {matrix(2 * units * shape.experts, shape.hidden, seed,
                  [&](size_t index, std::span<uint16_t> row, Random& random) {
                    const bool is_gate = (shape.interleaved() ? index : index / units) % 2 == 0;
-                   if (!has_exact_activations(data)) {
-                     fill_dense(row, 1.5F * unit_variance(shape.hidden), random);
-                   } else if (is_gate) {
-                     fill_selector(row, 0, kGateAnchor);
+                   if (is_gate) {
+                     fill_selector(shape.format, row, 0, kGateAnchor);
                    } else {
                      const int column = random.between(1, std::max(shape.hidden - 1, 1));
                      const float sign = random.sign();
-                     fill_selector(row, column, sign * power_of_two(random, -7, -5));
+                     fill_selector(shape.format, row, column, sign * power_of_two(random, -7, -5));
                    }
                  })};
 }
 
 Tensors draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed, int spread) {
   const bool dense = data == ExpertsData::dense || data == ExpertsData::down;
-  if (shape.format != Format::bf16) {
-    return draw_packed(
-        {shape.down(), shape.experts, dense, dense ? unit_variance(shape.intermediate) : 1, 1, spread}, seed);
+  if (dense || !is_unquantised(shape.format)) {
+    const float typical = dense ? unit_variance(shape.intermediate) : 1;
+    return draw_experts(shape.down(), {.seed = seed, .typical = typical, .dense = dense}, shape.experts,
+                        spread);
   }
   const size_t shift = Random(seed).below(shape.intermediate);
   const size_t rows = static_cast<size_t>(shape.hidden) * shape.experts;
   return {matrix(rows, shape.intermediate, seed, [&](size_t index, std::span<uint16_t> row, Random& random) {
-    if (dense) {
-      fill_dense(row, unit_variance(shape.intermediate), random);
-    } else {
-      // Consecutive columns show as many different activations as there are rows; experts start apart.
-      const float sign = random.sign();
-      fill_selector(row, index + index / shape.hidden + shift, sign * power_of_two(random, -1, 1));
-    }
+    // Consecutive columns show as many different activations as there are rows; experts start apart.
+    const float sign = random.sign();
+    fill_selector(shape.format, row, index + index / shape.hidden + shift,
+                  sign * power_of_two(random, -1, 1));
   })};
 }
 

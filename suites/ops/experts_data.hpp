@@ -31,7 +31,7 @@ constexpr bool drops_routes(Routing routing) {
 
 // Tokens are tiny, ordinary, large or zero. Only `distinct` of them differ, which bounds a reference's cost.
 Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, uint64_t seed);
-// The arrays that the format has, in the order of Matrix. `spread` is for E8M0 scales: see PackedDraw.
+// The arrays that the format has, in its descriptor's order. `spread` is as for draw_experts.
 Tensors draw_gate_up(const ExpertsShape& shape, ExpertsData data, uint64_t seed);
 Tensors draw_down(const ExpertsShape& shape, ExpertsData data, uint64_t seed, int spread = 0);
 // The arrays of gate_up, and then of down.

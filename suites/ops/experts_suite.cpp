@@ -1,7 +1,9 @@
 #include "kernels/experts.hpp"
+#include "kernels/formats.hpp"
 #include "suites/ops/experts_sweep.hpp"
 #include "suites/ops/layer_benchmarks.hpp"
 #include "suites/ops/layer_parameters.hpp"
+#include "suites/ops/packed_data.hpp"
 
 namespace fmoe {
 namespace {
@@ -96,11 +98,12 @@ std::vector<Case> packed_cases(Format format) {
   const auto add = [&](Level level, const LayerSpec& spec, Reach reach = Reach::everywhere) {
     all.push_back(layer_case("experts_" + name_of(format), in_format(spec, format), level, reach));
   };
-  const int unit = size_multiple(format);
+  const int unit = case_unit(format);
   // Where the format allows it, neither is a multiple of what a wave loads at once.
   const int wide = unit == 128 ? 256 : 128 + unit;
   const int narrow = unit == 128 ? 128 : 32 + unit;
-  add(Level::quick, {.E = 3, .T = 2, .k = 2, .H = 256, .I = unit == 128 ? 256 : 64, .fresh = true});
+  add(Level::quick,
+      {.E = 3, .T = 2, .k = 2, .H = 256, .I = unit == 128 ? 256 : std::max(unit, 64), .fresh = true});
   add(Level::quick, {.E = 1, .T = 25, .k = 1, .H = wide, .I = narrow});
   add(Level::standard, {.E = 1, .T = 18, .k = 1, .H = wide, .I = narrow});
   add(Level::standard, {.E = 40, .T = 18, .k = 1, .H = unit, .I = unit, .ids = same});
@@ -118,14 +121,18 @@ std::vector<Case> packed_cases(Format format) {
       Reach::not_emulated);
   // Past the 768 routes at which FreeToken's DS-FP4 changes kernel.
   add(Level::standard, {.E = 8, .T = 400, .k = 2, .H = 256, .I = 256, .ids = skewed}, Reach::not_emulated);
-  if (format == Format::mxfp4 || format == Format::ds_fp4) {
+  if (takes_spread(format)) {
     add(Level::standard, {.E = 5, .T = 8, .k = 1, .H = wide, .I = narrow, .spread = 70});
     add(Level::standard, {.E = 1, .T = 25, .k = 1, .H = wide, .I = narrow, .spread = 70});
   } else {
     add(Level::standard, {.E = 2, .T = 4, .k = 2, .H = wide, .I = narrow, .act = Activation::gelu_tanh});
     add(Level::standard, {.E = 2, .T = 4, .k = 2, .H = wide, .I = narrow, .weight_on_input = true});
   }
-  if (format == Format::fp8_block) {
+  if (const FormatArray* scales = format->find(ArrayRole::scales); scales != nullptr && scales->ragged) {
+    // Each dimension ends in a block that is partly empty.
+    add(Level::standard, {.E = 2, .T = 5, .k = 2, .H = 2 * unit + 24, .I = unit + 40});
+  }
+  if (takes_fnuz(format)) {
     add(Level::quick, {.E = 2, .T = 2, .k = 1, .H = 128, .I = 128, .fnuz = true});
     // Its wide prefill has a loop for few routes and one for many, over several pieces of each width.
     add(Level::quick, {.E = 1, .T = 66, .k = 1, .H = 384, .I = 256}, Reach::not_emulated);
@@ -142,7 +149,7 @@ std::vector<Case> cases(Format format, const std::vector<Model>& models) {
   const std::string op = "experts_" + name_of(format);
   std::vector<Case> all = format == Format::bf16 ? bf16_cases() : packed_cases(format);
   const auto batch_of = [&](int tokens) {
-    const int size = std::max(32, size_multiple(format));
+    const int size = std::max(32, case_unit(format));
     return layer_case(op, in_format({.E = 4, .T = tokens, .k = 2, .H = size, .I = size}, format),
                       Level::standard, Reach::gpu);
   };
@@ -174,17 +181,20 @@ int call_plugin(void* function, const Json& json, const Addresses& addresses, vo
 
 Suite experts_suite(Format format) {
   const std::string op = "experts_" + name_of(format);
-  return {.op = op,
-          .description = "The whole expert layer on the device, with " + name_of(format) +
-                         " weights. Each output has its own interval, derived from the arithmetic.",
-          .cases = [format](const std::vector<Model>& models) { return cases(format, models); },
-          .parse = std::bind_front(parse_layer_case, op, format, false),
-          .paths = {own_path(op, kExpertsTuned, layer_buffers, own_rounding),
-                    own_path(op, kExpertsPortable, layer_buffers, own_rounding)},
-          .benchmarks = std::bind_front(experts_benchmarks, format),
-          .plugin_symbol = format == Format::bf16 ? "fmoe_plugin_experts_bf16" : nullptr,
-          .plugin_takes = plugin_takes,
-          .call_plugin = call_plugin};
+  Suite suite{.op = op,
+              .description = "The whole expert layer on the device, with " + name_of(format) +
+                             " weights. Each output has its own interval, derived from the arithmetic.",
+              .cases = [format](const std::vector<Model>& models) { return cases(format, models); },
+              .parse = std::bind_front(parse_layer_case, op, format, false),
+              .plugin_symbol = format == Format::bf16 ? "fmoe_plugin_experts_bf16" : nullptr,
+              .plugin_takes = plugin_takes,
+              .call_plugin = call_plugin};
+  if (find_own_format(format) != nullptr) {
+    suite.paths = {own_path(op, kExpertsTuned, layer_buffers, own_rounding),
+                   own_path(op, kExpertsPortable, layer_buffers, own_rounding)};
+    suite.benchmarks = std::bind_front(experts_benchmarks, format);
+  }
+  return suite;
 }
 
 }  // namespace fmoe

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include "kernels/executor/hybrid.hpp"
+#include "kernels/formats.hpp"
 #include "suites/ops/layer_parameters.hpp"
 
 namespace fmoe {
@@ -117,7 +118,9 @@ Case parse_hybrid(const std::string& parameters) {
   std::vector<std::string> names = layer_parameter_names();
   names.insert(names.begin(), {"format", "split"});
   const Parameters p(parameters, names);
-  const LayerSpec spec = parse_layer(p, p.choice<Format>("format"), true);
+  const auto format = p.choice<Format>("format");
+  p.require(find_own_format(format) != nullptr, "format", "is none that our kernels read");
+  const LayerSpec spec = parse_layer(p, format, true);
   p.require(spec.T > 0, "T", "leaves no route to split");
   p.require(!drops_routes(spec.ids), "ids", "is not for hybrid, which takes only valid ids");
   p.require(spec.spread == 0, "spread", "is not for hybrid");
@@ -127,24 +130,25 @@ Case parse_hybrid(const std::string& parameters) {
 std::vector<Case> hybrid_cases(const std::vector<Model>&) {
   using enum Split;
   using enum Level;
-  constexpr Format kBf16 = Format::bf16;
+  const Format bf16 = Format::bf16;
   constexpr ExpertsData kExact = ExpertsData::exact;
   std::vector<Case> all = {
-      hybrid_case(quick, kBf16, mixed,
+      hybrid_case(quick, bf16, mixed,
                   {.E = 8, .T = 3, .k = 4, .H = 64, .I = 32, .resident = kExact, .fresh = true}),
-      hybrid_case(quick, kBf16, device, {.E = 9, .T = 2, .k = 2, .H = 64, .I = 32}),
-      hybrid_case(quick, kBf16, cpu, {.E = 8, .T = 3, .k = 4, .H = 64, .I = 32, .resident = kExact}),
-      hybrid_case(standard, kBf16, mixed, {.E = 12, .T = 40, .k = 10, .H = 64, .I = 32, .resident = kExact}),
-      hybrid_case(standard, kBf16, mixed,
+      hybrid_case(quick, bf16, device, {.E = 9, .T = 2, .k = 2, .H = 64, .I = 32}),
+      hybrid_case(quick, bf16, cpu, {.E = 8, .T = 3, .k = 4, .H = 64, .I = 32, .resident = kExact}),
+      hybrid_case(standard, bf16, mixed, {.E = 12, .T = 40, .k = 10, .H = 64, .I = 32, .resident = kExact}),
+      hybrid_case(standard, bf16, mixed,
                   {.E = 6, .T = 5, .k = 4, .H = 35, .I = 19, .ids = Routing::repeated}),
-      hybrid_case(standard, kBf16, mixed,
+      hybrid_case(standard, bf16, mixed,
                   {.E = 8, .T = 1, .k = 4, .H = 32, .I = 16, .resident = kExact, .calls = kEnduranceCalls}),
       // The copy from pinned memory, at a real row length, as often as it took to go wrong in the field.
-      hybrid_case(standard, kBf16, device, {.E = 16, .T = 1, .k = 4, .H = 2048, .I = 32, .calls = 512},
+      hybrid_case(standard, bf16, device, {.E = 16, .T = 1, .k = 4, .H = 2048, .I = 32, .calls = 512},
                   Reach::gpu),
-      hybrid_case(standard, kBf16, mixed, {.E = 12, .T = 2, .k = 4, .H = 2048, .I = 768}, Reach::gpu),
+      hybrid_case(standard, bf16, mixed, {.E = 12, .T = 2, .k = 4, .H = 2048, .I = 768}, Reach::gpu),
   };
-  for (const Format format : std::span(kFormats).subspan(1)) {
+  for (const Format format : own_formats()) {
+    if (!own_format(format).packed) continue;
     const int size = std::max(size_multiple(format), 64);
     all.push_back(hybrid_case(standard, format, mixed, {.E = 6, .T = 2, .k = 4, .H = size, .I = size}));
     all.push_back(hybrid_case(standard, format, mixed,
@@ -157,7 +161,7 @@ OwnPath hybrid_path(bool tuned, const char* description) {
   const ExpertsPath& kernels = HybridLayer::device_path(tuned);
   Implementation implementation{
       .op = "hybrid", .name = kernels.name, .description = description, .uses = {kernels.uses}};
-  for (const Format format : kFormats)
+  for (const Format format : own_formats())
     implementation.uses.push_back(fmt::format("experts_{}/{}", name_of(format), kernels.name));
   const auto bind = [&kernels, tuned](const BindContext& context) {
     if (kernels.why_unsupported != nullptr)

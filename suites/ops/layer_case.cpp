@@ -6,6 +6,7 @@
 
 #include "core/hash.hpp"
 #include "core/random.hpp"
+#include "kernels/formats.hpp"
 #include "reference/experts.hpp"
 #include "suites/ops/layer_parameters.hpp"
 #include "suites/ops/packed_data.hpp"
@@ -217,11 +218,9 @@ Case layer_case(const std::string& op, const LayerSpec& s, Level level, Reach re
 
 LayerSpec in_format(LayerSpec spec, Format format) {
   spec.format = format;
-  if (format == Format::mxfp4) spec.act = Activation::gpt_oss_swiglu;
-  if (format == Format::ds_fp4) {
-    spec.act = Activation::silu_clamp;
-    spec.limit = 10;
-  }
+  for (int* size : {&spec.H, &spec.I}) *size = ceil_div(*size, size_multiple(format)) * size_multiple(format);
+  if (usual_activation(format) != Activation::silu) spec.act = usual_activation(format);
+  if (usual_activation(format) == Activation::silu_clamp) spec.limit = 10;
   return spec;
 }
 
@@ -260,7 +259,7 @@ void add_model_cases(const std::string& op, const Model& model, bool on_cpu, std
 }
 
 LayerSpec past_32_bits(Format format) {
-  const int experts = format == Format::bf16 || format == Format::fp8_block ? 516 : 1028;
+  const int experts = MatrixShape{format, false, 128, 128}.data_bytes() >= int64_t{128} * 128 ? 516 : 1028;
   return in_format({.E = experts,
                     .T = 2,
                     .k = 2,
@@ -272,14 +271,15 @@ LayerSpec past_32_bits(Format format) {
 }
 
 reference::Rounding own_rounding(const Json& shape) {
-  const Format format = shape.at("format");
+  const OwnFormat& own = own_format(shape.at("format"));
   using enum reference::Quantizer;
   // Left open for bf16, whose reference is then shared with engines.
-  if (format == Format::bf16) return {};
-  return {
-      .projections = reference::Point::kept,
-      .activations = reference::Point::rounded,
-      .quantizer = format == Format::q4_0 ? int8_32 : (format == Format::ds_fp4 ? fp8_power_of_two : none)};
+  if (!own.packed) return {};
+  return {.projections = reference::Point::kept,
+          .activations = reference::Point::rounded,
+          .quantizer = own.inputs == InputType::int8
+                           ? int8_32
+                           : (own.inputs == InputType::fp8 ? fp8_power_of_two : none)};
 }
 
 ExpertsBuffers layer_buffers(const Addresses& at) {

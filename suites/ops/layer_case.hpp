@@ -34,7 +34,7 @@ struct LayerSpec {
 
 Case layer_case(const std::string& op, const LayerSpec& spec, Level level, Reach reach);
 
-// With the activation that the format's models use.
+// With the activation that the format's models use, and H and I rounded up to sizes that it can hold.
 LayerSpec in_format(LayerSpec spec, Format format);
 
 LayerSpec model_layer(const ExpertsShape& full, int experts, int tokens, bool on_cpu);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "suites/ops/packed_data.hpp"
+
 namespace fmoe {
 namespace {
 
@@ -17,13 +19,12 @@ void require_format_takes(const LayerSpec& s, const Parameters& p) {
   const std::string whole_blocks = fmt::format("must be a multiple of {} for {}", multiple, format);
   p.require(s.H % multiple == 0, "H", whole_blocks);
   p.require(s.I % multiple == 0, "I", whole_blocks);
-  const bool has_e8m0_scales = s.format == Format::mxfp4 || s.format == Format::ds_fp4;
   const std::string not_taken = "is not for " + format;
-  p.require(s.format == Format::bf16 || s.shape().interleaved() == (s.format == Format::mxfp4), "act",
+  p.require(takes_interleaving(s.format, s.shape().interleaved()), "act",
             not_taken + ": mxfp4 takes only gpt_oss_swiglu, which no other packed format takes");
-  p.require(!s.weight_on_input || !has_e8m0_scales, "weight", not_taken);
-  p.require(s.spread == 0 || has_e8m0_scales, "spread", not_taken);
-  p.require(!s.fnuz || s.format == Format::fp8_block, "fp8", not_taken);
+  p.require(!s.weight_on_input || takes_weight_on_input(s.format), "weight", not_taken);
+  p.require(s.spread == 0 || takes_spread(s.format), "spread", not_taken);
+  p.require(!s.fnuz || takes_fnuz(s.format), "fp8", not_taken);
 }
 
 void require_layer_fits(const LayerSpec& s) {

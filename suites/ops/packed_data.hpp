@@ -1,28 +1,28 @@
 #pragma once
 
-// Packed weights are drawn as codes and scales, never by quantising floats, so every code occurs.
+// How a format's arrays appear in a case, and which kinds of case the format has.
 
+#include "formats/weights.hpp"
 #include "suites/case.hpp"
 
 namespace fmoe {
 
-struct PackedDraw {
-  MatrixShape shape;
-  int experts;
-  bool dense;      // Otherwise each row has one weight, which leaves that one code in plain view.
-  float typical;   // The size of a weight.
-  int parts;       // Of an expert's rows, each with its own NVFP4 global scale.
-  int spread = 0;  // Experts' E8M0 scales are shifted apart, by up to this many octaves each way.
-};
-
-// The arrays that the format has, in the order of Matrix.
-Tensors draw_packed(const PackedDraw& draw, uint64_t seed);
-
-// Their names start with `name`, and their shapes are FreeToken's.
+// One for each of the format's arrays, with the experts as a first dimension. The codes are called `name`,
+// and the others `name` and their role.
 std::vector<TensorSpec> matrix_specs(const std::string& name, const MatrixShape& shape, int experts,
                                      bool pinned);
 
-// Removes one matrix's arrays from the front of `tensors`.
-Matrix take_matrix(const MatrixShape& shape, std::span<const Buffer>& tensors);
+// What the sizes of its ordinary cases are built from: whole blocks, and no smaller than engines take.
+int case_unit(Format format);
+
+// The activation of the models that are stored in the format.
+Activation usual_activation(Format format);
+
+// With a bias, or with inputs in FP8, it would matter whether the weight came before or after.
+bool takes_weight_on_input(Format format);
+bool takes_interleaving(Format format, bool interleaved);
+bool takes_fnuz(Format format);
+// Whether the experts' scales can be moved many octaves apart.
+bool takes_spread(Format format);
 
 }  // namespace fmoe

@@ -2,10 +2,11 @@
 
 #include <iostream>
 
+#include "formats/weights.hpp"
 #include "kernels/cpu/cpu_experts.hpp"
+#include "kernels/formats.hpp"
 #include "reference/experts.hpp"
 #include "suites/ops/experts_data.hpp"
-#include "suites/ops/packed_data.hpp"
 
 namespace fmoe {
 namespace {
@@ -41,7 +42,7 @@ std::optional<std::string> check(Format format, ExpertsData data) {
 int main() try {
   using namespace fmoe;
   bool right = true;
-  for (const Format format : kFormats) {
+  for (const Format format : own_formats()) {
     for (const ExpertsData data : {ExpertsData::dense, ExpertsData::exact}) {
       const auto problem = check(format, data);
       std::cout << name_of(format) << ", " << name_of(data) << " data: " << problem.value_or("right") << '\n';

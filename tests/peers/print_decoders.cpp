@@ -25,7 +25,7 @@ fmoe::Json row(fmoe::Format format, const fmoe::Json& bytes) {
   const fmoe::MatrixShape shape{format, false, 1, 32};
   const std::vector<uint8_t> data = bytes;
   std::vector<double> values(shape.depth);
-  fmoe::reference::decode_row(shape, {data.data(), data.data() + shape.data_bytes()}, 0, values);
+  fmoe::decode_row(shape, {data.data(), data.data() + shape.data_bytes()}, 0, values);
   return table(values.size(), [&](unsigned i) { return values[i]; });
 }
 

@@ -5,6 +5,7 @@
 #include "core/random.hpp"
 #include "core/text.hpp"
 #include "doctor/setup.hpp"
+#include "kernels/formats.hpp"
 #include "library/fmoe.h"
 #include "runtime/code_cache.hpp"
 #include "scratch.hpp"
@@ -163,7 +164,7 @@ TEST_F(Library, PassesTheSuitesQuickCases) {
   ASSERT_EQ(attach(), FMOE_OK) << fmoe_last_error();
   EXPECT_STREQ(fmoe_verdict(record), "safe");
   std::vector<Suite> offered = {align_suite(), router_suite()};
-  for (const Format format : kFormats) offered.push_back(experts_suite(format));
+  for (const Format format : own_formats()) offered.push_back(experts_suite(format));
   int count = 0;
   for (const Suite& suite : offered) {
     for (const Case& test : suite.cases({})) {

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/random.hpp"
+#include "formats/q4_0.hpp"
 #include "reference/bf16.hpp"
 #include "reference/formats.hpp"
 #include "reference/rounding.hpp"

@@ -8,9 +8,10 @@
 #include <gtest/gtest.h>
 
 #include "core/random.hpp"
+#include "formats/weights.hpp"
 #include "kernels/cpu/isa.hpp"
 #include "kernels/cpu/row_inputs.hpp"
-#include "reference/formats.hpp"
+#include "kernels/formats.hpp"
 #include "spec/shapes.hpp"
 
 namespace fmoe {
@@ -56,7 +57,7 @@ struct RandomProduct {
       : shape(shape),
         data(shape.data_bytes()),
         scales(shape.scale_bytes()),
-        input(shape.format, shape.depth) {
+        input(own_format(shape.format).rows, shape.depth) {
     const auto draw = [&](std::span<uint8_t> bytes, size_t first, size_t step, int low, int high, bool sign) {
       for (size_t i = first; i < bytes.size(); i += step)
         bytes[i] = static_cast<uint8_t>(random.between(low, high) | (sign ? random.below(2) << 7 : 0));
@@ -78,15 +79,20 @@ struct RandomProduct {
 
   std::vector<float> multiply(RowKernel kernel, int64_t first, int64_t end) const {
     std::vector<float> sums(shape.rows, kUntouched);
-    kernel({shape, {data.bytes().data(), scales.bytes().data()}, first, end, input.view(), sums.data(), {}});
+    kernel({row_shape(shape),
+            {data.bytes().data(), scales.bytes().data()},
+            first,
+            end,
+            input.view(),
+            sums.data(),
+            {}});
     return sums;
   }
 
   void expect_row(int64_t row, float sum) const {
     const std::vector<uint16_t> fp16_ones(shape.rows, 0x3C00);
     std::vector<double> weights(shape.depth);
-    reference::decode_row(shape, {data.bytes().data(), scales.bytes().data(), fp16_ones.data()}, row,
-                          weights);
+    decode_row(shape, {data.bytes().data(), scales.bytes().data(), fp16_ones.data()}, row, weights);
     double exact = 0;
     double size = 0;
     for (size_t i = 0; i < weights.size(); ++i) {
@@ -106,7 +112,7 @@ struct RandomProduct {
 
 TEST(Rows, EveryKernelMatchesTheReferenceAndStaysInsideItsRows) {
   Random random(8);
-  for (const Format format : kFormats) {
+  for (const Format format : own_formats()) {
     const int unit = size_multiple(format);
     const int row_unit = format == Format::mxfp4 ? 32 : 1;
     for (int round = 0; round < 40; ++round) {
