@@ -139,6 +139,7 @@ void add_visibility(const Installation& installation, Json& facts) {
 Json amd_facts(const Installation& installation, bool beside_nvidia) {
   Json facts = {{"gpus", gpus_of(installation)}, {"kfd", access_facts(installation.tree, "/dev/kfd")}};
   facts["gpu_count"] = facts["gpus"].size();
+  facts["denied_count"] = denied_kfd_nodes(installation.tree);
   mark_compute_gpus(beside_nvidia, facts["gpus"]);
   facts["compute_count"] =
       std::ranges::count_if(facts["gpus"], [](const Json& gpu) { return gpu["for_compute"] == true; });

@@ -53,6 +53,8 @@ Json installation_facts(const Installation& installation, const Host& host,
   facts["amd"] = amd_facts(installation, facts["nvidia"]["gpu_count"] > 0);
   // Any AMD desktop has a display controller, so it takes an Instinct card or a ROCm torch to ask for ROCm.
   facts["amd"]["expected"] = host.gpus.amd_present || text_at(facts, "/torch/vendor") == "amd";
+  if (facts["amd"]["expected"] == true && has_other_gpu_under_wsl(installation.tree))
+    facts["amd"].update({{"through_wsl", true}, {"gpu_count", 1}, {"compute_count", 1}});
   facts["system"]["gpu_count"] =
       facts["nvidia"]["gpu_count"].get<int>() + facts["amd"]["compute_count"].get<int>();
   add_hiding_mask(host.masks, facts);

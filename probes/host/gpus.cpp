@@ -1,5 +1,7 @@
 #include "probes/host/gpus.hpp"
 
+#include <cstring>
+
 #include <fmt/format.h>
 
 #include "core/text.hpp"
@@ -54,6 +56,19 @@ std::vector<fs::path> kfd_gpu_nodes(const Tree& tree) {
   return nodes;
 }
 
+size_t denied_kfd_nodes(const Tree& tree) {
+  return std::ranges::count_if(tree.list("/sys/class/kfd/kfd/topology/nodes"), [&](const fs::path& node) {
+    if (kfd_property(tree, node, "gfx_target_version")) return false;
+    const auto reason = tree.unknown().find(tree.resolve(node / "properties").value_or(""));
+    return reason != tree.unknown().end() &&
+           (reason->second == std::strerror(EPERM) || reason->second == std::strerror(EACCES));
+  });
+}
+
+bool has_other_gpu_under_wsl(const Tree& tree) {
+  return tree.exists("/dev/dxg") && !tree.exists("/dev/kfd") && !tree.exists("/usr/lib/wsl/lib/libcuda.so.1");
+}
+
 GpuFacts probe_gpus(const Tree& tree) {
   GpuFacts facts{.nvidia_driver = nvidia_module_version(tree),
                  .amd_driver = tree.read("/sys/module/amdgpu/version").value_or("")};
@@ -66,6 +81,10 @@ GpuFacts probe_gpus(const Tree& tree) {
   }
   facts.nvidia_present = !tree.list("/dev", "nvidia[0-9]*").empty() || !facts.nvidia_gpus.empty();
   facts.amd_present = tree.exists("/dev/kfd") || !facts.amd_gpus.empty();
+  // It may be Intel's, so it takes an installed ROCm to make it AMD's.
+  for (const fs::path& rocm :
+       has_other_gpu_under_wsl(tree) ? tree.list("/opt", "rocm*") : std::vector<fs::path>{})
+    facts.amd_present = facts.amd_present || tree.exists(rocm / "lib");
   // A server's bus has hundreds of devices, so it is read only for a GPU with no driver.
   if (facts.nvidia_present) return facts;
   for (const PciDevice& device : pci_devices(tree)) {

@@ -32,6 +32,12 @@ std::vector<PciDevice> pci_devices(const Tree& tree);
 std::vector<fs::path> kfd_gpu_nodes(const Tree& tree);
 std::optional<int64_t> kfd_property(const Tree& tree, const fs::path& node, const char* key);
 
+// Nodes whose properties the kernel refuses to show, as it does for a GPU that a container was not given.
+size_t denied_kfd_nodes(const Tree& tree);
+
+// WSL offers every vendor's GPU as /dev/dxg, with no /dev/kfd, and brings a libcuda only for NVIDIA's.
+bool has_other_gpu_under_wsl(const Tree& tree);
+
 // The GPU of a desktop or older laptop processor. No property says so, only its target.
 bool is_small_integrated_gpu(const std::string& target);
 

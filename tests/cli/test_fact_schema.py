@@ -60,6 +60,9 @@ def staged_reports(doctor):
     yield run_probe(
         doctor, "--root", "all", "--rules", "all/rules.json", **stage(doctor.home / "all", FURNISHED)
     )
+    yield run_probe(
+        doctor, "--root", "wsl", **stage(doctor.home / "wsl", {"dev/dxg": "", "opt/rocm/lib/a": ""})
+    )
 
 
 def tried_reports(doctor):

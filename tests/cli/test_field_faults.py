@@ -20,6 +20,7 @@ from staged_hosts import (
     COMPAT,
     LIB,
     NO_LIBCUDA,
+    NODES,
     NVIDIA,
     PORT,
     SECOND,
@@ -386,6 +387,13 @@ FAULTS = [
         {"$HIP_VISIBLE_DEVICES": "1"},
         "HIP_VISIBLE_DEVICES=1",
     ),
+    (
+        "cuda-torch-on-amd",
+        {**COMMON, **torch(cuda="13.0"), "dev/dxg": ""},
+        {"opt/rocm-7.2.0/lib/librocdxg.so": ""},
+        {},
+        "ROCm index",
+    ),
     ("amdgpu-not-loaded", UNDRIVEN_RADEON, torch(hip="7.2.53211"), torch(), "modprobe amdgpu"),
     ("libcuda-stub", NVIDIA, {"$LD_LIBRARY_PATH": f"/x;/{STUBS}"}, {}, "from LD_LIBRARY_PATH"),
     (
@@ -455,6 +463,31 @@ def test_a_snapshot_gives_the_same_findings_elsewhere(doctor, row):
 
 def test_the_fold_is_not_suspected_on_nvidia(doctor):
     assert probe(doctor, "host", {**NVIDIA, **triton("3.8.0")})["findings"] == []
+
+
+def test_rocm_under_wsl_needs_no_kfd(doctor):
+    report = probe(doctor, "host", {**COMMON, **torch(hip="7.2.53211"), "dev/dxg": ""})
+    assert (report["findings"], report["backend"], report["facts"]["amd"]["through_wsl"]) == ([], "hip", True)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"), [({}, ["amd-gpus-denied"]), ({"dev/kfd": "", **node(2, 90402)}, [])]
+)
+def test_a_gpu_that_a_container_is_denied_needs_no_modprobe(doctor, given, expected):
+    # No file refuses root, so a snapshot records the kernel's answer.
+    properties = f"{NODES}/1/properties"
+    refused = {
+        "snapshot_version": 1,
+        "remembered": {},
+        "unknown": {f"/{properties}": "Operation not permitted"},
+    }
+    host = {
+        **UNDRIVEN_RADEON,
+        **torch(hip="7.2.53211"),
+        properties: "",
+        "fmoe-snapshot.json": json.dumps(refused),
+    }
+    assert [found["id"] for found in probe(doctor, "host", {**host, **given})["findings"]] == expected
 
 
 def test_only_freetoken_is_given_its_advice(doctor):
