@@ -1,6 +1,7 @@
 #include "probes/facts/pci.hpp"
 
 #include "probes/facts/facts.hpp"
+#include "probes/facts/nvidia_targets.hpp"
 #include "probes/host/gpus.hpp"
 
 namespace fmoe {
@@ -23,6 +24,10 @@ std::optional<int64_t> link_width(const Tree& tree, const fs::path& file) {
 // A Radeon's own link, behind its two bridges, hides a narrower one upstream.
 Json link_facts(const Tree& tree, const fs::path& device) {
   Json facts = Json::object();
+  // A GB10 shares its processor's memory, and its link is a placeholder that carries no data.
+  if (tree.read(device / "vendor") == "0x10de" &&
+      target_of_pci_device(tree.read(device / "device").value_or("")) == "sm_121")
+    return facts;
   const auto keep_least = [&](const char* name, auto value) {
     const bool is_less = value > 0 && (!facts.contains(name) || facts[name] >= value);
     if (is_less) facts[name] = value;

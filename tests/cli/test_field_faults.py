@@ -245,6 +245,7 @@ FAULTS = [
         {f"{PORT}/current_link_width": "16"},
         "0000:00:01.1 has 4",
     ),
+    ("pcie-link-degraded", {**NVIDIA, **lanes(1, 16)}, {}, chip("0x2e12"), "has 1"),
     ("pcie-link-narrow", NVIDIA, lanes(8, 8), lanes(16, 16), "has 8"),
     (
         "pcie-link-degraded",
