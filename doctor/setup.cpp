@@ -52,11 +52,15 @@ void leave_out_integrated_gpus(Setup& setup) {
   if (kept.empty()) setup.left_out.clear();
   if (setup.left_out.empty()) return;
   setup.mask = {{"HIP_VISIBLE_DEVICES", join(kept, ",")}};
+  // vLLM stops if the two are both set, and differ.
+  const bool has_cuda_mask = variable("CUDA_VISIBLE_DEVICES").has_value();
+  if (has_cuda_mask) setup.mask["CUDA_VISIBLE_DEVICES"] = join(kept, ",");
   setup.findings.push_back(
       {"integrated-gpu-masked", Severity::note,
        fmt::format("The integrated GPU {} is not checked unless --device names it; env and run hide it.",
                    visible[setup.left_out[0]].report.id),
-       "export HIP_VISIBLE_DEVICES=" + join(kept, ",")});
+       "export HIP_VISIBLE_DEVICES=" + join(kept, ",") +
+           (has_cuda_mask ? " CUDA_VISIBLE_DEVICES=" + join(kept, ",") : "")});
 }
 
 // The codes by which CUDA and HIP say only that there is no GPU, which is no fault of the installation.

@@ -67,6 +67,15 @@ def test_an_integrated_gpu_is_masked(doctor):
     assert doctor.report("status", HIP_VISIBLE_DEVICES=1)["devices"][0]["arch"] == "gfx1030"
 
 
+def test_a_mask_of_cudas_follows_ours(doctor):
+    rocm(doctor, "10.0,gfx1036,gfx1030")
+    report = doctor.report(
+        *QUICK, "--only", "moe_align/portable/eager/E=128,T=1,*", CUDA_VISIBLE_DEVICES="0,1"
+    )
+    (fix,) = (found["fix"] for found in report["findings"] if found["id"] == "integrated-gpu-masked")
+    assert fix == "export HIP_VISIBLE_DEVICES=1 CUDA_VISIBLE_DEVICES=1"
+
+
 def test_a_gpu_that_was_not_checked_leaves_the_record_unverified(doctor):
     rocm(doctor, "7.14,gfx1030,gfx906")
     doctor(*QUICK, expect=3)
