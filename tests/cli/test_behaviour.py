@@ -1,5 +1,6 @@
 """`probe --behaviour` against a stand-in driver and stand-in packages, healthy and with one fault each."""
 
+import subprocess
 import sys
 
 import pytest
@@ -64,6 +65,22 @@ def test_a_driver_that_misbehaves_is_named(doctor, behaviour, finding, says):
     report = try_driver(doctor, behaviour, "--timeout", 5)
     assert list(alarms(report)) == [finding]
     assert says in report["findings"][0]["message"] + report["findings"][0]["fix"]
+
+
+@pytest.mark.parametrize(
+    ("name", "behaviour", "tried"),
+    [
+        ("nvidia-cuda-mps-server", "second-busy", 2),
+        ("nvidia-cuda-mps-server", "second-busy,mps-client", 1),
+        ("gnome-remote-desktop-daemon", "second-busy", 2),
+        ("python3", "second-busy", 1),
+    ],
+)
+def test_a_service_that_only_holds_a_context_does_not_make_a_gpu_busy(doctor, name, behaviour, tried):
+    (doctor.home / name).symlink_to("/bin/cat")
+    with subprocess.Popen(["cat"], executable=doctor.home / name, stdin=subprocess.PIPE) as process:
+        report = try_driver(doctor, behaviour, STAND_IN_PID=process.pid)
+    assert len(report["facts"]["behaviour"]["devices"]) == tried
 
 
 def test_lost_peer_writes_are_no_alarm_once_the_fix_is_applied(doctor):

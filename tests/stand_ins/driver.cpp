@@ -124,8 +124,18 @@ int nvmlDeviceGetHandleByUUID(const char* uuid, void** device) {
   return answer<void*>(device, std::string_view(uuid).ends_with("01") ? &handle_target : nullptr);
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v2(void* device, unsigned* count) {
+// $STAND_IN_PID is the process on the second GPU.
+int nvmlDeviceGetComputeRunningProcesses_v2(void* device, unsigned* count, unsigned* first_pid) {
   *count = device != nullptr && is_on("second-busy") ? 1 : 0;
+  if (*count == 0) return 0;
+  const char* pid = std::getenv("STAND_IN_PID");
+  return first_pid == nullptr
+             ? 7
+             : answer<unsigned>(first_pid, pid == nullptr ? 0 : std::strtoul(pid, nullptr, 10));
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v2(void*, unsigned* count) {
+  *count = is_on("mps-client") ? 1 : 0;
   return *count > 0 ? 7 : 0;
 }
 
