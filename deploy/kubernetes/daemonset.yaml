@@ -1,5 +1,6 @@
 # Labels each NVIDIA node through node-feature-discovery, and publishes metrics through node_exporter.
-# For AMD: set BACKEND to hip, select pci-1002.present, drop the runtime class, and run privileged for /dev/kfd.
+# For AMD: set BACKEND to hip, select vendor 1002 in classes 1200, 0380 and 0300, drop the runtime class, and run
+# privileged for /dev/kfd.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -11,8 +12,14 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: fmoe-doctor}
     spec:
-      nodeSelector:
-        feature.node.kubernetes.io/pci-10de.present: "true"
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            # Stock node-feature-discovery labels by class and vendor. NVIDIA's GPU operator sets it to vendor alone.
+            nodeSelectorTerms:
+              - matchExpressions: [{key: feature.node.kubernetes.io/pci-0302_10de.present, operator: Exists}]
+              - matchExpressions: [{key: feature.node.kubernetes.io/pci-0300_10de.present, operator: Exists}]
+              - matchExpressions: [{key: feature.node.kubernetes.io/pci-10de.present, operator: Exists}]
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
       runtimeClassName: nvidia
