@@ -13,6 +13,7 @@
 #include "probes/rules/rules.hpp"
 #include "reports/findings.hpp"
 #include "reports/json_report.hpp"
+#include "spec/layer_tensors.hpp"
 #include "spec/model.hpp"
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
@@ -49,6 +50,29 @@ Rows case_rows(const Options& options) {
   return rows;
 }
 
+Rows model_rows(const Options& options) {
+  Rows rows;
+  for (const Model& model : options.model ? std::vector{*options.model} : model_presets()) {
+    const std::vector<Model> kinds = kinds_of(model);
+    for (const Model& kind : kinds) {
+      const std::vector<int>& indices = kind.layer.indices;
+      const std::string where =
+          fmt::format(" ({} from layer {})", count_of(indices.size(), "layer"), indices.front());
+      rows.emplace_back(model.name, summary_of(kind.layer) + (kinds.size() > 1 ? where : ""));
+    }
+  }
+  return rows;
+}
+
+Rows tensor_rows(const Options& options) {
+  if (!options.model) throw UsageError("list tensors needs --model");
+  const MoeLayer& layer = options.model->layer;
+  Rows rows;
+  for (const BlockTensor& tensor : block_tensors(layer, layer.indices.front()))
+    rows.emplace_back(one_line(tensor.name), fmt::format("{}", tensor.shape));
+  return rows;
+}
+
 Rows rows_of(const Options& options) {
   Rows rows;
   if (options.subject == "cases") return case_rows(options);
@@ -65,12 +89,7 @@ Rows rows_of(const Options& options) {
     for (const PlantedFault& fault : planted_faults())
       rows.emplace_back(fault.id, fault.op + ": " + fault.description);
   } else {
-    for (const Model& model : options.model ? std::vector{*options.model} : model_presets()) {
-      const ExpertsShape& s = model.experts;
-      rows.emplace_back(model.name, fmt::format("E={} k={} H={} I={}, {}, {} router, {}", s.experts, s.top_k,
-                                                s.hidden, s.intermediate, name_of(s.activation),
-                                                name_of(model.router.kind), model.format_name()));
-    }
+    rows = options.subject == "tensors" ? tensor_rows(options) : model_rows(options);
   }
   std::erase_if(rows, [&](const auto& row) { return !passes_filters(row.first, run_options(options)); });
   return rows;

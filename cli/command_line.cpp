@@ -186,8 +186,9 @@ class Parser {
   }
 
   void add_reference_commands() {
-    command("list", "List cases, impls, rules, faults or models", list_command, {"cases --only 'router/*'"})
-        .subject("what", "WHAT", "", {"cases", "impls", "rules", "faults", "models"})
+    command("list", "List cases, impls, rules, faults, models or tensors", list_command,
+            {"cases --only 'router/*'"})
+        .subject("what", "WHAT", "", {"cases", "impls", "rules", "faults", "models", "tensors"})
         .host()
         .adapters()
         .model()

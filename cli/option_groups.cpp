@@ -165,7 +165,8 @@ OptionGroups& OptionGroups::adapters() {
 
 OptionGroups& OptionGroups::model() {
   value("--model", "NAME|DIR|FILE",
-        "A preset (see: list models), Hugging Face folder or config.json that the verdict must cover",
+        "A preset (see: list models), folder, cached Hub id, config.json or family file that the verdict "
+        "must cover",
         [](Options& options, const std::string& text) {
           options.model = find_model(text);
           options.model_as_given = text;

@@ -15,8 +15,6 @@ double curve_value(const LayerActivation& activation, double g) {
       return g * (1 + std::erf(g / std::numbers::sqrt2)) / 2;
     case Curve::gelu_tanh:
       return g * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (g + 0.044715 * g * g * g))) / 2;
-    case Curve::relu:
-      return std::max(g, 0.0);
     case Curve::relu2:
       return g * std::max(g, 0.0);
     case Curve::silu:

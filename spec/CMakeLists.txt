@@ -6,3 +6,6 @@ fmoe_embed(fmoe_spec package_lists BASE ${CMAKE_CURRENT_SOURCE_DIR} FILES ${CMAK
 set(engines ${PROJECT_SOURCE_DIR}/python/fmoe_worker/engines)
 file(GLOB descriptions CONFIGURE_DEPENDS ${engines}/*/engine.json)
 fmoe_embed(fmoe_spec engine_descriptions BASE ${engines} FILES ${descriptions})
+file(GLOB family_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/families/*.json)
+fmoe_embed(fmoe_spec builtin_families BASE ${CMAKE_CURRENT_SOURCE_DIR}/families FILES ${family_files})
+fmoe_embed(fmoe_spec builtin_presets BASE ${CMAKE_CURRENT_SOURCE_DIR} FILES ${CMAKE_CURRENT_SOURCE_DIR}/model_presets.json)

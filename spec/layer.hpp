@@ -43,8 +43,8 @@ struct LayerRouter {
 };
 
 // silu is g * sigmoid(alpha * g).
-enum class Curve { silu, gelu, gelu_tanh, relu, relu2 };
-FMOE_NAMES(Curve, "silu", "gelu", "gelu_tanh", "relu", "relu2")
+enum class Curve { silu, gelu, gelu_tanh, relu2 };
+FMOE_NAMES(Curve, "silu", "gelu", "gelu_tanh", "relu2")
 
 // curve(g) * (u + up_offset), or curve(u) alone where there is no gate projection. Zero turns a limit or cap
 // off.

@@ -1,106 +1,133 @@
 #include "spec/model.hpp"
 
+#include <fmt/format.h>
+
+#include "core/embedded.hpp"
 #include "core/error.hpp"
-#include "core/names.hpp"
 #include "core/text.hpp"
-#include "spec/model_config.hpp"
+#include "spec/models/hub_cache.hpp"
+#include "spec/models/kernel_shapes.hpp"
+#include "spec/models/model_files.hpp"
+#include "spec/models/model_reader.hpp"
 
 namespace fmoe {
+
+std::span<const EmbeddedFile> builtin_presets();
+
 namespace {
 
-std::vector<Model> make_presets() {
-  using enum RouterKind;
-  const Format bf16 = Format::bf16, mxfp4 = Format::mxfp4, ds_fp4 = Format::ds_fp4, q4_0 = Format::q4_0,
-               nvfp4 = Format::nvfp4, fp8_block = Format::fp8_block;
-  std::vector<Model> all;
-  // The first format is the plain name's. The others get a suffix.
-  const auto add = [&](std::initializer_list<const char*> names, int layers,
-                       const std::vector<Format>& formats, ExpertsShape experts, RouterShape router = {}) {
-    router.experts = experts.experts;
-    router.top_k = experts.top_k;
-    for (const std::string name : names) {
-      for (const Format format : formats) {
-        experts.format = format;
-        const std::string suffix =
-            format == formats.front() ? "" : "-" + (format == fp8_block ? "fp8" : name_of(format));
-        all.push_back({.name = name + suffix, .layers = layers, .router = router, .experts = experts});
-        all.back().layer.storage.label = name_of(format);
-      }
+// An entry gives each of its names in the format `stored`, and with a suffix in each format of `also`.
+std::vector<Model> read_presets() {
+  const Json file = parse_json(builtin_presets().front().text, builtin_presets().front().name);
+  std::vector<Model> presets;
+  for (const Json& entry : file["models"]) {
+    std::vector<std::string> formats = entry.value("also", std::vector<std::string>{});
+    formats.insert(formats.begin(), entry.value("stored", ""));
+    std::vector<Model> variants;
+    for (const std::string& format : formats) {
+      Json config = entry["config"];
+      config["dtype"] = "bfloat16";
+      if (!format.empty()) config["quantization_config"] = file["quantizations"].at(format);
+      variants.push_back(models::read_model({std::move(config), entry["names"][0]}, {}));
     }
-  };
-  add({"qwen3-30b-a3b"}, 48, {bf16}, {.top_k = 8, .experts = 128, .hidden = 2048, .intermediate = 768});
-  add({"qwen3.5-35b-a3b", "qwen3.6-35b-a3b"}, 40, {bf16, fp8_block, nvfp4},
-      {.top_k = 8, .experts = 256, .hidden = 2048, .intermediate = 512});
-  add({"qwen3-next-80b-a3b"}, 48, {bf16}, {.top_k = 10, .experts = 512, .hidden = 2048, .intermediate = 512});
-  for (const auto& [name, experts, layers] :
-       {std::tuple("gpt-oss-20b", 32, 24), std::tuple("gpt-oss-120b", 128, 36)}) {
-    add({name}, layers, {mxfp4},
-        {.top_k = 4,
-         .experts = experts,
-         .hidden = 2880,
-         .intermediate = 2880,
-         .activation = Activation::gpt_oss_swiglu},
-        {.kind = gpt_oss});
+    for (const Json& name : entry["names"]) {
+      for (size_t i = 0; i < formats.size(); ++i)
+        presets.emplace_back(variants[i]).name = name.get<std::string>() + (i == 0 ? "" : "-" + formats[i]);
+    }
   }
-  add({"mixtral-8x7b"}, 32, {bf16}, {.top_k = 2, .experts = 8, .hidden = 4096, .intermediate = 14336});
-  add({"deepseek-v3"}, 58, {fp8_block}, {.top_k = 8, .experts = 256, .hidden = 7168, .intermediate = 2048},
-      {.kind = grouped_sigmoid, .groups = 8, .top_groups = 4, .scale = 2.5F});
-  add({"deepseek-v4-flash"}, 43, {ds_fp4},
-      {.top_k = 6,
-       .experts = 256,
-       .hidden = 4096,
-       .intermediate = 2048,
-       .activation = Activation::silu_clamp,
-       .limit = 10},
-      {.kind = deepseek_v4, .scale = 1.5F});
-  add({"glm-4.5", "glm-4.7"}, 89, {bf16, nvfp4},
-      {.top_k = 8, .experts = 160, .hidden = 5120, .intermediate = 1536},
-      {.kind = grouped_sigmoid, .scale = 2.5F});
-  add({"gemma-4-26b-a4b"}, 30, {bf16, q4_0, nvfp4},
-      {.top_k = 8, .experts = 128, .hidden = 2816, .intermediate = 704, .activation = Activation::gelu_tanh},
-      {.kind = gemma4});
-  add({"kimi-k2.5"}, 60, {bf16}, {.top_k = 8, .experts = 384, .hidden = 7168, .intermediate = 2048},
-      {.kind = grouped_sigmoid, .scale = 2.827F});
-  all.back().layer.storage.label = "int4";
-  all.back().beyond_our_kernels = "its experts are stored as int4";
-  return all;
+  return presets;
+}
+
+bool has_same_cases(const Model& a, const Model& b) {
+  return a.shapes_are_exact && b.shapes_are_exact && a.experts == b.experts && a.router == b.router &&
+         a.layer.storage.label == b.layer.storage.label && a.format_name() == b.format_name();
+}
+
+Model named_as_its_preset(Model model) {
+  if (kinds_of(model).size() > 1) return model;
+  for (const Model& preset : model_presets()) {
+    if (!has_same_cases(preset, model)) continue;
+    model.name = preset.name;
+    if (model.layers == 0) model.layers = preset.layers;
+    break;
+  }
+  return model;
+}
+
+// A label such as "quark" names a quantiser and not a format, so the descriptor's name goes before it.
+std::string storage_words(const Storage& storage) {
+  if (!storage.format || !storage.quantized) return storage.label;
+  const std::string name = name_of(*storage.format);
+  const bool says_width = storage.label.find_first_of("48") != std::string::npos ||
+                          name.starts_with(split(storage.label, ' ').front() + "_int4");
+  return says_width ? storage.label : name + " as " + storage.label;
 }
 
 }  // namespace
 
+std::string Model::format_name() const {
+  const bool is_ours = layer.storage.format && kernel_layout(*layer.storage.format) == experts.format;
+  return is_ours ? name_of(experts.format) : layer.storage.label;
+}
+
 const std::vector<Model>& model_presets() {
-  static const std::vector<Model> presets = make_presets();
+  static const std::vector<Model> presets = read_presets();
   return presets;
+}
+
+std::vector<Model> kinds_of(const Model& model) {
+  std::vector<Model> kinds = {model};
+  for (const MoeLayer& layer : model.other_layers) {
+    // Every check has cases of the router that goes by token ids.
+    if (models::own_router_kind(layer) == RouterKind::deepseek_v4_hash &&
+        layer.storage == model.layer.storage)
+      continue;
+    Model kind{.name = model.name, .layer = layer, .layers = model.layers};
+    if (layer.router.by_token_id) kind.layer.router = model.layer.router;
+    models::set_kernel_shapes(kind);
+    const auto same = std::ranges::find_if(kinds, [&](const Model& known) {
+      return known.experts == kind.experts && known.router == kind.router &&
+             known.layer.storage.label == layer.storage.label &&
+             known.layer.storage.format == layer.storage.format;
+    });
+    if (same == kinds.end()) kinds.push_back(std::move(kind));
+  }
+  return kinds;
 }
 
 std::vector<Model> presets_and(const std::optional<Model>& model) {
   std::vector<Model> models = model_presets();
-  if (model && std::ranges::count(models, model->name, &Model::name) == 0) models.push_back(*model);
+  if (!model || std::ranges::count(models, model->name, &Model::name) > 0) return models;
+  const std::vector<Model> kinds = kinds_of(*model);
+  if (std::ranges::all_of(kinds, &Model::shapes_are_exact))
+    models.insert(models.end(), kinds.begin(), kinds.end());
   return models;
 }
 
 Model find_model(const std::string& name_or_path) {
   std::error_code ignored;
   // What is on disk comes first: a folder that is named after a preset may hold another quantisation.
-  if (std::filesystem::exists(name_or_path, ignored)) {
-    Model model = read_model_config(name_or_path);
-    for (const Model& preset : model_presets()) {
-      if (preset.experts != model.experts || preset.router != model.router ||
-          preset.format_name() != model.format_name())
-        continue;
-      model.name = preset.name;
-      if (model.layers == 0) model.layers = preset.layers;
-      break;
-    }
-    return model;
-  }
+  if (std::filesystem::exists(name_or_path, ignored))
+    return named_as_its_preset(models::read_model_files(name_or_path));
   std::vector<std::string> names;
   for (const Model& model : model_presets()) {
     if (model.name == lower(name_or_path)) return model;
     names.push_back(model.name);
   }
-  throw UsageError("unknown model '" + name_or_path + "': it is no file or folder, and the presets are " +
-                   join(names, ", "));
+  if (const auto snapshot = models::cached_snapshot(name_or_path))
+    return named_as_its_preset(models::read_model_files(*snapshot));
+  throw UsageError(
+      fmt::format("unknown model '{}': it is no file or folder, nor in the Hugging Face cache {} (nothing is "
+                  "downloaded), and "
+                  "the presets are {}",
+                  name_or_path, models::hub_cache().string(), join(names, ", ")));
+}
+
+std::string summary_of(const MoeLayer& layer) {
+  return fmt::format(
+      "E={} k={} H={} I={}, {}{}, {} router, {}", layer.experts, layer.router.top_k, layer.hidden,
+      layer.intermediate, layer.latent > 0 ? fmt::format("latent {}, ", layer.latent) : "",
+      models::activation_words(layer), models::router_words(layer), storage_words(layer.storage));
 }
 
 }  // namespace fmoe

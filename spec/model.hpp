@@ -35,10 +35,14 @@ struct Model {
   bool shapes_are_exact =
       true;  // False where the cause is the router or the activation, not only the format.
 
-  const std::string& format_name() const { return layer.storage.label; }
+  // Our own layout that holds the same values, or else the label of the storage.
+  std::string format_name() const;
 };
 
 const std::vector<Model>& model_presets();
+
+// The model, and then one of its name for each other kind of layer that needs other cases of our kernels.
+std::vector<Model> kinds_of(const Model& model);
 
 // The models whose cases a check runs. The requested one is there once for each kind of layer that needs
 // other cases, under one name, and is absent if those would be cases of another router or activation.
@@ -47,5 +51,8 @@ std::vector<Model> presets_and(const std::optional<Model>& model);
 // A Hugging Face folder, configuration or family file, a preset's name in any case, or a Hub id in the local
 // cache. Throws UsageError with the cause.
 Model find_model(const std::string& name_or_path);
+
+// As `list models` prints it: "E=8 k=2 H=4096 I=14336, silu, softmax router, bf16".
+std::string summary_of(const MoeLayer& layer);
 
 }  // namespace fmoe

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -166,3 +167,40 @@ def test_a_bad_configuration_names_its_cause(doctor, config, cause):
 
 def test_a_folder_needs_a_configuration(doctor):
     assert "no config.json" in doctor("--model", doctor.home, expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("variable", "below"),
+    [("HF_HUB_CACHE", "."), ("HF_HOME", "hub"), ("XDG_CACHE_HOME", "huggingface/hub")],
+)
+def test_a_hub_id_is_taken_from_the_local_cache(doctor, variable, below):
+    doctor.variables[variable] = str(doctor.home / "cache")
+    repository = doctor.home / "cache" / below / "models--an-owner--a-model"
+    assert "nothing is downloaded" in doctor("--model", "an-owner/a-model", expect=2).stderr
+    for commit, experts in (("aa11", 4), ("bb22", 6)):
+        (repository / "snapshots" / commit).mkdir(parents=True)
+        (repository / commit).write_text(json.dumps({**SMALL, "num_experts": experts}))
+        (repository / "snapshots" / commit / "config.json").symlink_to(f"../../{commit}")
+    assert "2 snapshots" in doctor("--model", "an-owner/a-model", expect=2).stderr
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("bb22\n")
+    assert "E=6 " in doctor("list", "models", "--model", "an-owner/a-model").stdout
+    assert "E=4 " in doctor("list", "models", "--model", "an-owner/a-model@aa11").stdout
+
+
+def test_the_documented_family_reads_a_new_type_with_no_rebuild(doctor):
+    page = (doctor.root / "docs/models.md").read_text()
+    family = doctor.home / "family.json"
+    family.write_text(page.split("```json")[1].split("```")[0])
+    folder = folder_with(doctor, {**SMALL, "model_type": "my_moe", "active_experts": 2, "shared_width": 64})
+    doctor("list", "models", "--model", folder, expect=2)
+    doctor.variables["FMOE_FAMILIES"] = str(family)
+    assert "E=6 k=2 H=128 I=256, silu, grouped_sigmoid" in doctor("list", "models", "--model", folder).stdout
+    tensors = doctor("list", "tensors", "--model", folder).stdout
+    assert re.search(r"model.layers.0.mlp.shared_experts.down_proj.weight +\[128, 64\]", tensors)
+
+
+def test_an_activation_that_our_kernels_lack_is_never_covered(doctor):
+    folder = folder_with(doctor, {**SMALL, "hidden_act": "relu2"})
+    report = doctor.report(*QUICK, "--only", "router/*", "--model", folder, expect=3)
+    assert "its activation is relu2" in report["reason"]

@@ -8,3 +8,6 @@ foreach(file IN LISTS stack_tests)
   set_tests_properties(stack.${name} PROPERTIES LABELS stack TIMEOUT 1200
                        ENVIRONMENT FMOE_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
+
+add_executable(fmoe-block-reference block_reference.cpp)
+target_link_libraries(fmoe-block-reference PRIVATE fmoe_reference)

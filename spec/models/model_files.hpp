@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+
+#include "spec/model.hpp"
+
+namespace fmoe::models {
+
+// Reads a Hugging Face folder, a configuration or a family file, and never the weights.
+Model read_model_files(const std::filesystem::path& path);
+
+}  // namespace fmoe::models

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "spec/model.hpp"
+#include "spec/models/families.hpp"
+
+namespace fmoe::models {
+
+// Reads a configuration by its own family, or by `family` if that is given. The name is the model type and a
+// digest of what our own kernels run. Throws UsageError for a dense model, and for all that is not certain.
+Model read_model(const Configuration& configuration, const Families& families, const Json* family = nullptr);
+
+}  // namespace fmoe::models
