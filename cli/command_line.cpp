@@ -101,7 +101,8 @@ class Parser {
               "Also try pinned memory, peers, imports and compilers, as check does")
         .flag("--allow-busy", &Options::allow_busy, "With --behaviour, try a GPU that is in use")
         .timeout("For each worker. Default: 120")
-        .outputs({json});
+        .flag("--strict", &Options::strict, "Exit 1 on a warning too")
+        .outputs({json, junit, markdown, html});
     command("snapshot", "Save what probe reads, for someone else to look at", snapshot_command,
             {"--redact snapshot"})
         .subject("dir", "DIR", "A new or empty folder")

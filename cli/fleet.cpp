@@ -23,7 +23,8 @@ namespace {
 Report silent_node(const SlurmNode& node, const std::string& why, const std::string& complaint = "") {
   return {.reason = why + (complaint.empty() ? "" : ": " + complaint),
           .created = utc_now(),
-          .facts = {{"host", {{"name", node.name}}}, {"packages", Json::object()}}};
+          .facts = {{"host", {{"name", node.name}}}, {"packages", Json::object()}},
+          .not_checked = {{"this node", "it sent no report", Omission::device}}};
 }
 
 Captured check_node(const Options& options, const SlurmNode& node) {
@@ -58,10 +59,11 @@ Report report_of_node(const Options& options, const SlurmNode& node, const Captu
     return silent_node(node, error.what());
   }
   if (report.from_record) return silent_node(node, "its answer was written by status, and not by a check");
-  if (report.verdict > Verdict::degraded) return report;
+  if (!allows_start(report.verdict)) return report;
   if (*run.status != 0)
     return silent_node(node, fmt::format("the check ended with exit {} after its report", *run.status),
                        run.complaint);
+  if (report.cases.empty()) return silent_node(node, "no case ran in its report");
   if (report.backend == "cpu" && options.backend != "cpu") {
     report.verdict = Verdict::unverified;
     report.reason = "the job saw no GPU; --backend cpu accepts a check of the CPU paths alone";

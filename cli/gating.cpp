@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "doctor/coverage.hpp"
 #include "doctor/redact.hpp"
 #include "doctor/setup.hpp"
 #include "reports/saved_report.hpp"
@@ -51,9 +52,19 @@ Report read_whole_report(const std::string& path) {
   return report;
 }
 
+Report read_baseline(const std::string& path) {
+  Report report = read_whole_report(path);
+  if (std::ranges::none_of(report.devices,
+                           [&](const DeviceReport& device) { return has_results(report, device.id); }))
+    throw UsageError(fmt::format("{} cannot be a baseline: no case ran in it, so anything would pass{}", path,
+                                 report.reason.empty() ? "" : " (" + one_line(report.reason) + ")"));
+  drop_unearned_models(report);
+  return report;
+}
+
 GateRules gate_rules(const Options& options) {
   GateRules rules{.strict = options.strict};
-  if (!options.baseline.empty()) rules.baseline = read_whole_report(options.baseline);
+  if (!options.baseline.empty()) rules.baseline = read_baseline(options.baseline);
   const std::vector<Implementation> known = builtin_implementations();
   for (const std::string& text : options.requirements)
     rules.requirements.push_back(parse_requirement(text, known));

@@ -268,16 +268,17 @@ OptionGroups& OptionGroups::require() {
 OptionGroups& OptionGroups::strict() { return flag("--strict", &Options::strict, "Exit 1 when degraded"); }
 
 OptionGroups& OptionGroups::outputs(std::initializer_list<OutputKind> kinds) {
-  constexpr std::array kHelp = {"Write JSON",
-                                "Write JUnit XML",
-                                "Write Markdown, for a step summary or a bug report",
-                                "Write one self-contained page",
-                                "Write metrics for node_exporter's textfile collector",
-                                "Write labels for node-feature-discovery"};
+  static const std::map<OutputKind, const char*> help = {
+      {OutputKind::json, "Write JSON"},
+      {OutputKind::junit, "Write JUnit XML"},
+      {OutputKind::markdown, "Write Markdown, for a step summary or a bug report"},
+      {OutputKind::html, "Write one self-contained page"},
+      {OutputKind::prometheus, "Write metrics for node_exporter's textfile collector"},
+      {OutputKind::labels, "Write labels for node-feature-discovery"}};
   for (const OutputKind kind : kinds) {
-    value("--" + name_of(kind), "FILE|-", kHelp.at(static_cast<size_t>(kind)),
-          [kind](Options& options, const std::string& text) { options.outputs[kind] = text; })
-        ->group("Outputs");
+    value("--" + name_of(kind), "FILE|-", help.at(kind), [kind](Options& options, const std::string& text) {
+      options.outputs[kind] = text;
+    })->group("Outputs");
   }
   return *this;
 }

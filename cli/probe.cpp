@@ -5,7 +5,6 @@
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "core/text.hpp"
-#include "reports/json_report.hpp"
 #include "reports/probe_screen.hpp"
 
 namespace fmoe {
@@ -13,8 +12,9 @@ namespace fmoe {
 int probe_command(const Options& options) {
   const Output output(options);
   const Report report = perform_probe(options);
-  output.both(render_probe(report, output.colour()), render_json(report));
-  return report.verdict == Verdict::unsafe ? 1 : 0;
+  output.report(render_probe(report, output.colour()), report);
+  const bool has_warning = std::ranges::count(report.findings, Severity::warning, &Finding::severity) > 0;
+  return report.verdict == Verdict::unsafe || (options.strict && has_warning) ? 1 : 0;
 }
 
 int snapshot_command(const Options& options) {

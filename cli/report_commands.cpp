@@ -6,6 +6,7 @@
 #include "core/parallel.hpp"
 #include "doctor/redact.hpp"
 #include "reports/matrix.hpp"
+#include "reports/not_checked.hpp"
 #include "reports/pages.hpp"
 #include "reports/probe_screen.hpp"
 #include "reports/saved_report.hpp"
@@ -36,16 +37,20 @@ int diff_command(const Options& options) {
   if (options.reports.size() != 2) throw UsageError("diff takes two reports: the baseline, then the new one");
   const Output output(options);
   GateRules rules = gate_rules(options);
-  rules.baseline = read_whole_report(options.reports.at(0));
+  rules.baseline = read_baseline(options.reports.at(0));
   const Report report = read_whole_report(options.reports.at(1));
   require_known_engines(rules, report);
   const GateResult gate = apply_gate(rules, report).value_or(GateResult{});
   Document document = gate_document(gate);
   document.reason = "verdict: " + name_of(rules.baseline->verdict) + " -> " + name_of(report.verdict);
+  Table omitted{"Not checked"};
+  for (const std::string& line : not_checked_in_brief(report.not_checked)) omitted.rows.push_back({{line}});
+  document.tables.push_back(omitted);
   Json json = gate;
   json.update({{"schema_version", kSchemaVersion},
                {"baseline_verdict", rules.baseline->verdict},
-               {"verdict", report.verdict}});
+               {"verdict", report.verdict},
+               {"not_checked", report.not_checked}});
   output.document(document, json);
   if (!gate.passed()) return 1;
   // A report that checked nothing has nothing to regress.

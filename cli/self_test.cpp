@@ -27,7 +27,7 @@ int self_test_command(const Options& options) {
   };
   const SelfTestReport report = perform_self_test(options, {show_device, show_row});
   const auto& [verdict, reason] = report.judgement;
-  const bool passed = verdict <= Verdict::degraded;
+  const bool passed = allows_start(verdict);
   const Json json = {{"schema_version", kSchemaVersion},
                      {"passed", passed},
                      {"backend", report.backend},

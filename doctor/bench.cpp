@@ -146,13 +146,14 @@ class Bench {
   }
 
   void save(const std::vector<DeviceTimings>& devices) const {
-    if (devices.empty()) return;
-    m_choice.store.update(m_choice.backend, m_choice.interpreter, [&](Record& record) {
-      // Another check may have replaced it meanwhile.
-      if (!m_record || record.fingerprint != m_record->fingerprint) return;
+    if (devices.empty() || !m_record) return;
+    const auto add = [&](Record& record) {
       for (const DeviceTimings& one : devices)
         add_timings(one.timings, reproduce_command(), record.devices[one.device.uuid].outcomes);
-    });
+    };
+    // A check of another stack may have come since.
+    m_choice.store.update(m_choice.backend, m_choice.interpreter, add,
+                          [&](const Record& record) { return record.id == m_record->id; });
   }
 
   const Request& m_request;

@@ -9,9 +9,10 @@
 #include "core/text.hpp"
 #include "doctor/diagnose.hpp"
 #include "doctor/named_cases.hpp"
+#include "doctor/omissions.hpp"
 #include "doctor/recorder.hpp"
 #include "doctor/user_engines.hpp"
-#include "harness/coverage.hpp"
+#include "doctor/watched.hpp"
 #include "harness/harness.hpp"
 #include "probes/rules/rules.hpp"
 #include "selection/outcomes.hpp"
@@ -133,11 +134,13 @@ void prepare_targets(std::vector<Target>& targets, Report& report) {
   for (const std::vector<Finding>& more : findings) append(report.findings, more);
 }
 
-void run_suites(const Request& request, const RunOptions& run, const std::vector<Target>& targets,
-                Report& report) {
+// Moves the cases and findings into the report, and returns the rest.
+RunResults run_suites(const Request& request, const RunOptions& run, const std::vector<Target>& targets,
+                      Report& report) {
   RunResults results = run_tracks(plan_run(targets, run), run);
   append(report.findings, results.findings);
   report.cases = std::move(results.cases);
+  report.liberties = results.liberties;
   report.liberties = results.liberties;
   for (CaseResult& result : report.cases) {
     if (result.failed()) result.reproduce = reproduce_command(request, run, result);
@@ -146,38 +149,7 @@ void run_suites(const Request& request, const RunOptions& run, const std::vector
     DeviceReport& device = report.devices.emplace_back(target.report);
     device.wedged = device.wedged || contains(results.wedged_devices, device.id);
   }
-}
-
-// Fills in the selection and the verdicts.
-Recorder::Outcomes conclude(Report& report, const Record& earlier, const RunOptions& run,
-                            const Overrides& overrides) {
-  Recorder::Outcomes outcomes;
-  Judgement whole;
-  if (report.devices.empty()) whole.worsen(Verdict::unverified, "no GPU could be exercised");
-  for (DeviceReport& device : report.devices) {
-    const auto known = earlier.devices.find(device.uuid);
-    const DeviceRecord before = known == earlier.devices.end() ? DeviceRecord{} : known->second;
-    add_standing_failures(device.id, before.outcomes, report.cases);
-    outcomes[device.id] = tally(device.id, known_implementations(run), report.cases);
-    keep_timings(before.outcomes, outcomes[device.id]);
-    Decision decision = decide(device, outcomes[device.id], overrides);
-    device.coverage = coverage_of(device.id, report.cases, decision.choices, run.model);
-    // An earlier run of the same code still vouches for the models that it covered.
-    if (decision.judgement.verdict == Verdict::safe && before.device.verdict == Verdict::safe) {
-      for (const std::string& model : before.device.coverage.models) {
-        if (!device.coverage.gaps.contains(model)) add_once(device.coverage.models, model);
-      }
-    }
-    device.verdict = decision.judgement.verdict;
-    weigh_model(decision.judgement, device, run.model);
-    whole.worsen(decision.judgement.verdict, decision.judgement.reason);
-    report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());
-  }
-  weigh_named_cases(whole, report, run);
-  weigh_findings(whole, report.findings);
-  report.verdict = whole.verdict;
-  report.reason = whole.reason;
-  return outcomes;
+  return results;
 }
 
 }  // namespace
@@ -193,7 +165,6 @@ Report perform_check(const Request& request) {
 
   const Variables fingerprint = current_fingerprint(setup.host);
   Report report{.backend = setup.backend,
-                .fingerprint = fingerprint_digest(fingerprint),
                 .created = utc_now(),
                 .level = request.level,
                 .seed = request.seed,
@@ -210,7 +181,10 @@ Report perform_check(const Request& request) {
   if (setup.backend == "hip" && setup.host.hip.rocm_version.empty())
     report.facts["hip"]["rocm_version"] = rocm_version_of_hip(setup.discovery.api_version);
 
-  Recorder recorder(request, setup, fingerprint, report.findings);
+  Recorder recorder(request, setup, fingerprint);
+  for (const Target& target : setup.targets)
+    add_standing_failures(target.report.id, recorder.earlier_outcomes(target.report.uuid),
+                          run.earlier_failures);
   run.choose_handshake = [&](const std::string& device, std::vector<CaseResult> cases) {
     for (const Target& target : setup.targets) {
       if (target.report.id == device)
@@ -220,11 +194,19 @@ Report perform_check(const Request& request) {
   };
   prepare_targets(setup.targets, report);
   const bool has_room = std::ranges::none_of(setup.targets, &Target::exclusive);
-  std::future<Json> facts = std::async(has_room ? std::launch::async : std::launch::deferred,
-                                       [&] { return examine_host(request, setup); });
-  run_suites(request, run, setup.targets, report);
+  std::future<Json> facts =
+      std::async(has_room ? std::launch::async | std::launch::deferred : std::launch::deferred,
+                 [&] { return examine_host(request, setup); });
+  const RunResults results = run_suites(request, run, setup.targets, report);
   diagnose_host(request, setup, facts.get(), rules, report);
-  recorder.finish(report, [&](const Record& earlier) { return conclude(report, earlier, run, overrides); });
+  const Evidence evidence{.implementations = results.implementations,
+                          .unrun = results.unrun,
+                          .omissions = host_omissions(request, setup, report.cases),
+                          .model = run.model,
+                          .named_cases = run.cases,
+                          .overrides = overrides,
+                          .stopped_at_failures = request.fail_fast};
+  recorder.finish(report, evidence, watched_for(setup.host, results.footprint));
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   return report;
 }

@@ -143,6 +143,7 @@ Report perform_probe(const Request& request) {
                        : (report.facts["amd"]["gpu_count"] > 0 ? "hip" : "cpu");
   report.created = utc_now();
   report.partial = true;
+  report.not_checked = {{"kernels", "probe runs none; check does"}};
   if (request.redact) redact(report);
   return report;
 }

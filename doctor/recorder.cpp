@@ -3,64 +3,73 @@
 #include <fmt/format.h>
 
 #include "core/error.hpp"
+#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "runtime/code_cache.hpp"
 
 namespace fmoe {
 
-Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerprint,
-                   std::vector<Finding>& findings)
+Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerprint)
     : m_setup(setup),
       m_fingerprint(std::move(fingerprint)),
       m_store(state_directory(), host_name()),
+      m_last_run{setup.backend, request.python.empty() || request.python == "none"
+                                    ? request.python
+                                    : setup.host.python.executable},
+      m_settled{std::chrono::system_clock::now(), setup.host.python.path},
       m_enabled(!request.is_partial()) {
   if (!m_enabled) return;
-  if (const auto problem = prepare_directory(m_store.directory())) {
-    give_up(findings, fmt::format("cannot write {}: {}", m_store.directory().string(), *problem));
-  }
+  if (const auto problem = prepare_directory(m_store.directory()); problem && variable("FMOE_STATE_DIR"))
+    throw UsageError(
+        fmt::format("FMOE_STATE_DIR: cannot write {}: {}", m_store.directory().string(), *problem));
   for (const Target& target : setup.targets) {
     if (target.usable()) m_running.push_back(target.report.uuid);
   }
-  update(findings, [&](Record& record) {
-    View view{.error = setup.discovery.error, .left_out = setup.left_out, .mask = setup.mask};
-    if (!m_running.empty()) record.api_version = setup.discovery.api_version;
-    for (const Target& target : setup.discovery.targets) view.uuids.push_back(target.report.uuid);
-    record.views[view_key(device_masks())] = view;
-    if (!setup.mask.empty()) {
-      // What will be visible once our own mask is applied.
-      Variables masks = setup.mask;
-      masks.merge(device_masks());
-      View& masked = record.views[view_key(masks)] = {};
-      for (const Target& target : setup.discovery.targets) {
-        if (!contains(setup.left_out, target.request.index)) masked.uuids.push_back(target.report.uuid);
-      }
-    }
+  // If this fails, `finish` tries again, and says so.
+  update([&](Record& record) {
     for (const std::string& uuid : m_running) {
       record.devices[uuid].complete = false;
       m_earlier[uuid] = record.devices[uuid].outcomes;
     }
-    const bool names_program = !request.python.empty() && request.python != "none";
-    m_store.save_last_run(
-        {setup.backend, names_program ? setup.host.python.executable : request.python, request.devices});
   });
 }
 
-void Recorder::finish(Report& report, const std::function<Outcomes(const Record&)>& conclude) {
-  std::optional<Outcomes> outcomes;
-  update(report.findings, [&](Record& record) {
-    outcomes = conclude(record);
-    record.findings = report.findings;
-    for (const DeviceReport& device : report.devices) {
-      if (!contains(m_running, device.uuid)) continue;
-      DeviceRecord& saved = record.devices[device.uuid];
-      saved = {device, true, report.created, report.level, (*outcomes)[device.id]};
-      for (const Choice& choice : report.selection) {
-        if (choice.device == device.id) saved.selection.push_back(choice);
-      }
+void Recorder::finish(Report& report, const Evidence& evidence, const Footprint& watched) {
+  const Stamps stamps = take_stamps(watched, process_variables(), m_settled);
+  bool concluded = false;
+  const auto save = [&](Record& record) {
+    const Conclusion conclusion = conclude(report, evidence, record);
+    concluded = true;
+    add_stamps(record.stamps, stamps);
+    report.fingerprint = fingerprint_digest(m_fingerprint, record.stamps);
+    if (!m_running.empty()) record.implementations = evidence.implementations;
+    record.findings = conclusion.host_findings;
+    for (const DeviceRecord& known : conclusion.devices) {
+      if (contains(m_running, known.device.uuid)) record.devices[known.device.uuid] = known;
     }
     keep_code_of(record, report.findings);
-  });
-  if (!outcomes) conclude({});
+  };
+  if (const auto problem = m_enabled ? update(save) : std::nullopt) {
+    report.findings.push_back(
+        {"state-unwritable", Severity::note, "The record was not saved; " + *problem, "Set FMOE_STATE_DIR."});
+  }
+  if (concluded) return;
+  conclude(report, evidence, {});
+  report.fingerprint = fingerprint_digest(m_fingerprint, stamps);
+}
+
+void Recorder::note_views(Record& record) const {
+  View view{.error = m_setup.discovery.error, .left_out = m_setup.left_out, .mask = m_setup.mask};
+  for (const Target& target : m_setup.discovery.targets) view.uuids.push_back(target.report.uuid);
+  record.views[view_key(device_masks())] = view;
+  if (m_setup.mask.empty()) return;
+  // What will be visible once our own mask is applied.
+  Variables masks = m_setup.mask;
+  masks.merge(device_masks());
+  View& masked = record.views[view_key(masks)] = {};
+  for (const Target& target : m_setup.discovery.targets) {
+    if (!contains(m_setup.left_out, target.request.index)) masked.uuids.push_back(target.report.uuid);
+  }
 }
 
 void Recorder::keep_code_of(const Record& record, std::vector<Finding>& findings) const {
@@ -80,27 +89,35 @@ void Recorder::keep_code_of(const Record& record, std::vector<Finding>& findings
   }
 }
 
-void Recorder::update(std::vector<Finding>& findings, const std::function<void(Record&)>& change) {
-  if (!m_enabled) return;
+std::optional<std::string> Recorder::update(const RecordStore::Edit& edit) {
+  if (m_store.directory().empty()) return "HOME is not set";
+  // The results belong to the stack as it was at the start, so the first choice holds to the end.
+  const auto is_of_this_stack = [&](const Record& record) {
+    if (!m_record_id.empty()) return record.id == m_record_id;
+    if (!describe_changes(record.fingerprint, m_fingerprint).empty()) return false;
+    const StampChanges changes = changes_since(record.stamps, process_variables());
+    // With that in it, a new record can never be valid at the same time as this one.
+    add_stamps(m_distinction, changes.first);
+    return changes.descriptions.empty();
+  };
+  const auto edit_all = [&](Record& record) {
+    if (record.fingerprint.empty()) record = {.fingerprint = m_fingerprint, .stamps = m_distinction};
+    if (record.id.empty())
+      record.id = digest(fmt::to_string(m_settled.time.time_since_epoch().count())).substr(0, 12);
+    m_record_id = record.id;
+    record.python = m_setup.host.python;
+    if (record.implementations.empty()) record.implementations = builtin_implementations();
+    if (!m_running.empty()) record.api_version = m_setup.discovery.api_version;
+    note_views(record);
+    edit(record);
+  };
+  m_store.save_last_run(m_last_run);
   try {
-    m_store.update(m_setup.backend, m_setup.host.python.executable, [&](Record& record) {
-      if (!describe_changes(record.fingerprint, m_fingerprint).empty())
-        record = {.fingerprint = m_fingerprint};
-      record.python = m_setup.host.python;
-      record.implementations = builtin_implementations();
-      change(record);
-    });
+    m_store.update(m_setup.backend, m_setup.host.python.executable, edit_all, is_of_this_stack);
   } catch (const UsageError& error) {
-    give_up(findings, error.what());
+    return error.what();
   }
-}
-
-void Recorder::give_up(std::vector<Finding>& findings, const std::string& problem) {
-  // Before the run, a folder that the user named is an error. After it, the results must still be shown.
-  if (variable("FMOE_STATE_DIR") && m_running.empty()) throw UsageError("FMOE_STATE_DIR: " + problem);
-  m_enabled = false;
-  findings.push_back(
-      {"state-unwritable", Severity::note, "The record was not saved; " + problem, "Set FMOE_STATE_DIR."});
+  return std::nullopt;
 }
 
 }  // namespace fmoe

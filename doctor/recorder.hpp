@@ -1,33 +1,39 @@
 #pragma once
 
+#include "doctor/conclude.hpp"
 #include "doctor/setup.hpp"
 #include "selection/record_store.hpp"
 
 namespace fmoe {
 
-// Keeps the saved record in step with one check. It does nothing for a partial run.
+// Keeps the saved record in step with one check. It saves nothing for a partial run.
 class Recorder {
  public:
   // Marks the devices that will run as incomplete, so an interrupted check cannot leave an old "safe".
-  Recorder(const Request& request, const Setup& setup, Variables fingerprint, std::vector<Finding>& findings);
+  // Throws UsageError when FMOE_STATE_DIR names a folder that cannot be written.
+  Recorder(const Request& request, const Setup& setup, Variables fingerprint);
 
-  // Calls `conclude` once with what was known before, and saves the report that it returns with its outcomes.
-  // The lock is held throughout, so a failure saved by a concurrent run is never lost.
-  using Outcomes = std::map<std::string, std::vector<Outcome>>;  // By device id.
-  void finish(Report& report, const std::function<Outcomes(const Record& earlier)>& conclude);
+  // Concludes the report in the light of the record, and saves it. The lock is held throughout, so a failure
+  // saved by a concurrent run is never lost. `watched` is what the record will go stale with.
+  void finish(Report& report, const Evidence& evidence, const Footprint& watched);
 
   // What the record held at the start.
   const std::vector<Outcome>& earlier_outcomes(const std::string& uuid) { return m_earlier[uuid]; }
 
  private:
-  void update(std::vector<Finding>& findings, const std::function<void(Record&)>& change);
+  void note_views(Record& record) const;
   void keep_code_of(const Record& record, std::vector<Finding>& findings) const;
-  void give_up(std::vector<Finding>& findings, const std::string& problem);
+  // Returns why the record could not be saved, if so.
+  std::optional<std::string> update(const RecordStore::Edit& edit);
 
   const Setup& m_setup;
   Variables m_fingerprint;
   RecordStore m_store;
+  LastRun m_last_run;
+  Settled m_settled;
   bool m_enabled;
+  std::string m_record_id;                                // Empty until a record has been chosen.
+  Stamps m_distinction;                                   // Tells a new record from the earlier ones.
   std::vector<std::string> m_running;                     // UUIDs.
   std::map<std::string, std::vector<Outcome>> m_earlier;  // By UUID.
 };

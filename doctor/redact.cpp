@@ -20,11 +20,15 @@ void redact(Report& report) {
     finding.evidence = redactor.of_json(finding.evidence);
   }
   for (DeviceReport& device : report.devices) {
-    clean(device.uuid, device.not_run);
+    clean(device.uuid, device.not_run, device.hindered);
     device.code = redactor.of_json(device.code);
     for (std::string& model : device.coverage.models) clean(model);
     for (auto& [model, gap] : device.coverage.gaps) clean(gap);
+    for (auto& [engine, coverage] : device.coverage.engines) {
+      for (auto& [model, gap] : coverage.gaps) clean(gap);
+    }
   }
+  for (NotChecked& omission : report.not_checked) clean(omission.what, omission.why);
   for (CaseResult& result : report.cases) clean(result.detail, result.reproduce);
   for (Choice& choice : report.selection) clean(choice.reason);
 }

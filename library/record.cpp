@@ -31,7 +31,7 @@ std::string report_text(const Saved& saved, const Record& record) {
 
 std::unique_ptr<fmoe_record> load(const fmoe_load_options* options) {
   const RecordChoice choice = choose_record(options);
-  Saved saved = load_saved(choice, {});
+  Saved saved = load_saved(choice, {.in_engine_process = true});
   const std::string reason = saved.report.reason;
   require(!saved.stale, reason, FMOE_STALE_RECORD);
   Record record = std::exchange(saved.record, {}).value_or(Record{});

@@ -43,7 +43,8 @@ std::string markdown_cell(const TableCell& cell) {
   if (text.empty()) return "";
   // A code span has no escapes.
   if (cell.code && text.find_first_of("`|<") == std::string::npos) return "`" + text + "`";
-  return cell.tone > Verdict::safe ? "**" + escape_markdown(text) + "**" : escape_markdown(text);
+  return cell.tone.value_or(Verdict::safe) != Verdict::safe ? "**" + escape_markdown(text) + "**"
+                                                            : escape_markdown(text);
 }
 
 std::string markdown_table(const Table& table) {

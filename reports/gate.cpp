@@ -5,11 +5,19 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "reports/gate_findings.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
 
 namespace fmoe {
 namespace {
+
+// Those that fail the gate are listed first.
+auto place_of(ChangeKind kind) {
+  using enum ChangeKind;
+  constexpr std::array kOrder = {failure, fallback, missing, requirement, verdict, fix, known_failure, note};
+  return std::ranges::find(kOrder, kind) - kOrder.begin();
+}
 
 // Another vendor's GPU can stand in for the baseline's. An emulated one cannot.
 bool comparable(const DeviceReport& a, const DeviceReport& b) {
@@ -75,7 +83,7 @@ class DeviceComparison {
       if (!change) continue;
       const CaseResult& result = after != nullptr ? *after : *before;
       const std::string message = fmt::format("{}/{} {}", result.op, result.impl, change->second);
-      const bool blocks = change->first < ChangeKind::fix;
+      const bool blocks = Change{change->first}.fails_gate();
       const auto [place, is_new] = places.try_emplace(message, changes.size());
       if (is_new) {
         changes.push_back({change->first, m_device, message});
@@ -137,7 +145,11 @@ class DeviceComparison {
 // baseline's first, so that a baseline from one GPU gates a host with eight.
 std::vector<std::pair<std::string, std::string>> pair_devices(const Report& baseline, const Report& report) {
   std::vector<const DeviceReport*> unpaired;
-  for (const DeviceReport& device : baseline.devices) unpaired.push_back(&device);
+  for (const DeviceReport& device : baseline.devices) {
+    // One that the baseline could not check would hold its counterpart to nothing.
+    if (has_results(baseline, device.id)) unpaired.push_back(&device);
+  }
+  const std::vector<const DeviceReport*> checked = unpaired;
   std::vector<std::pair<std::string, std::string>> pairs(report.devices.size());
   for (const bool by_id : {true, false}) {
     for (size_t i = 0; i < report.devices.size(); ++i) {
@@ -152,38 +164,38 @@ std::vector<std::pair<std::string, std::string>> pair_devices(const Report& base
     }
   }
   for (size_t i = 0; i < report.devices.size(); ++i) {
-    for (const DeviceReport& other : baseline.devices) {
-      if (pairs[i].first.empty() && comparable(other, report.devices[i])) pairs[i].first = other.id;
+    for (const DeviceReport* other : checked) {
+      if (pairs[i].first.empty() && comparable(*other, report.devices[i])) pairs[i].first = other->id;
     }
   }
   for (const DeviceReport* device : unpaired) pairs.emplace_back(device->id, "");
   return pairs;
 }
 
-void compare_findings(const Report& baseline, const Report& report, std::vector<Change>& changes) {
-  const auto count = [](const Report& in, const Finding& finding) {
-    return std::ranges::count_if(in.findings, [&](const Finding& known) {
-      return known.id == finding.id && known.severity >= finding.severity;
+// One change for all of the device's, and one for each engine that lost a model of its own.
+void compare_coverage(const Report& baseline, const std::string& was, const Report& report,
+                      const std::string& is, std::vector<Change>& changes) {
+  const auto before = std::ranges::find(baseline.devices, was, &DeviceReport::id);
+  const auto after = std::ranges::find(report.devices, is, &DeviceReport::id);
+  if (before == baseline.devices.end() || after == report.devices.end()) return;
+  std::vector<std::string> named;
+  const auto compare = [&](std::vector<std::string> lost, const EngineCoverage& now,
+                           const std::string& whose) {
+    std::erase_if(lost, [&](const std::string& model) {
+      return contains(now.models, model) || contains(named, model);
     });
+    if (lost.empty()) return;
+    named.insert(named.end(), lost.begin(), lost.end());
+    const auto gap = now.gaps.find(lost.front());
+    changes.push_back({ChangeKind::missing, is,
+                       fmt::format("no longer covered{}: {}{}", whose, join(lost, ", "),
+                                   gap == now.gaps.end() ? "" : " (" + gap->second + ")")});
   };
-  for (const Finding& finding : report.findings) {
-    if (finding.severity == Severity::note) continue;
-    // Messages name paths and versions, so on another host the same fault has other words.
-    const bool is_new = count(report, finding) > count(baseline, finding);
-    const bool is_worded_alike = std::ranges::any_of(baseline.findings, [&](const Finding& known) {
-      return known.id == finding.id && known.severity >= finding.severity && known.message == finding.message;
-    });
-    if (is_worded_alike) continue;
-    changes.push_back({is_new && finding.severity == Severity::error ? ChangeKind::failure : ChangeKind::note,
-                       "",
-                       fmt::format("{} {} {}: {}", is_new ? "new" : "changed", name_of(finding.severity),
-                                   finding.id, finding.message)});
-  }
-  for (const Finding& finding : baseline.findings) {
-    if (finding.severity != Severity::note && count(report, finding) == 0)
-      changes.push_back(
-          {ChangeKind::fix, "", fmt::format("the {} {} is gone", name_of(finding.severity), finding.id)});
-  }
+  const Coverage& now = after->coverage;
+  compare(before->coverage.models, {now.models, now.gaps}, "");
+  for (const auto& [engine, coverage] : before->coverage.engines)
+    compare(coverage.models, now.engines.contains(engine) ? now.engines.at(engine) : EngineCoverage{},
+            " on " + engine);
 }
 
 bool is_wedged(const Report& report, const std::string& id) {
@@ -196,6 +208,7 @@ GateResult compare_reports(const Report& baseline, const Report& report,
   GateResult gate{changes_between(stack_of(baseline), stack_of(report))};
   for (const auto& [was, is] : pair_devices(baseline, report)) {
     std::vector<Change> changes = DeviceComparison(baseline, was, report, is, best_first).changes;
+    compare_coverage(baseline, was, report, is, changes);
     if (is_wedged(report, is) && !is_wedged(baseline, was))
       changes.push_back({ChangeKind::verdict, is, "a worker on this device now survives SIGKILL"});
     if (is.empty()) {
@@ -207,7 +220,7 @@ GateResult compare_reports(const Report& baseline, const Report& report,
       gate.changes.insert(gate.changes.end(), changes.begin(), changes.end());
     }
   }
-  compare_findings(baseline, report, gate.changes);
+  std::ranges::move(compare_findings(baseline.findings, report.findings), std::back_inserter(gate.changes));
   // Such as a model that is not covered, or a new GPU that could not be exercised.
   if (gate.passed() && report.verdict > std::max(baseline.verdict, Verdict::degraded)) {
     gate.changes.push_back({ChangeKind::verdict, "",
@@ -221,6 +234,21 @@ GateResult compare_reports(const Report& baseline, const Report& report,
   return gate;
 }
 
+// A kernel could pass by taking only empty or tiny batches, and declining all that a server would send it.
+bool passed_real_batches(const CaseGroup& group) {
+  constexpr long kFewTokens = 8;
+  long most_offered = 0;
+  long most_passed = 0;
+  for (const CaseResult* result : group.cases) {
+    const std::string parameters = "," + result->id.substr(result->id.rfind('/') + 1);
+    const size_t at = parameters.find(",T=");
+    const long tokens = at == std::string::npos ? 0 : std::strtol(&parameters[at + 3], nullptr, 10);
+    most_offered = std::max(most_offered, tokens);
+    if (result->status == Status::pass) most_passed = std::max(most_passed, tokens);
+  }
+  return most_passed > kFewTokens || (most_offered <= kFewTokens && (most_passed > 0 || most_offered == 0));
+}
+
 // Ours must be the one selected. An engine's or a plug-in's may never be, so passing is enough.
 std::optional<std::string> why_unmet(const Requirement& required, const Report& report,
                                      const std::string& device) {
@@ -228,20 +256,28 @@ std::optional<std::string> why_unmet(const Requirement& required, const Report& 
   std::string why = report.from_record ? "it is not selected" : "it did not run";
   for (const Choice& choice : report.selection) {
     if (choice.device != device || choice.op != required.op) continue;
-    if (choice.impl == required.impl && choice.arguments.empty()) return std::nullopt;
-    if (is_ours && choice.engine.empty())
+    const bool is_chosen = choice.impl == required.impl && choice.arguments.empty();
+    // An engine's path may be chosen in spite of a failure that is out of reach, so its cases decide below.
+    if (is_chosen && (is_ours || report.from_record)) why.clear();
+    if (!is_chosen && is_ours && choice.engine.empty())
       why = fmt::format("{} is selected ({})", choice.impl.value_or("nothing"), choice.reason);
   }
-  if (is_ours) return why;
   for (const CaseGroup& group : group_cases(report)) {
-    if (group.device != device || group.op != required.op || group.impl != required.impl) continue;
-    if (group.tone() == Verdict::safe) return std::nullopt;
-    if (!group.failures.empty()) why = "it failed " + count_of(group.failures.size(), "case");
+    if (is_ours || group.device != device || group.op != required.op || group.impl != required.impl) continue;
+    if (!group.failures.empty()) return "it failed " + count_of(group.failures.size(), "case");
+    if (group.passed == 0) return "it skipped every case";
+    why = passed_real_batches(group) ? "" : "it declined every real batch";
   }
-  return why;
+  return why.empty() ? std::nullopt : std::optional(why);
 }
 
 }  // namespace
+
+bool has_results(const Report& report, const std::string& device) {
+  return std::ranges::any_of(report.cases, [&](const CaseResult& result) {
+    return result.device == device && result.status != Status::skip;
+  });
+}
 
 std::optional<GateResult> apply_gate(const GateRules& rules, const Report& report) {
   if (!rules.baseline && rules.requirements.empty()) return std::nullopt;
@@ -261,7 +297,7 @@ std::optional<GateResult> apply_gate(const GateRules& rules, const Report& repor
     gate.changes.push_back(
         {ChangeKind::verdict, "", "--strict accepts only safe, and this is " + name_of(report.verdict)});
   }
-  std::ranges::stable_sort(gate.changes, {}, &Change::kind);
+  std::ranges::stable_sort(gate.changes, {}, [](const Change& change) { return place_of(change.kind); });
   return gate;
 }
 

@@ -18,6 +18,9 @@ struct GateRules {
   bool strict = false;
 };
 
+// Whether any case passed or failed on it.
+bool has_results(const Report& report, const std::string& device);
+
 // Nothing when the rules ask nothing. The changes that fail the gate come first.
 std::optional<GateResult> apply_gate(const GateRules& rules, const Report& report);
 

@@ -2,16 +2,25 @@
 
 #include <fmt/format.h>
 
+#include "core/text.hpp"
 #include "reports/escape.hpp"
 #include "reports/summary.hpp"
 
 namespace fmoe {
 namespace {
 
+// What a test's element holds. Nothing for a pass.
+std::string element_for(Status status) {
+  if (status == Status::pass) return "";
+  if (status == Status::skip) return "skipped";
+  return status == Status::fail ? "failure" : "error";
+}
+
 // A run of tests, with the counts that their parent element carries.
 struct JunitTests {
   void add(const std::string& classname, const std::string& name, const CaseResult& result) {
-    ++counts.at(static_cast<size_t>(result.status));
+    const std::string element = element_for(result.status);
+    ++counts[element];
     seconds += result.seconds;
     xml += fmt::format(R"(    <testcase classname="{}" name="{}" time="{:.3f}")", escape_markup(classname),
                        escape_markup(name), result.seconds);
@@ -19,16 +28,15 @@ struct JunitTests {
       xml += "/>\n";
       return;
     }
-    constexpr std::array kElements = {"skipped", "", "error", "error", "failure"};
-    xml += fmt::format("><{0} message=\"{1}\"{2}>{1}{3}</{0}></testcase>\n",
-                       kElements.at(static_cast<size_t>(result.status)), escape_markup(result.detail),
+    xml += fmt::format("><{0} message=\"{1}\"{2}>{1}{3}</{0}></testcase>\n", element,
+                       escape_markup(result.detail),
                        result.failed() ? " type=\"" + name_of(result.status) + "\"" : "",
                        result.reproduce.empty() ? "" : "\nRepeat with: " + escape_markup(result.reproduce));
   }
 
   void add_suite(const std::string& name, const std::string& created, const JunitTests& tests) {
     if (tests.xml.empty()) return;
-    for (size_t i = 0; i < counts.size(); ++i) counts.at(i) += tests.counts.at(i);
+    for (const auto& [element, count] : tests.counts) counts[element] += count;
     seconds += tests.seconds;
     const std::string timestamp =
         " timestamp=\"" + escape_markup(created.substr(0, created.find('Z'))) + "\"";
@@ -37,13 +45,14 @@ struct JunitTests {
   }
 
   std::string attributes() const {
-    const auto [skipped, passed, timeouts, crashes, failures] = counts;
+    const auto [passed, failures, errors, skipped] =
+        std::array{counts.at(""), counts.at("failure"), counts.at("error"), counts.at("skipped")};
     return fmt::format(R"(tests="{}" failures="{}" errors="{}" skipped="{}" time="{:.3f}")",
-                       skipped + passed + timeouts + crashes + failures, failures, timeouts + crashes,
-                       skipped, seconds);
+                       passed + failures + errors + skipped, failures, errors, skipped, seconds);
   }
 
-  std::array<size_t, 5> counts{};  // By Status.
+  std::map<std::string, size_t> counts = {
+      {"", 0}, {"failure", 0}, {"error", 0}, {"skipped", 0}};  // By element.
   double seconds = 0;
   std::string xml;
 };
@@ -76,6 +85,18 @@ JunitTests tests_beyond_cases(const Report& report) {
   return tests;
 }
 
+// A suite without tests, so that the counts are those of the cases.
+std::string not_checked_suite(const std::vector<NotChecked>& omissions) {
+  if (omissions.empty()) return "";
+  std::string lines;
+  for (const NotChecked& omission : omissions)
+    lines +=
+        escape_markup(trim(fmt::format("{} {}: {}", omission.device, omission.what, omission.why))) + "\n";
+  return fmt::format(
+      "  <testsuite name=\"not checked\" {}>\n    <system-out>{}</system-out>\n  </testsuite>\n",
+      JunitTests().attributes(), lines);
+}
+
 }  // namespace
 
 std::string render_junit(const Report& report) {
@@ -89,7 +110,7 @@ std::string render_junit(const Report& report) {
   }
   return fmt::format(
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"fmoe-doctor\" {}>\n{}</testsuites>\n",
-      all.attributes(), all.xml);
+      all.attributes(), all.xml + not_checked_suite(report.not_checked));
 }
 
 }  // namespace fmoe

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "reports/not_checked.hpp"
 #include "reports/summary.hpp"
 
 namespace fmoe {
@@ -74,7 +75,8 @@ HostSummary summarise_host(const Report& report, const std::string& source) {
                    .gate_failed = report.gate && !report.gate->passed(),
                    .answered = !report.fingerprint.empty() || is_probe(report),
                    .stack = stack_of(report),
-                   .results = {{"verdict", name_of(report.verdict), report.verdict}}};
+                   .results = {{"verdict", name_of(report.verdict), report.verdict}},
+                   .not_checked = report.not_checked};
   if (host.name.empty()) host.name = source;
   std::erase_if(host.stack, [&](const StackPart& part) { return part.value.empty() || !host.answered; });
   // It differs from job to job, and the programs that it finds have versions of their own.
@@ -92,6 +94,13 @@ HostSummary summarise_host(const Report& report, const std::string& source) {
   }
   if (!ids.empty())
     host.results.push_back({"findings", join({ids.begin(), ids.end()}, ", "), tone_of(worst)});
+  // Hosts that differ in these are not alike, whatever their verdicts.
+  std::vector<std::string> omitted;
+  for (const NotChecked& omission : report.not_checked) {
+    if (omission.kind == Omission::engine || omission.kind == Omission::device)
+      add_once(omitted, omission.what);
+  }
+  if (!omitted.empty()) host.results.push_back({"not checked", join(omitted, ", "), Verdict::unverified});
   std::ranges::move(operation_results(report), std::back_inserter(host.results));
   return host;
 }
@@ -184,6 +193,15 @@ Table HostMatrix::compatibility(size_t first, size_t end) const {
   return table;
 }
 
+Table HostMatrix::omissions() const {
+  Table table{"Not checked"};
+  for (size_t group = 0; group < m_groups.size(); ++group) {
+    for (const std::string& line : not_checked_in_brief(sample(group).not_checked))
+      table.rows.push_back({{group_name(group)}, {line}});
+  }
+  return table;
+}
+
 Document HostMatrix::document() const {
   std::vector<std::string> counts;
   for (const Verdict verdict : {Verdict::safe, Verdict::degraded, Verdict::unverified, Verdict::unsafe}) {
@@ -214,6 +232,7 @@ Document HostMatrix::document() const {
     if (first == 0) document.tables.back().title = "Compatibility";
   }
   document.tables.push_back(troubled);
+  document.tables.push_back(omissions());
   return document;
 }
 
@@ -225,11 +244,8 @@ Json HostMatrix::json() const {
     entry["verdict"] = sample(group).verdict;
     for (const size_t member : m_groups[group].members) {
       const HostSummary& host = m_hosts[member];
-      hosts[member] = {{"name", host.name},
-                       {"source", host.source},
-                       {"verdict", host.verdict},
-                       {"reason", host.reason},
-                       {"group", group}};
+      hosts[member] = {{"name", host.name},     {"source", host.source},           {"verdict", host.verdict},
+                       {"reason", host.reason}, {"not_checked", host.not_checked}, {"group", group}};
       entry["hosts"].push_back(host.name);
     }
     for (const StackPart& part : sample(group).stack) entry["stack"][part.name] = part.value;

@@ -23,6 +23,7 @@ struct HostSummary {
   bool answered = false;  // It sent a report, with facts.
   Stack stack;
   std::vector<MatrixResult> results;
+  std::vector<NotChecked> not_checked;
 };
 
 HostSummary summarise_host(const Report& report, const std::string& source);
@@ -48,6 +49,7 @@ class HostMatrix {
   std::vector<StackChange> oddities(size_t group) const;
   std::string names(size_t group) const;
   Table compatibility(size_t first, size_t end) const;
+  Table omissions() const;
 
   std::vector<HostSummary> m_hosts;
   std::vector<HostGroup> m_groups;  // The largest first.

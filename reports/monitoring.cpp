@@ -51,8 +51,8 @@ class Gauges {
 
 // What a scheduler can select on: GPUs really ran everything, and there is a safe path for it all.
 bool is_ready(const Report& report) {
-  return report.verdict <= Verdict::degraded && !report.partial &&
-         report.gate.value_or(GateResult{}).passed() && !report.devices.empty() &&
+  return allows_start(report.verdict) && !report.partial && report.gate.value_or(GateResult{}).passed() &&
+         !report.devices.empty() &&
          std::ranges::count(report.devices, "hardware", &DeviceReport::evidence) ==
              std::ssize(report.devices);
 }
@@ -110,6 +110,14 @@ std::string render_prometheus(const Report& report) {
   gauges.start("findings", "Findings about the installation.");
   for (const Finding& finding : report.findings)
     gauges.add({{"id", finding.id}, {"severity", name_of(finding.severity)}}, 1);
+  gauges.start("not_checked", "What the verdict does not cover.");
+  for (const NotChecked& omission : report.not_checked)
+    gauges.add({{"kind", name_of(omission.kind)}, {"what", omission.what}, {"device", omission.device}}, 1);
+  gauges.start("model_covered", "1 for a model that the device's passes cover.");
+  for (const DeviceReport& device : report.devices) {
+    for (const std::string& model : device.coverage.models)
+      gauges.add({{"device", device.id}, {"model", model}}, 1);
+  }
   return gauges.text();
 }
 
@@ -131,6 +139,12 @@ std::string render_labels(const Report& report, const std::string& known_at) {
       {"scope", report.scope()},
       {"backend", as_label(report.backend)},
       {"fingerprint", as_label(report.fingerprint.substr(0, 12))}};
+  std::map<std::string, std::string> omitted;
+  for (const NotChecked& omission : report.not_checked) {
+    const bool is_named = omission.kind == Omission::engine || omission.kind == Omission::scope;
+    omitted[as_label("not-checked." + (is_named ? lower(omission.what) : name_of(omission.kind)))] = "true";
+  }
+  labels.insert(labels.end(), omitted.begin(), omitted.end());
   labels.insert(labels.end(), details.begin(), details.end());
   labels.resize(std::min(labels.size(), kMostLabels));
 

@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "reports/escape.hpp"
 #include "reports/liberties.hpp"
+#include "reports/not_checked.hpp"
 #include "reports/resources.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
@@ -29,6 +30,8 @@ Table overview_table(const Report& report) {
         fmt::format("{} ({}, {}): {}{}", device.name, device.arch, device.evidence, name_of(device.verdict),
                     device.not_run.empty() ? "" : ", not checked: " + device.not_run));
   }
+  for (const DeviceReport& device : report.devices)
+    add("Models covered on " + device.id, join(device.coverage.models, ", "));
   add("Injected fault", join(report.injected, ", "));
   if (!report.from_record && !report.cases.empty()) add("Cases", describe_counts(report));
   add(report.from_record ? "Record from" : "Checked", report.created);
@@ -196,20 +199,22 @@ Document report_document(const Report& report) {
     document.tables.insert(document.tables.end(), gate.tables.begin(), gate.tables.end());
   }
   document.tables.push_back(findings_table(report));
+  document.tables.push_back(not_checked_table(report.not_checked));
   return document;
 }
 
 }  // namespace
 
 Document gate_document(const GateResult& gate) {
-  constexpr std::array kLabels = {"new failure", "fell back", "lost",  "required",
-                                  "verdict",     "fixed",     "known", "note"};
+  using enum ChangeKind;
+  static const std::map<ChangeKind, std::string> labels = {
+      {failure, "new failure"}, {fallback, "fell back"}, {missing, "lost"},        {requirement, "required"},
+      {verdict, "verdict"},     {fix, "fixed"},          {known_failure, "known"}, {note, "note"}};
   Table results;
   for (const Change& change : gate.changes) {
     Verdict tone = change.kind == ChangeKind::fix ? Verdict::safe : Verdict::degraded;
     if (change.fails_gate()) tone = Verdict::unsafe;
-    results.rows.push_back(
-        {{kLabels.at(static_cast<size_t>(change.kind)), tone}, {change.device}, {change.message}});
+    results.rows.push_back({{labels.at(change.kind), tone}, {change.device}, {change.message}});
   }
   Table stack{"What changed in the stack"};
   for (const StackChange& change : gate.stack)

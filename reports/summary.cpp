@@ -55,8 +55,8 @@ std::string subject_of(const Choice& choice) {
 }
 
 Verdict tone_of(Severity severity) {
-  constexpr std::array kTones = {Verdict::safe, Verdict::degraded, Verdict::unsafe};
-  return kTones.at(static_cast<size_t>(severity));
+  if (severity == Severity::error) return Verdict::unsafe;
+  return severity == Severity::warning ? Verdict::degraded : Verdict::safe;
 }
 
 bool is_probe(const Report& report) {

@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "reports/liberties.hpp"
+#include "reports/not_checked.hpp"
 #include "reports/pages.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
@@ -46,6 +47,8 @@ class Screen {
     if (m_report.from_record && !m_report.created.empty())
       line("record  checked {}, level {}", m_report.created, name_of(m_report.level));
     if (!m_report.from_record && !m_report.cases.empty()) line("cases   {}", describe_counts(m_report));
+    for (const std::string& omitted : not_checked_in_brief(m_report.not_checked))
+      line("not checked: {}", omitted);
     for (const std::string& granted : liberties_in_brief(m_report)) line("granted {}", granted);
   }
 
@@ -83,6 +86,7 @@ class Screen {
       text += "\n" + paint(name_of(first.status), Verdict::unsafe, m_colour);
       line(" {} on {}", first.id, first.device);
       line("  {}", first.detail);
+      if (!first.reached_by_presets) line("  no preset reaches it; --model says whether yours does");
       if (first.intermittent)
         line("  intermittent{}",
              m_report.partial ? "" : ": it stays in the record until `fmoe-doctor forget`");

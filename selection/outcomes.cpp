@@ -91,25 +91,40 @@ std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& de
   return common;
 }
 
-void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier,
-                           std::vector<CaseResult>& cases) {
-  for (const Outcome& outcome : earlier) {
-    for (CaseResult failure : outcome.failures) {
-      failure.device = device;
-      if (!failure.detail.starts_with(kStanding)) failure.detail.insert(0, kStanding);
-      const auto now = std::ranges::find_if(cases, [&](const CaseResult& result) {
-        return result.device == device && result.id == failure.id;
-      });
-      if (now == cases.end()) {
-        cases.push_back(failure);
-      } else if (now->failed()) {
-        now->intermittent = now->intermittent || failure.intermittent;
-        now->in_graph = now->in_graph && (failure.in_graph || !failure.intermittent);
-      } else if (now->status != Status::pass || now->seed != failure.seed || failure.intermittent) {
-        *now = failure;
-      }
-    }
+std::vector<CaseResult> add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier,
+                                              std::vector<CaseResult>& cases,
+                                              const std::vector<CaseResult>& at_other_seeds) {
+  std::map<std::string, size_t> places;
+  for (size_t i = 0; i < cases.size(); ++i) {
+    if (cases[i].device == device) places.emplace(cases[i].id, i);
   }
+  std::vector<CaseResult> standing;
+  for (const Outcome& outcome : earlier) std::ranges::copy(outcome.failures, std::back_inserter(standing));
+  std::ranges::copy(at_other_seeds, std::back_inserter(standing));
+  std::erase_if(standing, [&](const CaseResult& failure) {
+    const auto place = places.find(failure.id);
+    if (place == places.end() || failure.intermittent) return false;
+    return cases[place->second].status == Status::pass && cases[place->second].seed == failure.seed;
+  });
+
+  std::vector<CaseResult> hidden;
+  for (CaseResult& failure : standing) {
+    failure.device = device;
+    if (!failure.detail.starts_with(kStanding)) failure.detail.insert(0, kStanding);
+    const auto [place, is_new] = places.emplace(failure.id, cases.size());
+    CaseResult& now = is_new ? cases.emplace_back() : cases[place->second];
+    if (!now.failed()) {
+      now = failure;
+      continue;
+    }
+    const bool is_same_trial = now.seed == failure.seed;
+    now.intermittent = now.intermittent || failure.intermittent;
+    now.in_graph = now.in_graph && (failure.in_graph || (is_same_trial && !failure.intermittent));
+    if (!now.intermittent) now.out_of_reach_of = failure.out_of_reach_of;
+    // An intermittent one stands whatever the seed.
+    if (!is_same_trial && !now.intermittent) hidden.emplace_back(std::move(failure)).wrong_at = {};
+  }
+  return hidden;
 }
 
 }  // namespace fmoe

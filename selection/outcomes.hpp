@@ -21,7 +21,10 @@ std::vector<Outcome> common_outcomes(const std::vector<std::vector<Outcome>>& de
 
 // A failure stands until the same case passes with the same seed; an intermittent one stands regardless.
 // Puts each earlier failure that stands into `cases`, in place of any result that did not fail.
-void add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier,
-                           std::vector<CaseResult>& cases);
+// `cases` has room for one failure of a case, so those that stand with other seeds are returned, to be given
+// back as `at_other_seeds` next time.
+std::vector<CaseResult> add_standing_failures(const std::string& device, const std::vector<Outcome>& earlier,
+                                              std::vector<CaseResult>& cases,
+                                              const std::vector<CaseResult>& at_other_seeds = {});
 
 }  // namespace fmoe

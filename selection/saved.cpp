@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "selection/outcomes.hpp"
+#include "selection/verdict.hpp"
 
 namespace fmoe {
 namespace {
@@ -15,46 +16,65 @@ std::optional<std::string> why_no_device(const Record& record) {
   return std::nullopt;
 }
 
-void judge_devices(const Record& record, const Question& question, Saved& saved, Judgement& whole) {
-  Report& report = saved.report;
-  const Overrides& overrides = saved.overrides;
-  std::vector<int> indices = question.devices;
-  const View& view = record.views.at(view_key(device_masks()));
-  const std::vector<std::string>& uuids = view.uuids;
-  if (indices.empty()) {
-    for (int index = 0; index < std::ssize(uuids); ++index) {
-      if (!contains(view.left_out, index)) indices.push_back(index);
-    }
-    saved.variables = view.mask;
+Variables variables_at_start() {
+  Variables variables;
+  for (const std::string& entry : split(try_read_file("/proc/self/environ").value_or(""), '\0'))
+    variables.emplace(entry.substr(0, entry.find('=')), entry.substr(entry.find('=') + 1));
+  return variables;
+}
+
+// This host, as one record sees it.
+struct Comparison {
+  Host host;
+  Variables fingerprint;
+  std::vector<std::string> changes;
+};
+
+Comparison compare_with(const Record& record, const Question& question) {
+  Comparison now{
+      probe_host(record.python.is_null() ? PythonEnvironment{} : record.python.get<PythonEnvironment>())};
+  now.fingerprint =
+      fingerprint_of(now.host, record.implementations.empty() ? question.known : record.implementations);
+  now.changes = describe_changes(record.fingerprint, now.fingerprint);
+  // A new version says more than the thousands of files that came with it.
+  if (now.changes.empty()) {
+    now.changes = changes_since(record.stamps, process_variables()).descriptions;
+    if (!now.changes.empty() && question.in_engine_process &&
+        changes_since(record.stamps, variables_at_start()).descriptions.empty())
+      now.changes.clear();
   }
-  std::vector<std::vector<Outcome>> outcomes;
-  for (const int index : indices) {
-    const std::string id = fmt::format("{}:{}", report.backend, index);
-    const auto found = index < std::ssize(uuids) ? record.devices.find(uuids[index]) : record.devices.end();
-    if (found == record.devices.end() || !found->second.complete) {
-      whole.worsen(Verdict::unverified,
-                   found == record.devices.end()
-                       ? id + " has no record"
-                       : "the record of " + id + " is incomplete: its last check did not finish");
-      continue;
-    }
-    const DeviceRecord& known = found->second;
-    DeviceReport& device = report.devices.emplace_back(known.device);
-    device.id = id;
-    Decision decision = decide(device, known.outcomes, overrides);
-    device.verdict = decision.judgement.verdict;
-    weigh_model(decision.judgement, device, question.model);
-    whole.worsen(decision.judgement.verdict, decision.judgement.reason);
-    report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());
-    report.created = known.checked;
-    report.level = known.level;
-    add_standing_failures(id, known.outcomes, report.cases);
-    if (device.not_run.empty()) outcomes.push_back(known.outcomes);
+  return now;
+}
+
+std::string why_stale(std::vector<std::string> changes) {
+  constexpr size_t kMostNamed = 20;
+  if (const size_t count = changes.size(); count > kMostNamed) {
+    changes.resize(kMostNamed);
+    changes.push_back(fmt::format("and {} more", count - kMostNamed));
   }
-  const Decision common = decide({.id = "every device"}, common_outcomes(outcomes), overrides);
+  return "the record is stale: " + join(changes, "; ");
+}
+
+// A check that did not finish vouches for nothing, and refutes nothing that the one before it found.
+Judgement judge_incomplete(const DeviceRecord& known, const Question& question, Saved& saved) {
+  Report trial;
+  Judgement earlier = judge_device(known, saved.overrides, question.model, trial);
+  const auto error = std::ranges::find(known.findings, Severity::error, &Finding::severity);
+  if (error != known.findings.end()) earlier.worsen(Verdict::unsafe, error->message);
+  if (earlier.verdict != Verdict::unsafe) {
+    return {Verdict::unverified, "the record of " + known.device.id +
+                                     " is incomplete: its last check did not finish, or could not be saved"};
+  }
+  add_new_findings(saved.report.findings, known.findings);
+  add_standing_failures(known.device.id, known.outcomes, saved.report.cases);
+  return earlier;
+}
+
+void choose_for_all(const std::vector<std::vector<Outcome>>& outcomes, const std::string& model, Saved& saved,
+                    Judgement& whole) {
+  const Decision common = decide({.id = "every device"}, common_outcomes(outcomes), saved.overrides, model);
   whole.worsen(common.judgement.verdict, "no one choice suits every device; " + common.judgement.reason);
-  if (outcomes.size() == indices.size() && std::ranges::none_of(report.devices, &DeviceReport::wedged))
-    saved.choices = common.choices;
+  saved.choices = common.choices;
   for (const Choice& choice : common.choices) {
     saved.variables.insert(choice.variables.begin(), choice.variables.end());
     if (choice.arguments.empty()) continue;
@@ -63,52 +83,105 @@ void judge_devices(const Record& record, const Question& question, Saved& saved,
   }
 }
 
+Judgement judge_devices(const Record& record, const Question& question, Saved& saved) {
+  Report& report = saved.report;
+  std::vector<int> indices = question.devices;
+  const View& view = record.views.at(view_key(device_masks()));
+  if (indices.empty()) {
+    for (int index = 0; index < std::ssize(view.uuids); ++index) {
+      if (!contains(view.left_out, index)) indices.push_back(index);
+    }
+    saved.variables = view.mask;
+  }
+  Judgement whole;
+  std::vector<std::vector<Outcome>> outcomes;
+  std::string model;
+  for (const int index : indices) {
+    const std::string id = fmt::format("{}:{}", report.backend, index);
+    const auto found =
+        index < std::ssize(view.uuids) ? record.devices.find(view.uuids[index]) : record.devices.end();
+    if (found == record.devices.end()) {
+      whole.worsen(Verdict::unverified, id + " has no record");
+      report.not_checked.push_back({id, "it has no record", Omission::device, id});
+      continue;
+    }
+    DeviceRecord known = found->second;
+    known.device.id = id;
+    if (!known.complete) {
+      whole.worsen(judge_incomplete(known, question, saved));
+      report.not_checked.push_back(
+          {id, "its last check did not finish, or could not be saved", Omission::device, id});
+      continue;
+    }
+    add_new_findings(known.findings, record.findings);
+    whole.worsen(judge_device(known, saved.overrides, question.model, report));
+    report.created = known.checked;
+    report.level = known.level;
+    add_standing_failures(id, known.outcomes, report.cases);
+    model = weighed_model(known.device, question.model);
+    if (known.device.not_run.empty()) outcomes.push_back(std::move(known.outcomes));
+  }
+  add_new_findings(report.findings, record.findings);
+  choose_for_all(outcomes, model, saved, whole);
+  if (outcomes.size() < indices.size() || std::ranges::any_of(report.devices, &DeviceReport::wedged))
+    saved.choices.clear();
+  return whole;
+}
+
 }  // namespace
 
 RecordChoice::RecordChoice(std::string backend_option, const std::string& python_option,
                            std::string (*guess_backend)())
     : backend(std::move(backend_option)) {
   const LastRun last = store.last_run().value_or(LastRun{});
-  if (backend.empty()) backend = last.backend;
-  if (backend.empty() || backend == "auto") backend = guess_backend();
   // An interpreter that has since gone has no record; that is not bad usage.
   const bool last_is_path = python_option.empty() && last.python.starts_with('/');
   interpreter =
       last_is_path ? last.python : find_interpreter(python_option.empty() ? last.python : python_option);
-  if (backend == last.backend) last_devices = last.devices;
+  if (backend.empty() && last.backend == "cpu") {
+    for (const char* gpu : {"hip", "cuda"}) {
+      const std::optional<Record> record = store.load(gpu, interpreter).record;
+      if (record && !why_no_device(*record)) backend = gpu;
+    }
+  }
+  if (backend.empty()) backend = last.backend;
+  if (backend.empty() || backend == "auto") backend = guess_backend();
 }
 
 Saved load_saved(const RecordChoice& choice, const Question& question) {
-  LoadedRecord loaded = choice.store.load(choice.backend, choice.interpreter);
-  const std::vector<Implementation>& known =
-      question.known.empty() && loaded.record ? loaded.record->implementations : question.known;
-  Saved saved{.host = probe_host(loaded.record ? loaded.record->python.get<PythonEnvironment>()
-                                               : PythonEnvironment{})};
-  const Variables fingerprint = fingerprint_of(saved.host, known);
+  // Against the record that holds, else against the newest.
+  std::optional<Comparison> compared;
+  LoadedRecord loaded = choice.store.load(choice.backend, choice.interpreter, [&](const Record& record) {
+    Comparison next = compare_with(record, question);
+    const bool holds = next.changes.empty();
+    if (holds || !compared) compared = std::move(next);
+    return holds;
+  });
+  Comparison now = compared && loaded.record ? std::move(*compared) : compare_with({}, question);
+  Saved saved{.host = std::move(now.host), .stale = loaded.record && !now.changes.empty()};
+  if (saved.stale) now.fingerprint["changes"] = join(now.changes, "\n");
+  if (loaded.record && !saved.stale) saved.record = std::move(loaded.record);
   saved.report = {.backend = choice.backend,
-                  .fingerprint = fingerprint_digest(fingerprint),
+                  .fingerprint = saved.record ? fingerprint_digest(now.fingerprint, saved.record->stamps)
+                                              : fingerprint_digest(now.fingerprint),
                   .from_record = true,
                   .facts = facts_of(saved.host)};
-  std::optional<std::string> problem = loaded.problem;
-  if (loaded.record) {
-    const std::vector<std::string> changes = describe_changes(loaded.record->fingerprint, fingerprint);
-    saved.stale = !changes.empty();
-    problem = saved.stale ? "the record is stale: " + join(changes, "; ") : why_no_device(*loaded.record);
-  }
-  const bool is_fresh = loaded.record && !saved.stale;
   // A stale record's list may be another release's.
-  if (is_fresh || !question.known.empty()) saved.overrides = read_overrides(process_variables(), known);
+  const std::vector<Implementation>& known =
+      saved.record && !saved.record->implementations.empty() ? saved.record->implementations : question.known;
+  if (!known.empty()) saved.overrides = read_overrides(process_variables(), known);
+
+  std::optional<std::string> problem = saved.stale ? why_stale(now.changes) : loaded.problem;
+  if (saved.record) problem = why_no_device(*saved.record);
   Judgement whole;
-  if (problem || !loaded.record) {
+  if (problem || !saved.record) {
     whole.worsen(Verdict::unverified, problem.value_or("") + "; run fmoe-doctor");
+    saved.report.not_checked.push_back({"this stack", "no valid record covers it", Omission::device});
   } else {
-    judge_devices(*loaded.record, question, saved, whole);
-    saved.report.findings = loaded.record->findings;
-    weigh_findings(whole, saved.report.findings);
+    whole = judge_devices(*saved.record, question, saved);
   }
   saved.report.verdict = whole.verdict;
   saved.report.reason = whole.reason;
-  if (is_fresh) saved.record = std::move(loaded.record);
   return saved;
 }
 

@@ -11,19 +11,20 @@ namespace fmoe {
 
 // Which record --backend and --python mean, with the last run's filling the gaps.
 struct RecordChoice {
-  // `guess_backend` is for "auto", and for when there was no last run.
+  // `guess_backend` is for "auto", and for when there was no last run. A check on the cpu back end does not
+  // displace the record of a GPU that is visible.
   RecordChoice(std::string backend_option, const std::string& python_option, std::string (*guess_backend)());
 
   RecordStore store{state_directory(), host_name()};
   std::string backend;
   std::string interpreter;
-  std::vector<int> last_devices;
 };
 
 struct Question {
   std::vector<int> devices;  // Empty for every visible one.
   std::optional<Model> model;
-  std::vector<Implementation> known;  // Empty to take the record's list.
+  std::vector<Implementation> known;  // This release's. The record adds those of the user's adapters.
+  bool in_engine_process = false;     // Engines set variables of their own as they are imported.
 };
 
 struct Saved {

@@ -92,7 +92,7 @@ class Selector {
     if (note_other_failures(group, reasons)) judgement.worsen(Verdict::degraded, "");
     choice.verdict = judgement.verdict;
     choice.reason = join(reasons, "; ");
-    if (choice.verdict <= Verdict::degraded) {
+    if (allows_start(choice.verdict)) {
       choice.impl = chosen.front();
     } else {
       choice.variables.clear();
@@ -198,16 +198,75 @@ class Selector {
   const Overrides& m_overrides;
 };
 
+// The outcomes as one model meets them.
+class ReachedOutcomes {
+ public:
+  ReachedOutcomes(const std::vector<Outcome>& outcomes, const std::string& model) : m_model(model) {
+    const auto has_unreached = [&](const Outcome& outcome) { return count_unreached(outcome) > 0; };
+    if (std::ranges::none_of(outcomes, has_unreached)) return;
+    for (Outcome outcome : outcomes) {
+      const size_t dropped =
+          std::erase_if(outcome.failures, [&](const CaseResult& one) { return !reaches(one); });
+      if (dropped == 0 || outcome.passed > 0 || !outcome.failures.empty())
+        m_outcomes.push_back(std::move(outcome));
+    }
+  }
+
+  // Chooses again where failures out of reach decided `choice`. Returns what the choice means for the device.
+  Verdict reconsider(const Group& whole, const Overrides& overrides, Choice& choice) const {
+    std::vector<std::string> unreached;
+    for (const Outcome* outcome : whole) {
+      if (const size_t count = count_unreached(*outcome); count > 0) {
+        unreached.push_back(fmt::format("{} failed {} that {}", outcome->implementation.name,
+                                        count_of(count, "case"),
+                                        m_model.empty() ? "no preset reaches" : m_model + " cannot reach"));
+      }
+    }
+    // A switch that avoids the failure altogether is still worth setting.
+    if (unreached.empty() || (allows_start(choice.verdict) && choice.arguments.empty()))
+      return choice.verdict;
+    Group group;
+    for (const Outcome& outcome : m_outcomes) {
+      if (outcome.implementation.op == choice.op && outcome.implementation.engine == choice.engine)
+        group.push_back(&outcome);
+    }
+    choice.reason = join(unreached, "; ");
+    // The operation has no right path, and the model has no use for it.
+    if (group.empty()) return Verdict::degraded;
+    Choice again{.device = choice.device, .op = choice.op, .engine = choice.engine};
+    Selector(m_outcomes, overrides).choose_for_engine(group, again);
+    again.verdict = std::max(again.verdict, Verdict::degraded);
+    again.reason = allows_start(again.verdict) ? choice.reason + "; " + again.reason
+                                               : again.reason + "; " + choice.reason;
+    choice = again;
+    return choice.verdict;
+  }
+
+ private:
+  bool reaches(const CaseResult& failure) const {
+    return m_model.empty() ? failure.reached_by_presets : !contains(failure.out_of_reach_of, m_model);
+  }
+
+  size_t count_unreached(const Outcome& outcome) const {
+    return std::ranges::count_if(outcome.failures, [&](const CaseResult& one) { return !reaches(one); });
+  }
+
+  const std::string& m_model;
+  std::vector<Outcome> m_outcomes;
+};
+
 }  // namespace
 
-Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes,
-                const Overrides& overrides) {
+Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes, const Overrides& overrides,
+                const std::string& model) {
   const Selector selector(outcomes, overrides);
+  const ReachedOutcomes reached(outcomes, model);
   Decision decision;
   Judgement& judgement = decision.judgement;
   if (device.wedged) judgement.worsen(Verdict::unsafe, "a worker on " + device.id + " survived SIGKILL");
   if (!device.not_run.empty())
     judgement.worsen(Verdict::unverified, device.id + " was not checked: " + device.not_run);
+  if (!device.hindered.empty()) judgement.worsen(Verdict::unverified, device.hindered);
   if (outcomes.empty()) judgement.worsen(Verdict::unverified, "nothing ran on " + device.id);
 
   std::vector<std::pair<std::string, std::string>> keys;
@@ -226,7 +285,10 @@ Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes
     Choice choice{.device = device.id, .op = key.second, .engine = key.first};
     choice.engine.empty() ? selector.choose_own(groups[key], choice)
                           : selector.choose_for_engine(groups[key], choice);
-    judgement.worsen(choice.verdict, choice.op + ": " + choice.reason);
+    const Verdict weight =
+        choice.engine.empty() ? choice.verdict : reached.reconsider(groups[key], overrides, choice);
+    judgement.worsen(weight, choice.op + ": " + choice.reason);
+    if (weight == Verdict::unsafe) decision.fatal.push_back(choice);
     if (device.wedged)
       choice = {.device = device.id,
                 .op = choice.op,

@@ -13,15 +13,19 @@ struct Judgement {
   void worsen(Verdict other, const std::string& why) {
     if (other > verdict) *this = {other, why};
   }
+  void worsen(const Judgement& other) { worsen(other.verdict, other.reason); }
 };
 
 struct Decision {
   Judgement judgement;
   std::vector<Choice> choices;
+  std::vector<Choice> fatal;  // Those of them that make the verdict unsafe.
 };
 
 // Chooses for each operation that has outcomes: ours, then each engine's. Only what ran and passed is chosen.
-Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes, const Overrides& overrides);
+// An engine's failure that `model` cannot reach, or with none named that no preset can, only degrades it.
+Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes, const Overrides& overrides,
+                const std::string& model = "");
 
 // Whether it passed, and so did whatever it calls.
 bool has_passed(const Outcome& outcome, const std::vector<Outcome>& all);

@@ -18,13 +18,34 @@ FMOE_DEFINE_GROWING_JSON(Implementation, op, name, role, description, engine, re
                          eager_arguments, only_if_forced, needs_replay)
 FMOE_DEFINE_JSON(Limits, device_read, arithmetic, upload, host_read, threads, device_memory, host_memory)
 FMOE_DEFINE_GROWING_JSON(EngineCoverage, models, gaps)
-FMOE_DEFINE_GROWING_JSON(Coverage, models, gaps, ranges, engines)
 FMOE_DEFINE_GROWING_JSON(NotChecked, what, why, kind, device)
-FMOE_DEFINE_GROWING_JSON(DeviceReport, id, name, uuid, pci, arch, evidence, code, not_run, wedged, verdict,
-                         coverage, hindered)
 FMOE_DEFINE_JSON(ErrorMap, tensor, row_name, column_name, rows, columns, cells)
 FMOE_DEFINE_JSON(Change, kind, device, message, cases)
 FMOE_DEFINE_JSON(StackChange, name, before, after)
+
+// Later fields are written only when they hold something, so that an earlier report renders as it was.
+void to_json(Json& json, const Coverage& value) {
+  json = {{"models", value.models}, {"gaps", value.gaps}, {"ranges", value.ranges}};
+  if (!value.engines.empty()) json["engines"] = value.engines;
+}
+
+void from_json(const Json& json, Coverage& value) {
+  value = {.models = json.at("models")};
+  FMOE_READ_OPTIONAL(gaps, ranges, engines)
+}
+
+void to_json(Json& json, const DeviceReport& value) {
+  json = {{"id", value.id},           {"name", value.name},        {"uuid", value.uuid},
+          {"pci", value.pci},         {"arch", value.arch},        {"evidence", value.evidence},
+          {"code", value.code},       {"not_run", value.not_run},  {"wedged", value.wedged},
+          {"verdict", value.verdict}, {"coverage", value.coverage}};
+  if (!value.hindered.empty()) json["hindered"] = value.hindered;
+}
+
+void from_json(const Json& json, DeviceReport& value) {
+  value = {.id = json.at("id")};
+  FMOE_READ_OPTIONAL(name, uuid, pci, arch, evidence, code, not_run, wedged, verdict, coverage, hindered)
+}
 
 void to_json(Json& json, const GateResult& value) {
   json = {{"passed", value.passed()}, {"stack", value.stack}, {"changes", value.changes}};

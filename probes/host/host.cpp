@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include "core/build_id.hpp"
-#include "core/hash.hpp"
 #include "core/text.hpp"
 #include "probes/host/libraries.hpp"
 #include "probes/host/loader.hpp"
@@ -40,33 +39,6 @@ Json describe_host(const Tree& tree) {
 
 std::string stamped(const std::string& path) {
   return path.empty() ? "none" : fmt::format("{} ({})", path, file_stamp(path));
-}
-
-// An engine patched in place keeps its version, so its files count too. Of the large ones, only the native
-// code and the MoE layers do: `status` has no time for tens of thousands of files.
-std::string engine_files_digest(const std::string& name, const fs::path& folder) {
-  static const std::map<std::string, std::vector<const char*>> parts = {
-      {"torch", {"lib"}},
-      {"vllm", {"model_executor/layers/fused_moe"}},
-      {"sglang", {"srt/layers/moe"}},
-      {"transformer_engine", {"pytorch/module", "wheel_lib"}}};
-  std::vector<std::string> stamps;
-  const auto add = [&](const fs::path& file) {
-    if (contains(std::array{".py", ".so", ".json", ".cu", ".cuh"}, file.extension()))
-      stamps.push_back(stamped(file));
-  };
-  const auto large = parts.find(name);
-  if (large != parts.end()) std::ranges::for_each(list_directory(folder, "*.so"), add);
-  for (const char* part : large == parts.end() ? std::vector{""} : large->second) {
-    std::error_code error;
-    for (fs::recursive_directory_iterator it(folder / part, error), end; !error && it != end;
-         it.increment(error)) {
-      if (it->path().filename() == "__pycache__") it.disable_recursion_pending();
-      add(it->path());
-    }
-  }
-  std::ranges::sort(stamps);
-  return digest(join(stamps, "\n")).substr(0, 12);
 }
 
 }  // namespace
@@ -124,8 +96,6 @@ Variables fingerprint_parts(const Host& host, const std::vector<std::string>& ow
   for (size_t i = 0; i < host.nvrtc.size(); ++i)
     parts[fmt::format("NVRTC #{}", i + 1)] = stamped(host.nvrtc[i]);
   for (const auto& [name, version] : host.packages) parts["package " + name] = version;
-  for (const auto& [name, folder] : host.python.engines)
-    parts[name + " files"] = engine_files_digest(name, folder);
   for (const auto& [name, value] : reportable_variables(process_variables())) {
     const bool has_no_reader = host.python.executable.empty() && name.starts_with("PYTHON");
     if (changes_behaviour(name) && !contains(own_switches, name) && !has_no_reader) parts["$" + name] = value;

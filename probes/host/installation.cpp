@@ -30,6 +30,12 @@ bool is_secret(const std::string& name, const std::string& value) {
 
 }  // namespace
 
+bool may_be_credential(const std::string& name, const std::string& value) {
+  const bool is_setting = (value.size() < 4 && value.find_first_not_of("0123456789") == std::string::npos) ||
+                          matches_any({"true", "false"}, lower(value));
+  return is_secret(name, "") && !is_setting;
+}
+
 bool changes_behaviour(const std::string& variable) {
   const bool is_an_engines = std::ranges::any_of(builtin_engines(), [&](const Engine& engine) {
     return std::ranges::any_of(engine.variables,
@@ -39,6 +45,9 @@ bool changes_behaviour(const std::string& variable) {
                                         "PYTHONPATH",
                                         "PYTHONHOME",
                                         "LD_PRELOAD",
+                                        "LD_AUDIT",
+                                        "CUBLAS*",
+                                        "NVIDIA_TF32_OVERRIDE",
                                         "CUDA_FORCE_PTX_JIT",
                                         "CUDA_LAUNCH_BLOCKING",
                                         "HSA_*",

@@ -23,7 +23,11 @@ struct Installation {
 // The variables that bear on a finding. No other is ever written to a report or a snapshot.
 Variables reportable_variables(const Variables& all);
 
-// Those of them that can change what a kernel does, and so count in the fingerprint.
+// Whether a variable, by its name, could hold a password or a key. A switch or a small number cannot.
+bool may_be_credential(const std::string& name, const std::string& value);
+
+// Those that can change what a kernel does, and that count in the fingerprint even when no worker reports
+// them: drivers and native libraries read them unseen, and rules read them too.
 bool changes_behaviour(const std::string& variable);
 
 }  // namespace fmoe

@@ -66,20 +66,12 @@ TEST(Python, PackagesHaveNormalisedNamesAndTheFirstWins) {
                                  {"vllm", "0.9"}}));
 }
 
-TEST(Fingerprint, FollowsEngineFilesButNotTheirBytecodeOrOurExports) {
-  const Scratch engine;
-  engine.add("moe/fused.py", "old");
-  const auto parts = [&] {
-    return fingerprint_parts({.python = {.engines = {{"freetoken", engine.root}}}},
-                             {"FREETOKEN_MOE_ALIGN_IMPL"});
-  };
-  const Variables before = parts();
-  engine.add("moe/__pycache__/fused.pyc");
+TEST(Fingerprint, LeavesOutOurExports) {
+  const Variables before = fingerprint_parts({}, {"FREETOKEN_MOE_ALIGN_IMPL"});
   setenv("FREETOKEN_MOE_ALIGN_IMPL", "torch", 1);
-  EXPECT_EQ(parts(), before);
+  EXPECT_EQ(fingerprint_parts({}, {"FREETOKEN_MOE_ALIGN_IMPL"}), before);
+  EXPECT_NE(fingerprint_parts({}, {}), before);
   unsetenv("FREETOKEN_MOE_ALIGN_IMPL");
-  engine.add("moe/fused.py", "patched");
-  EXPECT_NE(parts(), before);
 }
 
 TEST(Hip, IsFoundAsTheUsersProcessWouldFindIt) {

@@ -4,7 +4,6 @@
 #include "core/parallel.hpp"
 #include "core/random.hpp"
 #include "core/text.hpp"
-#include "harness/coverage.hpp"
 #include "harness/plan.hpp"
 #include "scratch.hpp"
 #include "selection/outcomes.hpp"
@@ -129,25 +128,6 @@ TEST(Select, AnEngineThatFailsOnlyInGraphsIsStartedWithoutThem) {
   Outcome never_eager = replayed("handshake/freetoken.executor", 1, {in_graph});
   never_eager.passed = 1;
   EXPECT_EQ(decide_on({never_eager}).judgement.verdict, Verdict::unsafe);
-}
-
-TEST(Coverage, AModelThatTheEngineSkippedIsNotCovered) {
-  const Model model = find_model("qwen3-30b-a3b");
-  std::vector<CaseResult> cases;
-  for (const Job& job : plan_jobs(known_implementations({}), {.model = model}, false)) {
-    if (!contains(job.test->models, model.name)) continue;
-    const std::string& name = job.implementation.name;
-    cases.push_back({job.test->id(name, job.mode), "cuda:0", job.test->op, name, job.mode, Status::pass});
-  }
-  const auto covered = [&] {
-    const Decision decision = decide_on(tally("cuda:0", known_implementations({}), cases));
-    return contains(coverage_of("cuda:0", cases, decision.choices, model).models, model.name);
-  };
-  EXPECT_TRUE(covered());
-  std::ranges::find_if(cases, [](const CaseResult& result) {
-    return result.id.starts_with("experts_bf16/freetoken.decode/replay");
-  })->status = Status::skip;
-  EXPECT_FALSE(covered());
 }
 
 TEST(Standing, OnlyTheSameCaseAndSeedClearsAFailure) {

@@ -1,0 +1,112 @@
+// `run`: starts a command if the record of its own environment allows it.
+
+#include <unistd.h>
+
+#include <cstring>
+#include <iostream>
+
+#include <fmt/format.h>
+
+#include "cli/commands.hpp"
+#include "cli/output.hpp"
+#include "cli/saved.hpp"
+#include "core/error.hpp"
+#include "core/process.hpp"
+#include "core/text.hpp"
+#include "doctor/check.hpp"
+#include "doctor/command.hpp"
+#include "reports/terminal.hpp"
+#include "spec/engine.hpp"
+
+namespace fmoe {
+namespace {
+
+void set_variables(const Variables& wanted) {
+  for (const auto& [name, value] : process_variables()) {
+    if (!wanted.contains(name)) unsetenv(name.c_str());
+  }
+  for (const auto& [name, value] : wanted) setenv(name.c_str(), value.c_str(), 1);
+}
+
+// While it lives, this process has the variables that the command will have, such as those that `env` sets.
+class CommandVariables {
+ public:
+  explicit CommandVariables(Variables wanted) {
+    // They say where the record is.
+    for (const char* name : {"FMOE_STATE_DIR", "XDG_STATE_HOME", "HOME"}) {
+      if (m_own.contains(name)) wanted[name] = m_own.at(name);
+    }
+    set_variables(wanted);
+  }
+  CommandVariables(const CommandVariables&) = delete;
+  CommandVariables& operator=(const CommandVariables&) = delete;
+  ~CommandVariables() { set_variables(m_own); }
+
+ private:
+  Variables m_own = process_variables();
+};
+
+// The value for --python. A program that shows no Python may still start the active one. Empty leaves the
+// choice to the last check.
+std::string interpreter_for(const Invocation& invocation, const Options& options) {
+  if (!options.python.empty()) return options.python;
+  if (!invocation.interpreter.empty()) return invocation.interpreter;
+  const std::string active = find_interpreter("");
+  if (active.empty() || variable("VIRTUAL_ENV") || variable("CONDA_PREFIX")) return active;
+  Options with_active = options;
+  with_active.python = active;
+  const RecordChoice choice = choose_record(with_active);
+  return choice.store.load(choice.backend, active).record ? active : "";
+}
+
+// A command that plainly starts one engine needs no other's arguments.
+bool has_engine_arguments(const Saved& saved, const Invocation& invocation) {
+  const bool names_an_engine = std::ranges::any_of(engines(), [&](const Engine& engine) {
+    return engine.serves && starts_package(invocation, engine.name);
+  });
+  for (const auto& [engine, arguments] : saved.arguments) {
+    if ((names_an_engine && !starts_package(invocation, engine)) || has_arguments(invocation, arguments))
+      continue;
+    std::cerr << fmt::format("fmoe-doctor: unsafe: {} is right here only with {}; add that to the command\n",
+                             engine, join(arguments, " "));
+    return false;
+  }
+  return true;
+}
+
+// Returns the exit code of a refusal, or zero and the variables to start with.
+int admit(Options options, const Invocation& invocation, Variables& exports) {
+  const CommandVariables as_the_command(invocation.variables);
+  if (options.python.empty() && !invocation.obstacle.empty()) {
+    return refusal({.reason = invocation.obstacle + "; name the command's interpreter with --python"},
+                   options);
+  }
+  options.python = interpreter_for(invocation, options);
+  if (options.check_first) {
+    const Report report = perform_check(options);
+    std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
+    if (const int code = exit_code(report.verdict, options.strict); code != 0) return code;
+    options.backend = report.backend;
+  }
+  const Saved saved = saved_for(options);
+  if (const int code = refusal(saved.report, options); code != 0) return code;
+  if (!has_engine_arguments(saved, invocation)) return exit_code(Verdict::unsafe, false);
+  if (saved.report.is_simulated()) std::cerr << "fmoe-doctor: the record is from a simulated runtime\n";
+  for (const std::string& caveat : caveats_of(saved.report)) std::cerr << "fmoe-doctor: " << caveat << '\n';
+  exports = saved.variables;
+  return 0;
+}
+
+}  // namespace
+
+int run_command(const Options& options) {
+  Variables exports;
+  if (const int code = admit(options, read_command(options.command, process_variables()), exports); code != 0)
+    return code;
+  for (const auto& [name, value] : exports) setenv(name.c_str(), value.c_str(), 1);
+  std::vector<std::string> words = options.command;
+  execvp(words[0].c_str(), c_strings(words).data());
+  throw UsageError(fmt::format("cannot run {}: {}", words[0], std::strerror(errno)));
+}
+
+}  // namespace fmoe

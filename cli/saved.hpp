@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cli/options.hpp"
+#include "selection/saved.hpp"
+
+namespace fmoe {
+
+RecordChoice choose_record(const Options& options);
+
+// For the devices of --device, or else for every visible one.
+Saved saved_for(const Options& options);
+
+// The exit code, after saying why when it is not zero.
+int refusal(const Report& report, const Options& options);
+
+// What someone who starts a server on this verdict should know, a line each.
+std::vector<std::string> caveats_of(const Report& report);
+
+}  // namespace fmoe

@@ -1,0 +1,203 @@
+#include "doctor/command.hpp"
+
+#include <unistd.h>
+
+#include <fstream>
+#include <span>
+
+#include "core/files.hpp"
+#include "core/text.hpp"
+#include "doctor/shell_words.hpp"
+
+namespace fmoe {
+namespace {
+
+constexpr int kDeepestScript = 4;
+constexpr size_t kLongestScript = 64 << 10;
+
+bool is_python(const std::string& name) {
+  return matches_any({"python", "python[23]", "python[23].[0-9]*", "pypy", "pypy3*"}, name) &&
+         !contains(name, '-');
+}
+
+bool is_shell(const std::string& name) { return matches_any({"sh", "bash", "dash", "zsh", "ksh"}, name); }
+
+// Each picks an environment by rules of its own.
+bool enters_an_environment(const std::string& name, const std::string& next) {
+  if (name == "uvx") return true;
+  return matches_any(
+             {"uv", "conda", "mamba", "micromamba", "poetry", "pdm", "pipenv", "pipx", "hatch", "pixi"},
+             name) &&
+         matches_any({"run", "activate", "tool", "-*"}, next);
+}
+
+std::string head_of(const fs::path& path) {
+  std::string text(kLongestScript, '\0');
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return "";
+  std::ifstream file(path, std::ios::binary);
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  return text;
+}
+
+// Goes through the words in order, as far as the first that is a Python or runs on one. A wrapper such as
+// `nohup` or `srun` needs no rule: its options name no program.
+class CommandReader {
+ public:
+  explicit CommandReader(const Variables& variables) : invocation{.variables = variables} {}
+
+  void read(std::span<const std::string> words, int depth) {
+    std::string wrapper;  // The last program so far.
+    for (size_t i = 0; i < words.size(); ++i) {
+      const std::string& word = words[i];
+      const std::string before = i > 0 ? words[i - 1] : "";
+      if (is_shell(wrapper) && glob_match("-*c", before) && !before.starts_with("--")) {
+        read_shell_text(word, depth);
+        wrapper.clear();
+        continue;
+      }
+      invocation.words.push_back(word);
+      if (is_settled() || changes_variables(wrapper, before, word)) continue;
+      const std::string name = fs::path(word).filename();
+      if (enters_an_environment(name, i + 1 < words.size() ? words[i + 1] : "")) {
+        invocation.obstacle = name + " chooses the command's Python environment";
+      } else if (glob_match("*bin/activate", word)) {
+        activate(fs::absolute(word).parent_path());
+      } else if ((is_shell(wrapper) || before == "source" || before == ".") && !word.starts_with('-') &&
+                 fs::is_regular_file(word, m_ignored)) {
+        read_script(word, depth);
+        wrapper.clear();
+      } else if (const auto program = look_up(word)) {
+        wrapper = name;
+        follow(*program, depth);
+      } else if (is_python(name) && depth > 0) {
+        invocation.obstacle = "it is not clear which program " + word + " is";
+      }
+    }
+  }
+
+  Invocation invocation;
+
+ private:
+  bool is_settled() const { return !invocation.interpreter.empty() || !invocation.obstacle.empty(); }
+
+  bool changes_variables(const std::string& wrapper, const std::string& before, const std::string& word) {
+    const std::string name = word.substr(0, word.find('='));
+    if (name != word && is_variable_name(name)) {
+      invocation.variables[name] = word.substr(name.size() + 1);
+    } else if (before == "unset" || (wrapper == "env" && matches_any({"-u", "--unset"}, before))) {
+      invocation.variables.erase(word);
+    } else if (wrapper == "env" && name == "--unset" && name != word) {
+      invocation.variables.erase(word.substr(name.size() + 1));
+    } else if (wrapper == "env" && matches_any({"-i", "-", "--ignore-environment"}, word)) {
+      invocation.variables.clear();
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  void activate(const fs::path& programs) {
+    invocation.variables["PATH"] = programs.string() + ":" + invocation.variables["PATH"];
+    invocation.variables["VIRTUAL_ENV"] = programs.parent_path();
+  }
+
+  std::optional<fs::path> look_up(const std::string& word) const {
+    if (word.empty() || word.starts_with('-')) return std::nullopt;
+    if (contains(word, '/')) return find_program(word);
+    const auto path = invocation.variables.find("PATH");
+    for (const std::string& folder :
+         split(path == invocation.variables.end() ? "/bin:/usr/bin" : path->second, ':')) {
+      if (auto program = find_program(fs::path(folder) / word)) return program;
+    }
+    return std::nullopt;
+  }
+
+  void follow(const fs::path& program, int depth) {
+    if (is_python(program.filename())) {
+      invocation.interpreter = program;
+      return;
+    }
+    const std::string text = head_of(program);
+    if (!text.starts_with("#!") || depth >= kDeepestScript) return;
+    const std::vector<std::string> shebang = split(trim(text.substr(2, text.find('\n') - 2)), ' ');
+    if (std::ranges::none_of(shebang, [](const fs::path& word) { return is_shell(word.filename()); }))
+      return read(shebang, depth + 1);
+    // How installers write a console script whose interpreter's path is long, or must follow a move.
+    if (text.find("\n'''exec' \"$(dirname") != std::string::npos) {
+      invocation.interpreter = fs::canonical(program, m_ignored).replace_filename("python");
+    } else {
+      read_script(program, depth);
+    }
+  }
+
+  void read_script(const fs::path& path, int depth) {
+    if (const std::string text = head_of(path); !contains(text, '\0')) read_shell_text(text, depth);
+  }
+
+  void read_shell_text(std::string_view text, int depth) {
+    while (depth < kDeepestScript && !text.empty())
+      read(take_shell_command(text, invocation.variables), depth + 1);
+  }
+
+  std::error_code m_ignored;
+};
+
+// argparse in vLLM takes either in a flag's name.
+std::string with_dashes(std::string flag) {
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
+bool has_flag(const std::vector<std::string>& words, const std::string& flag,
+              const std::optional<std::string>& value) {
+  bool in_force = false;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const size_t equals = words[i].find('=');
+    const std::string name = with_dashes(words[i].substr(0, equals));
+    if (name == "--no-" + flag.substr(2)) in_force = false;
+    if (name != with_dashes(flag)) continue;
+    if (equals != std::string::npos) {
+      in_force = value ? words[i].substr(equals + 1) == *value : lower(words[i].substr(equals + 1)) == "true";
+    } else {
+      in_force = !value || (i + 1 < words.size() && words[i + 1] == *value);
+    }
+  }
+  return in_force;
+}
+
+}  // namespace
+
+Invocation read_command(const std::vector<std::string>& command, const Variables& variables) {
+  CommandReader reader(variables);
+  reader.read(command, 0);
+  return reader.invocation;
+}
+
+bool starts_package(const Invocation& invocation, const std::string& package) {
+  const std::vector<std::string>& words = invocation.words;
+  for (size_t i = 0; i + 1 < words.size(); ++i) {
+    if (fs::path(words[i]).filename() == package && words[i + 1] == "serve") return true;
+    if (words[i] == "-m" && (words[i + 1] + ".").starts_with(package + ".")) return true;
+  }
+  return false;
+}
+
+bool has_arguments(const Invocation& invocation, const std::vector<std::string>& required) {
+  // Split again, for a command that some other program hands to a shell.
+  const std::vector<std::string> words = split(join(invocation.words, " "), ' ');
+  for (size_t i = 0; i < required.size(); ++i) {
+    const size_t equals = required[i].find('=');
+    const std::string flag = required[i].substr(0, equals);
+    std::optional<std::string> value;
+    if (equals != std::string::npos) {
+      value = required[i].substr(equals + 1);
+    } else if (i + 1 < required.size() && !required[i + 1].starts_with("--")) {
+      value = required[++i];
+    }
+    if (!has_flag(words, flag, value)) return false;
+  }
+  return true;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,41 @@
+#include "selection/verdict.hpp"
+
+#include "core/text.hpp"
+
+namespace fmoe {
+
+std::string weighed_model(const DeviceReport& device, const std::optional<Model>& model) {
+  if (!model || !model->beyond_our_kernels.empty()) return "";
+  const Coverage& coverage = device.coverage;
+  return contains(coverage.models, model->name) || coverage.gaps.contains(model->name) ? model->name : "";
+}
+
+void add_new_findings(std::vector<Finding>& findings, const std::vector<Finding>& more) {
+  for (const Finding& finding : more) {
+    const auto is_same = [&](const Finding& other) {
+      return other.id == finding.id && other.severity == finding.severity && other.message == finding.message;
+    };
+    if (std::ranges::none_of(findings, is_same)) findings.push_back(finding);
+  }
+}
+
+Judgement judge_device(const DeviceRecord& known, const Overrides& overrides,
+                       const std::optional<Model>& model, Report& report) {
+  DeviceReport& device = report.devices.emplace_back(known.device);
+  const Decision decision = decide(device, known.outcomes, overrides, weighed_model(device, model));
+  Judgement judgement = decision.judgement;
+  device.verdict = judgement.verdict;
+  weigh_model(judgement, device, model);
+  weigh_findings(judgement, known.findings);
+
+  report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());
+  add_new_findings(report.findings, known.findings);
+  for (NotChecked omission : known.not_checked) {
+    if (!omission.device.empty()) omission.device = device.id;
+    add_once(report.not_checked, omission);
+  }
+  std::ranges::stable_sort(report.not_checked, {}, &NotChecked::kind);
+  return judgement;
+}
+
+}  // namespace fmoe
