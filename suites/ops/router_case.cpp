@@ -1,7 +1,9 @@
 #include "suites/ops/router_case.hpp"
 
 #include <cmath>
+#include <mutex>
 #include <numeric>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -77,8 +79,16 @@ class RouterTrial final : public Trial {
 
   std::optional<std::string> judge(size_t set, const Tensors& outputs,
                                    reference::Rounding rounding) override {
-    return reference::judge_routing(m_shape, m_inputs[set], outputs[0].as<float>(), outputs[1].as<int32_t>(),
-                                    rounding);
+    // Judging a long batch costs more than running it, and most calls repeat an earlier answer to the byte.
+    std::tuple answer(set, rounding, bytes_of(outputs[0]), bytes_of(outputs[1]));
+    std::unique_lock lock(m_mutex);
+    if (m_right_answers.contains(answer)) return std::nullopt;
+    lock.unlock();
+    auto problem = reference::judge_routing(m_shape, m_inputs[set], outputs[0].as<float>(),
+                                            outputs[1].as<int32_t>(), rounding);
+    lock.lock();
+    if (!problem) m_right_answers.insert(std::move(answer));
+    return problem;
   }
 
   ErrorMap locate(size_t set, const Tensors& outputs, reference::Rounding rounding) override {
@@ -89,6 +99,10 @@ class RouterTrial final : public Trial {
   }
 
  private:
+  static std::string bytes_of(const Buffer& buffer) {
+    return {buffer.as<char>().begin(), buffer.as<char>().end()};
+  }
+
   template <typename T>
   std::span<const T> keep(const std::vector<T>& values) {
     return input_sets.back().emplace_back(Buffer::of(values)).template as<const T>();
@@ -136,6 +150,8 @@ class RouterTrial final : public Trial {
   bool m_nonfinite;
   Random m_random;
   std::vector<reference::RouterInputs> m_inputs;
+  std::mutex m_mutex;
+  std::set<std::tuple<size_t, reference::Rounding, std::string, std::string>> m_right_answers;
 };
 
 // "groups=4of8" keeps the best four of eight.

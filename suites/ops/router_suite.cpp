@@ -33,7 +33,7 @@ std::vector<SweepPoint> router_pairs() {
                        const std::optional<RouterShape> shape = swept_router(point);
                        if (!shape) return std::nullopt;
                        const double scores = 1.0 * shape->tokens * (shape->experts + 4 * shape->top_k);
-                       return scores <= 1.3e6 ? std::optional(scores) : std::nullopt;
+                       return scores <= 8e5 ? std::optional(scores) : std::nullopt;
                      });
 }
 
