@@ -197,6 +197,7 @@ RunOptions run_options(const Request& request) {
                  .model = request.model,
                  .progress = request.progress};
   run.timeout_seconds = request.timeout.value_or(run.timeout_seconds);
+  run.interpreted_timeout_seconds = request.timeout.value_or(run.interpreted_timeout_seconds);
   return run;
 }
 

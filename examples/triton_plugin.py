@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-ROWS = 32
+ROWS = 128
 DEPTH = 128
 
 
@@ -21,14 +21,14 @@ def project(
     route = tl.program_id(0).to(tl.int64)
     row = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
     first = (tl.load(ids + route).to(tl.int64) * rows + row) * depth
-    sums = tl.zeros((ROWS, DEPTH), tl.float32)
+    sums = tl.zeros((ROWS,), tl.float32)
     for start in range(0, depth, DEPTH):
         column = start + tl.arange(0, DEPTH)
         vector = tl.load(vectors + route // routes_per_vector * depth + column, column < depth, 0)
         inside = (row[:, None] < rows) & (column[None, :] < depth)
         tile = tl.load(matrices + first[:, None] + column[None, :], inside, 0)
-        sums += tile.to(tl.float32) * vector.to(tl.float32)[None, :]
-    tl.store(results + route * rows + row, tl.sum(sums, 1), row < rows)
+        sums += tl.sum(tile.to(tl.float32) * vector.to(tl.float32)[None, :], 1)
+    tl.store(results + route * rows + row, sums, row < rows)
 
 
 def routed(
@@ -38,7 +38,9 @@ def routed(
     results = torch.empty(*ids.shape, rows, dtype=torch.float32, device=ids.device)
     if ids.numel():
         grid = (ids.numel(), triton.cdiv(rows, ROWS))
-        project[grid](vectors, matrices, ids, results, rows, depth, routes_per_vector, ROWS, DEPTH)
+        project[grid](
+            vectors, matrices, ids, results, rows, depth, routes_per_vector, ROWS, DEPTH, num_warps=8
+        )
     return results
 
 

@@ -83,7 +83,7 @@ class LaneRunner {
       note_unrun(job, m_absent[key], false);
     if (!m_worker || m_absent.contains(key)) return;
     const std::shared_ptr<Trial> trial = m_pool.acquire(job.case_index);
-    CaseRunner(*m_worker, m_resident_key, m_state.options().timeout_seconds,
+    CaseRunner(*m_worker, m_resident_key, m_lane.timeout_seconds,
                m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device), &results.footprint)
         .run(*job.test, job.implementation, *trial, result);
   }

@@ -95,6 +95,8 @@ class Planner {
       lanes.push_back(plugin.is_python ? python_lane(alone, plugin.implementations)
                                        : make_lane(native_worker_command(), plugin.implementations));
       lanes.back().open["plugin"] = plugin.path;
+      if (plugin.uses_triton && m_target.emulated())
+        lanes.back().timeout_seconds = m_options.interpreted_timeout_seconds;
     }
     return lanes;
   }
@@ -125,6 +127,7 @@ class Planner {
                      {"guard_bands", m_options.guard_bands},
                      {"order_seed", m_options.seed}},
             .jobs = plan_jobs(implementations, m_options, m_target.emulated()),
+            .timeout_seconds = m_options.timeout_seconds,
             .emulated = m_target.emulated()};
   }
 

@@ -23,6 +23,7 @@ struct Lane {
   Command command;
   Json open;
   std::vector<Job> jobs;
+  double timeout_seconds = RunOptions{}.timeout_seconds;  // For one case.
   bool is_python = false;
   bool emulated = false;
   bool needs_handshake = false;  // It runs after the device's handshake has been chosen.

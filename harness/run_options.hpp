@@ -22,6 +22,7 @@ struct RunOptions {
   Level level = Level::standard;
   uint64_t seed = 0;
   double timeout_seconds = 120;
+  double interpreted_timeout_seconds = 1200;  // For a Triton plug-in on the cpu back end.
   std::vector<std::string> only;
   std::vector<std::string> skip;
   std::vector<std::string>

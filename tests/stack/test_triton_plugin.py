@@ -32,9 +32,7 @@ def case(name, parameters):
 
 def test_the_example_passes_and_fails_without_a_mask(doctor):
     example = doctor.root / "examples/triton_plugin.py"
-    (doctor.home / "unmasked.py").write_text(
-        example.read_text().replace("tl.sum(sums, 1), row < rows", "tl.sum(sums, 1)")
-    )
+    (doctor.home / "unmasked.py").write_text(example.read_text().replace("sums, row < rows", "sums"))
     shapes = ("E=4,T=3,k=2,H=136,I=24", "E=4,T=0,k=2,H=32,I=16")
     report = doctor.report(
         *CPU,

@@ -8,7 +8,7 @@ from typing import Sequence
 
 import torch
 
-from .adapter import Bound, Tensors
+from .adapter import Bound, Tensors, require
 from .memory import POISON, Guarded, GuardedAllocations, Resident, read_checked
 from .obstacles import failed_build
 from .paths import LoadedPaths
@@ -105,6 +105,8 @@ class Session:
             torch.cuda.synchronize()
 
     def _allocate(self, specs: list[Header]) -> list[Guarded]:
+        for spec in specs:
+            require(hasattr(torch, spec["dtype"]), f"this torch has no {spec['dtype']}")
         return [
             Guarded(
                 spec["name"],
