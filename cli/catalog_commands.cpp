@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/commands.hpp"
+#include "cli/format_help.hpp"
 #include "cli/output.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
@@ -85,6 +86,8 @@ Rows rows_of(const Options& options) {
       rows.emplace_back(one_line(rule["id"].get<std::string>()),
                         one_line(rule["symptom"].get<std::string>()));
     for (const FindingText& text : finding_texts()) rows.emplace_back(text.id, text.summary);
+  } else if (options.subject == "formats") {
+    rows = format_rows();
   } else if (options.subject == "faults") {
     for (const PlantedFault& fault : planted_faults())
       rows.emplace_back(fault.id, fault.op + ": " + fault.description);
@@ -153,6 +156,7 @@ std::optional<std::string> explanation(const std::string& id, const std::string&
     if (suite.op == id)
       return fmt::format("An operation. {}\n{} forces its path.\n", suite.description, override_variable(id));
   }
+  if (auto text = explain_format(id)) return text;
   return explain_case(id, program);
 }
 

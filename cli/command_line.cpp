@@ -187,9 +187,9 @@ class Parser {
   }
 
   void add_reference_commands() {
-    command("list", "List cases, impls, rules, faults, models or tensors", list_command,
+    command("list", "List cases, impls, rules, faults, formats, models or tensors", list_command,
             {"cases --only 'router/*'"})
-        .subject("what", "WHAT", "", {"cases", "impls", "rules", "faults", "models", "tensors"})
+        .subject("what", "WHAT", "", {"cases", "impls", "rules", "faults", "formats", "models", "tensors"})
         .host()
         .adapters()
         .model()

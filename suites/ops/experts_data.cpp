@@ -7,6 +7,7 @@
 #include "core/random.hpp"
 #include "core/wide_loops.hpp"
 #include "formats/weights.hpp"
+#include "kernels/formats.hpp"
 
 namespace fmoe {
 namespace {
@@ -56,13 +57,14 @@ Buffer draw_tokens(const ExpertsShape& shape, ExpertsData data, int distinct, ui
   // 2^-20 underflows fp16 and 2^17 overflows it; 4 and 16 reach the clamps.
   constexpr std::array kScales = {1.0F,    0x1p9F, 0x1p-20F, 4.0F, 1.0F, 16.0F,
                                   0x1p-7F, 1.0F,   0x1p17F,  1.0F, 0.0F};
-  // Q4_0's activation scales are fp16 in some engines. Packed selectors have no anchor to keep a large gate
+  // Some engines keep the scales of int8 inputs in fp16. Packed selectors have no anchor to keep a large gate
   // open.
   constexpr std::array kNarrowScales = {1.0F, 4.0F, 0x1p-6F, 1.0F, 16.0F, 0x1p-3F,
                                         1.0F, 2.0F, 0.5F,    1.0F, 0.0F};
   const bool packed = !is_unquantised(shape.format);
-  const auto& scales =
-      shape.format == Format::q4_0 || (packed && has_exact_activations(data)) ? kNarrowScales : kScales;
+  const OwnFormat* own = find_own_format(shape.format);
+  const bool has_int8_inputs = own != nullptr && own->inputs == InputType::int8;
+  const auto& scales = has_int8_inputs || (packed && has_exact_activations(data)) ? kNarrowScales : kScales;
   Buffer x =
       matrix(shape.tokens, shape.hidden, seed, [&](size_t token, std::span<uint16_t> row, Random& random) {
         const float scale = scales.at(token % scales.size());

@@ -1,6 +1,7 @@
 #include "suites/ops/experts_sweep.hpp"
 
 #include "suites/ops/layer_case.hpp"
+#include "suites/ops/packed_data.hpp"
 #include "suites/sweep.hpp"
 
 namespace fmoe {
@@ -89,7 +90,7 @@ void add_experts_sweep(const std::string& op, Format format, std::vector<Case>& 
   const auto add = [&](const LayerSpec& spec, Reach reach, Audience audience) {
     add_unless_listed(layer_case(op, in_format(spec, format), Level::standard, reach), reach, audience, all);
   };
-  format == Format::bf16 ? add_bf16_sweep(add) : add_packed_sweep(size_multiple(format), add);
+  format == Format::bf16 ? add_bf16_sweep(add) : add_packed_sweep(case_unit(format), add);
 }
 
 }  // namespace fmoe

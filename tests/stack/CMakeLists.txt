@@ -1,6 +1,8 @@
 # Needs the environment that scripts/stack installs.
 set(FMOE_STACK_PYTHON ${PROJECT_SOURCE_DIR}/build-stack/venv/bin/python CACHE FILEPATH
     "A Python with the packages of tests/stack/requirements.txt")
+add_executable(fmoe-dump-formats dump_formats.cpp)
+target_link_libraries(fmoe-dump-formats PRIVATE fmoe_formats)
 file(GLOB stack_tests CONFIGURE_DEPENDS test_*.py)
 foreach(file IN LISTS stack_tests)
   get_filename_component(name ${file} NAME_WE)
