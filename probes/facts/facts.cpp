@@ -1,6 +1,7 @@
 #include "probes/facts/facts.hpp"
 
 #include "core/text.hpp"
+#include "probes/facts/builders.hpp"
 #include "probes/facts/pci.hpp"
 #include "probes/facts/requirements.hpp"
 
@@ -71,6 +72,8 @@ Json installation_facts(const Installation& installation, const Host& host,
   facts["requirements"] =
       kept_whole(installation, "the requirements", [&] { return requirement_facts(installation, facts); });
   facts["toolchain"] = toolchain_facts(installation, facts);
+  facts["builders"] = kept_whole(installation, "the builders for " + dump_json(facts["targets"]),
+                                 [&] { return builder_facts(installation, facts); });
   facts["extensions"] = extension_facts(installation, facts);
   return facts;
 }

@@ -24,6 +24,11 @@ Json freetoken_facts(const Installation& installation, const Json& torch, const 
 Json toolchain_facts(const Installation& installation, const Json& facts);
 Json extension_facts(const Installation& installation, const Json& facts);
 
+// Under each variable's bin folder, on PATH, then in `usual`.
+std::optional<fs::path> find_tool(const Installation& installation, const std::string& name,
+                                  std::initializer_list<const char*> variables = {},
+                                  const char* usual = nullptr);
+
 // Whether the file holds those words. A snapshot keeps the answer, and none of the text.
 bool mentions(const Tree& tree, const fs::path& file, const std::string& word);
 

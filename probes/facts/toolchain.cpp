@@ -39,24 +39,6 @@ Json cuda_program(const Tree& tree, const fs::path& path) {
   return facts;
 }
 
-// Under each variable's bin folder, on PATH, then in `usual`.
-std::optional<fs::path> find_tool(const Installation& installation, const std::string& name,
-                                  std::initializer_list<const char*> variables = {},
-                                  const char* usual = nullptr) {
-  std::vector<fs::path> folders;
-  for (const char* variable : variables) {
-    if (const auto home = installation.variable(variable); home && !home->empty())
-      folders.push_back(*home / fs::path("bin"));
-  }
-  std::ranges::copy(split(installation.variable("PATH").value_or("/usr/bin:/bin"), ':'),
-                    std::back_inserter(folders));
-  if (usual != nullptr) folders.emplace_back(usual);
-  for (const fs::path& folder : folders) {
-    if (installation.tree.exists(folder / name)) return folder / name;
-  }
-  return std::nullopt;
-}
-
 void add_cuda_compiler(const Installation& installation, Json& facts) {
   std::optional<Place> nvcc;
   if (const auto found = find_tool(installation, "nvcc", {"CUDA_HOME", "CUDA_PATH"}, "/usr/local/cuda/bin"))
@@ -153,6 +135,22 @@ Json versioned_library(const std::vector<Place>& folders, const std::string& nam
 }
 
 }  // namespace
+
+std::optional<fs::path> find_tool(const Installation& installation, const std::string& name,
+                                  std::initializer_list<const char*> variables, const char* usual) {
+  std::vector<fs::path> folders;
+  for (const char* variable : variables) {
+    if (const auto home = installation.variable(variable); home && !home->empty())
+      folders.push_back(*home / fs::path("bin"));
+  }
+  std::ranges::copy(split(installation.variable("PATH").value_or("/usr/bin:/bin"), ':'),
+                    std::back_inserter(folders));
+  if (usual != nullptr) folders.emplace_back(usual);
+  for (const fs::path& folder : folders) {
+    if (installation.tree.exists(folder / name)) return folder / name;
+  }
+  return std::nullopt;
+}
 
 Json toolchain_facts(const Installation& installation, const Json& facts) {
   const std::vector<Place> cuda = cuda_folders(installation);

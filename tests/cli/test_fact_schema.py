@@ -8,13 +8,14 @@ import fact_schema
 import te_sources
 import test_extension_faults
 import test_field_faults
+import test_first_use_faults
 import test_requirements
 from fault_pairs import toolkit
 from staged_hosts import AMD, NODES, NVIDIA, PORT, SITE, package, run_probe, stage
 from test_behaviour import TORCH, TRITON, loading, stand_in_driver, try_driver, try_packages  # noqa: F401
 from test_probe import RULE
 
-TABLES = [test_field_faults, test_extension_faults, test_requirements]
+TABLES = [test_field_faults, test_extension_faults, test_requirements, test_first_use_faults]
 # What no faulty host has.
 FURNISHED = {
     **NVIDIA,

@@ -1,0 +1,167 @@
+#include "probes/facts/builders.hpp"
+
+#include "core/text.hpp"
+#include "core/version.hpp"
+#include "probes/facts/environment.hpp"
+#include "probes/facts/facts.hpp"
+#include "probes/facts/nvidia_targets.hpp"
+#include "probes/host/site_packages.hpp"
+
+namespace fmoe {
+namespace {
+
+struct Builder {
+  const char* name;
+  const char* module;
+  bool through_tvm_ffi = false;
+  const char* prebuilt = nullptr;       // A package of kernels that spares it most builds.
+  const char* nvcc_variable = nullptr;  // Names a compiler in place of the toolkit's.
+  const char* header = nullptr;         // One that it includes, and that a bare compiler lacks.
+  const char* oldest_nvcc = "0";
+  const char* only_for = "sm_*";
+  bool is_optional = false;  // Engines run without it.
+  bool runs_ninja = true;
+};
+
+constexpr auto kBuilders =
+    std::to_array<Builder>({{.name = "FlashInfer",
+                             .module = "flashinfer",
+                             .prebuilt = "flashinfer_jit_cache",
+                             .nvcc_variable = "FLASHINFER_NVCC",
+                             .header = "curand_kernel.h"},
+                            {.name = "FreeToken",
+                             .module = "freetoken",
+                             .through_tvm_ffi = true,
+                             .prebuilt = "freetoken_kernel_cache"},
+                            {.name = "SGLang", .module = "sglang", .through_tvm_ffi = true},
+                            {.name = "DeepGEMM",
+                             .module = "deep_gemm",
+                             .nvcc_variable = "DG_JIT_NVCC_COMPILER",
+                             .oldest_nvcc = "12.3",
+                             .only_for = "sm_[19]0*",
+                             .is_optional = true,
+                             .runs_ninja = false}});
+
+struct ToolkitChoice {
+  fs::path home;
+  std::string chosen_by;
+  bool is_named = false;  // By a variable, which every builder takes literally.
+};
+
+// All of them look as torch does. An empty CUDA_HOME is passed over, and an empty CUDA_PATH is not.
+ToolkitChoice builders_toolkit(const Installation& installation) {
+  if (const std::string home = installation.variable("CUDA_HOME").value_or(""); !home.empty())
+    return {home, "CUDA_HOME", true};
+  if (const auto home = installation.variable("CUDA_PATH")) return {*home, "CUDA_PATH", true};
+  if (const auto nvcc = find_tool(installation, "nvcc"))
+    return {nvcc->parent_path().parent_path(), "the nvcc on PATH"};
+  return {"/usr/local/cuda", "default"};
+}
+
+// The toolkit's folders, the system's, and those that variables add.
+bool finds_header(const Installation& installation, const fs::path& home, const std::string& header) {
+  const Tree& tree = installation.tree;
+  std::vector<fs::path> folders = {"/usr/include", "/usr/local/include"};
+  // nvcc adds the folders beside its own file, which a link or a wrapper may lead away from.
+  for (const fs::path& top :
+       {home, tree.resolve(home / "bin/nvcc").value_or("").parent_path().parent_path()}) {
+    folders.push_back(top / "include");
+    for (const fs::path& target : tree.list(top / "targets")) folders.push_back(target / "include");
+  }
+  for (const char* name : {"CPATH", "CPLUS_INCLUDE_PATH"})
+    std::ranges::copy(split(installation.variable(name).value_or(""), ':'), std::back_inserter(folders));
+  for (const char* name : {"NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "FLASHINFER_EXTRA_CUDAFLAGS"}) {
+    for (const std::string& word : split(installation.variable(name).value_or(""), ' ')) {
+      if (contains(word, '/')) folders.emplace_back(word.substr(word.find('/')));
+    }
+  }
+  return std::ranges::any_of(folders, [&](const fs::path& folder) { return tree.exists(folder / header); });
+}
+
+// An environment that is not active yet will have its own programs on PATH.
+bool finds_program(const Installation& installation, const std::string& name) {
+  const std::optional<fs::path> site = main_site(installation);
+  return find_tool(installation, name) ||
+         (site && installation.package_tree.exists(prefix_of(*site) / "bin" / name));
+}
+
+bool finds_cxx(const Installation& installation) {
+  const std::vector<std::string> chosen = split(installation.variable("CXX").value_or(""), ' ');
+  if (!chosen.empty()) return finds_program(installation, chosen.front());
+  return finds_program(installation, "c++") || finds_program(installation, "g++");
+}
+
+bool is_in_use(const Installation& installation, const Builder& builder, const Json& targets) {
+  const bool has_gpu = targets.empty() || std::ranges::any_of(targets, [&](const Json& target) {
+                         return glob_match(builder.only_for, text_at(target, "/name"));
+                       });
+  const bool has_own_nvcc = builder.nvcc_variable != nullptr && installation.variable(builder.nvcc_variable);
+  return has_gpu && !has_own_nvcc && find_module(installation, builder.module) &&
+         (!builder.through_tvm_ffi || find_module(installation, "tvm_ffi"));
+}
+
+// From 1.0, SGLang takes the nvcc that its wheels install when the host has none.
+bool falls_back_to_wheels(const Installation& installation, const Builder& builder) {
+  const std::optional<fs::path> folder = find_module(installation, builder.module);
+  return folder && mentions(installation.package_tree, *folder / "kernels/jit/utils/compile/toolchain.py",
+                            "_pip_cuda_home");
+}
+
+void add_missing_parts(const Installation& installation, const Builder& builder, const fs::path& home,
+                       Json& facts) {
+  const auto add = [&](const char* kind, const char* name) {
+    Json& list = facts[kind];
+    const auto known = std::ranges::find(list, Json(name), [](const Json& part) { return part["name"]; });
+    if (known == list.end()) list.push_back({{"name", name}, {"builder", builder.name}});
+  };
+  for (const char* header : {"cuda_runtime.h", builder.header}) {
+    if (header != nullptr && !finds_header(installation, home, header)) add("missing_headers", header);
+  }
+  if (builder.runs_ninja && !finds_program(installation, "ninja")) add("missing_programs", "ninja");
+  if (!finds_cxx(installation)) add("missing_programs", "g++");
+}
+
+void add_unknown_target(const Builder& builder, const Json& nvcc, const Json& targets, Json& facts) {
+  const std::optional<Version> version = Version::parse(text_at(nvcc, "/version"));
+  for (const Json& target : targets) {
+    const std::string first = first_toolkit_for(target["name"]).value_or("0");
+    const std::string needed =
+        Version::parse(first) > Version::parse(builder.oldest_nvcc) ? first : builder.oldest_nvcc;
+    if (version && version < Version::parse(needed) && !facts.contains("nvcc_too_old"))
+      facts["nvcc_too_old"] = {{"builder", builder.name}, {"target", target["name"]}, {"needed", needed}};
+  }
+}
+
+}  // namespace
+
+Json builder_facts(const Installation& installation, const Json& facts) {
+  if (facts["nvidia"]["gpu_count"] == 0 || text_at(facts, "/torch/vendor") != "nvidia") return nullptr;
+  const ToolkitChoice toolkit = builders_toolkit(installation);
+  const bool has_nvcc = toolkit.home.is_absolute() && installation.tree.exists(toolkit.home / "bin/nvcc");
+  Json result = {{"toolkit", toolkit.home},
+                 {"chosen_by", toolkit.chosen_by},
+                 {"missing_headers", Json::array()},
+                 {"missing_programs", Json::array()}};
+  std::vector<std::string> names;
+  std::vector<std::string> without_nvcc;
+  for (const Builder& builder : kBuilders) {
+    if (!is_in_use(installation, builder, facts["targets"])) continue;
+    names.emplace_back(builder.name);
+    if (builder.prebuilt != nullptr && find_module(installation, builder.prebuilt, ".")) continue;
+    if (has_nvcc) {
+      add_missing_parts(installation, builder, toolkit.home, result);
+      add_unknown_target(builder, facts["toolchain"].value("nvcc", Json()), facts["targets"], result);
+    } else if (toolkit.is_named || !(builder.is_optional || falls_back_to_wheels(installation, builder))) {
+      without_nvcc.emplace_back(builder.name);
+    }
+  }
+  if (names.empty()) return nullptr;
+  result["names"] = join(names, ", ");
+  if (without_nvcc.empty()) return result;
+  result["without_nvcc"] = join(without_nvcc, ", ");
+  if (const auto other = find_tool(installation, "nvcc", {}, "/usr/local/cuda/bin"))
+    result["other_toolkit"] = other->parent_path().parent_path();
+  return result;
+}
+
+}  // namespace fmoe
