@@ -1,6 +1,7 @@
 """Hosts as dictionaries from paths to text, bytes or links. None removes a file, and "$" marks a variable."""
 
 import json
+import os
 import pathlib
 
 import fact_schema
@@ -105,6 +106,8 @@ def stage(root, host):
             (root / name).symlink_to(content)
         else:
             (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+            # Long enough ago that no build can still be writing it.
+            os.utime(root / name, (1e9, 1e9))
     return {"PATH": "/usr/bin", **{name[1:]: value for name, value in host.items() if name.startswith("$")}}
 
 

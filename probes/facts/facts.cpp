@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "probes/facts/builders.hpp"
+#include "probes/facts/caches.hpp"
 #include "probes/facts/pci.hpp"
 #include "probes/facts/requirements.hpp"
 
@@ -74,6 +75,7 @@ Json installation_facts(const Installation& installation, const Host& host,
   facts["toolchain"] = toolchain_facts(installation, facts);
   facts["builders"] = kept_whole(installation, "the builders for " + dump_json(facts["targets"]),
                                  [&] { return builder_facts(installation, facts); });
+  facts["caches"] = kept_whole(installation, "the caches", [&] { return cache_facts(installation, facts); });
   facts["extensions"] = extension_facts(installation, facts);
   return facts;
 }

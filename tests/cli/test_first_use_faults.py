@@ -2,7 +2,8 @@
 
 import pytest
 from fault_pairs import CUDA_12, TOOLKIT, assert_one_root_cause, assert_snapshot_agrees, chip, toolkit
-from staged_hosts import NVIDIA, SITE
+from staged_hosts import AMD, NVIDIA, SITE
+from stub_libraries import shared_object
 
 
 def modules(*names):
@@ -18,6 +19,13 @@ BUILDS = {**NVIDIA, **whole_toolkit("13.0.88")}
 FLASHINFER = {**BUILDS, **modules("flashinfer")}
 NO_CURAND = {f"{TOOLKIT}/include/curand_kernel.h": None}
 WHEEL_FALLBACK = {f"{SITE}/sglang/kernels/jit/utils/compile/toolchain.py": "_pip_cuda_home()"}
+
+AT_HOME = {**FLASHINFER, "$HOME": "/home/u"}
+ENTRY = "home/u/.triton/cache/KEY"
+ROUTE = {f"{ENTRY}/route.json": '{"triton_version": "3.6.0"}', f"{ENTRY}/route.cubin": "ELF"}
+LIBRARY = shared_object()
+FUSED_MOE = "ws/.cache/flashinfer/0.6.6/90a/cached_ops/fused_moe/fused_moe.so"
+CUBINS = {**AT_HOME, **modules("flashinfer_cubin"), f"{SITE}/flashinfer_cubin/cubins": ""}
 
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
@@ -72,6 +80,58 @@ FAULTS = [
         {},
         chip("0x26b9"),
         "DeepGEMM needs nvcc 12.3",
+    ),
+    *(
+        (
+            "cache-entry-damaged",
+            {**AT_HOME, **ROUTE, f"{ENTRY}/__grp__route.json": '{"child'},
+            {},
+            healthy,
+            f"rm -r /{ENTRY}",
+        )
+        for healthy in [
+            {f"{ENTRY}/__grp__route.json": "{}"},
+            {f"{ENTRY}/route.json": '{"triton_version": "3.5.1"}'},
+            {f"{SITE}/triton/runtime/cache.py": "# exit on corrupted cache."},
+            {"$TRITON_HOME": "/tmp"},
+        ]
+    ),
+    (
+        "cache-entry-damaged",
+        {**AT_HOME, **ROUTE},
+        {f"{ENTRY}/route.cubin": "\0\0"},
+        {},
+        "route.cubin is empty",
+    ),
+    (
+        "cache-entry-damaged",
+        {**AT_HOME, "$FLASHINFER_WORKSPACE_BASE": "/ws"},
+        {FUSED_MOE: LIBRARY[:-100]},
+        {FUSED_MOE: LIBRARY},
+        "FlashInfer takes it",
+    ),
+    # No permission refuses root, but nobody can write inside a file.
+    (
+        "cache-unwritable",
+        AT_HOME,
+        {"home/u/.triton": ""},
+        {"home/u/.triton": "", "$TRITON_CACHE_DIR": "/t"},
+        "TRITON_CACHE_DIR",
+    ),
+    ("cache-unwritable", CUBINS, chip("0x2901"), {}, "flashinfer_cubin/cubins"),
+    (
+        "cache-locked",
+        {**AT_HOME, "home/u/.cache/torch_extensions/py312_cu130/gguf/lock": ""},
+        {},
+        {f"{SITE}/torch/utils/cpp_extension.py": "with FileLock(path):"},
+        "gguf/lock",
+    ),
+    (
+        "cache-locked",
+        {**AMD, **modules("aiter")},
+        {f"{SITE}/aiter/jit/build/lock_module_moe": ""},
+        {},
+        "AITER waits",
     ),
 ]
 
