@@ -5,6 +5,7 @@
 #include "probes/facts/caches.hpp"
 #include "probes/facts/pci.hpp"
 #include "probes/facts/requirements.hpp"
+#include "probes/facts/variables.hpp"
 
 namespace fmoe {
 namespace {
@@ -76,6 +77,8 @@ Json installation_facts(const Installation& installation, const Host& host,
   facts["builders"] = kept_whole(installation, "the builders for " + dump_json(facts["targets"]),
                                  [&] { return builder_facts(installation, facts); });
   facts["caches"] = kept_whole(installation, "the caches", [&] { return cache_facts(installation, facts); });
+  facts["bad_variables"] = kept_whole(installation, "the bad variables for " + dump_json(facts["targets"]),
+                                      [&] { return bad_variable_facts(installation, facts); });
   facts["extensions"] = extension_facts(installation, facts);
   return facts;
 }

@@ -26,6 +26,15 @@ ROUTE = {f"{ENTRY}/route.json": '{"triton_version": "3.6.0"}', f"{ENTRY}/route.c
 LIBRARY = shared_object()
 FUSED_MOE = "ws/.cache/flashinfer/0.6.6/90a/cached_ops/fused_moe/fused_moe.so"
 CUBINS = {**AT_HOME, **modules("flashinfer_cubin"), f"{SITE}/flashinfer_cubin/cubins": ""}
+VLLM_TABLE = {
+    **modules("vllm"),
+    f"{SITE}/vllm/envs.py": """{
+    "VLLM_USE_DEEP_GEMM": lambda: bool(
+        int(os.getenv("VLLM_USE_DEEP_GEMM", "1"))
+    ),
+    "VLLM_LENIENT": lambda: int(os.getenv("VLLM_LENIENT", "1")) if is_number() else 0,
+}""",
+}
 
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
@@ -132,6 +141,35 @@ FAULTS = [
         {f"{SITE}/aiter/jit/build/lock_module_moe": ""},
         {},
         "AITER waits",
+    ),
+    *(
+        (
+            "variable-stops-driver",
+            AMD,
+            {"$HSA_OVERRIDE_GFX_VERSION": value},
+            {"$HSA_OVERRIDE_GFX_VERSION": "12.0.1"},
+            f"is '{value}'",
+        )
+        for value in ("", "gfx1201", "12.0", "12.0.1 ", "1201.0.0")
+    ),
+    *(
+        ("variable-malformed", host, {f"${name}": bad}, {f"${name}": good}, says)
+        for host, name, bad, good, says in [
+            (AMD, "ROCM_PATH", ":/usr", "/usr", "no such folder"),
+            (NVIDIA, "CUDA_DEVICE_ORDER", "PCI_BUS", "PCI_BUS_ID", "FASTEST_FIRST"),
+            (NVIDIA, "TRITON_CACHE_DIR", "", "/tmp", "no folder"),
+            (FLASHINFER, "FLASHINFER_CUDA_ARCH_LIST", "8.0;9.0", "8.0 9.0a", "spaces between"),
+            (FLASHINFER, "FLASHINFER_CUDA_ARCH_LIST", "8.0 10.0a", "9.0", "no code for sm_90"),
+            (
+                {**BUILDS, **modules("freetoken", "tvm_ffi")},
+                "TVM_FFI_CUDA_ARCH_LIST",
+                "12.0",
+                "8.9",
+                "no code for sm_90",
+            ),
+            ({**BUILDS, **modules("freetoken", "tvm_ffi")}, "MAX_JOBS", "", "4", "ninja"),
+            ({**NVIDIA, **VLLM_TABLE, "$VLLM_LENIENT": "yes"}, "VLLM_USE_DEEP_GEMM", "true", "1", "0 or 1"),
+        ]
     ),
 ]
 
