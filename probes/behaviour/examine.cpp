@@ -94,6 +94,17 @@ void settle_histogram(const Json& behaviour, Json& triton) {
   }
 }
 
+// A module that this release of its package does not have is no fault.
+Json failed_imports(const Json& imports) {
+  Json failed = Json::array();
+  for (const auto& [module, outcome] : imports.items()) {
+    const bool is_absent =
+        glob_match("*No module named '" + glob_escape(module) + "'*", text_at(outcome, ""));
+    if (outcome != "loaded" && !is_absent) failed.push_back({{"module", module}, {"error", outcome}});
+  }
+  return failed;
+}
+
 }  // namespace
 
 Json examine(const Installation& installation, const Host& host, const Examination& examination) {
@@ -116,6 +127,8 @@ Json examine(const Installation& installation, const Host& host, const Examinati
     behaviour["driver_error"] = driver.at("error");
   }
   if (!facts["triton"].is_null()) settle_histogram(behaviour, facts["triton"]);
+  if (const Json::json_pointer imports("/stack/imports"); behaviour.contains(imports))
+    behaviour["failed_imports"] = failed_imports(behaviour[imports]);
   facts["behaviour"] = behaviour;
   facts["transformer_engine"] = transformer_engine_facts(
       installation, facts["packages"], {examination.parser, examination.timeout_seconds, true});

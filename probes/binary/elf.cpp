@@ -54,6 +54,41 @@ void read_dynamic(const FileBytes& file, Elf* elf, Elf_Scn* section, ElfFile& re
   result.run_path = split(paths[result.run_path_comes_first ? DT_RPATH : DT_RUNPATH], ':');
 }
 
+// Both tables are chains, in which an entry holds the distance to the next.
+constexpr int kMostVersions = 256;
+
+void read_defined_versions(const FileBytes& file, Elf_Data* data, const GElf_Shdr& names,
+                           SymbolVersions& result) {
+  GElf_Verdef entry{};
+  GElf_Verdaux name{};
+  for (uint32_t at = 0, count = 0;
+       count < kMostVersions && gelf_getverdef(data, static_cast<int>(at), &entry) != nullptr;
+       at += entry.vd_next, ++count) {
+    if (gelf_getverdaux(data, static_cast<int>(at + entry.vd_aux), &name) != nullptr)
+      result.defined.insert(name_in(file, names, name.vda_name));
+    if (entry.vd_next == 0) break;
+  }
+}
+
+void read_needed_versions(const FileBytes& file, Elf_Data* data, const GElf_Shdr& names,
+                          SymbolVersions& result) {
+  GElf_Verneed library{};
+  GElf_Vernaux version{};
+  int count = 0;
+  for (uint32_t at = 0;
+       ++count < kMostVersions && gelf_getverneed(data, static_cast<int>(at), &library) != nullptr;
+       at += library.vn_next) {
+    std::set<std::string>& needed = result.needed[name_in(file, names, library.vn_file)];
+    for (uint32_t inner = at + library.vn_aux;
+         ++count < kMostVersions && gelf_getvernaux(data, static_cast<int>(inner), &version) != nullptr;
+         inner += version.vna_next) {
+      if ((version.vna_flags & VER_FLG_WEAK) == 0) needed.insert(name_in(file, names, version.vna_name));
+      if (version.vna_next == 0) break;
+    }
+    if (library.vn_next == 0) break;
+  }
+}
+
 int declared_x86_level(std::string_view note) {
   constexpr size_t kFirstProperty = 16;
   constexpr uint32_t kIsaNeeded = 0xC0008002;
@@ -88,6 +123,20 @@ ElfFile read_elf(const FileBytes& file) {
   if (const auto note = result.sections.find(".note.gnu.property"); note != result.sections.end())
     result.x86_level =
         declared_x86_level(file.at(note->second.offset, std::min(note->second.size, kLongestName)));
+  return result;
+}
+
+SymbolVersions read_symbol_versions(const FileBytes& file) {
+  const OpenElf elf = open_elf(file);
+  SymbolVersions result;
+  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;) {
+    const GElf_Shdr header = header_of(section);
+    if ((header.sh_type != SHT_GNU_verdef && header.sh_type != SHT_GNU_verneed) ||
+        header.sh_size > kLargestTable)
+      continue;
+    const auto read = header.sh_type == SHT_GNU_verdef ? read_defined_versions : read_needed_versions;
+    read(file, elf_getdata(section, nullptr), header_of(elf_getscn(elf.get(), header.sh_link)), result);
+  }
   return result;
 }
 

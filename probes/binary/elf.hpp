@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 
 #include "probes/binary/bytes.hpp"
 
@@ -17,6 +18,15 @@ struct ElfFile {
 
 // Throws Unreadable.
 ElfFile read_elf(const FileBytes& file);
+
+// Such as GLIBC_2.29.
+struct SymbolVersions {
+  std::set<std::string> defined;
+  std::map<std::string, std::set<std::string>> needed;  // By the library that must define them.
+};
+
+// Throws Unreadable.
+SymbolVersions read_symbol_versions(const FileBytes& file);
 
 // Each dynamic symbol that it defines, or cannot load without. Throws Unreadable.
 void visit_symbols(const FileBytes& file,

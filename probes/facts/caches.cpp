@@ -31,7 +31,8 @@ Place cache_folder(const Installation& installation, const char* variable, const
   return {&installation.tree, fs::path(value(base).empty() ? value("HOME") : value(base)) / usual};
 }
 
-// Up to 0.6, its kernels for data-centre Blackwell link headers into the package of cubins.
+// In 0.6, its kernels for data-centre Blackwell put their headers into the package of cubins. Later ones use
+// gen_root.
 std::optional<Cache> flashinfer_cubins(const Installation& installation, const fs::path& flashinfer,
                                        const Json& targets) {
   const std::optional<fs::path> package = find_module(installation, "flashinfer_cubin");

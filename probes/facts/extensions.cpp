@@ -8,6 +8,7 @@
 #include "probes/facts/extension_code.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/facts/gpu_library.hpp"
+#include "probes/facts/loading.hpp"
 #include "probes/facts/torch_symbols.hpp"
 #include "probes/host/libraries.hpp"
 #include "probes/host/site_packages.hpp"
@@ -68,18 +69,6 @@ std::vector<fs::path> shared_objects(const Tree& tree, const std::string& packag
   return found;
 }
 
-std::vector<LoaderFolder> run_path_of(const GpuLibrary& library) {
-  std::vector<LoaderFolder> folders;
-  for (std::string entry : library.run_path) {
-    for (const std::string origin : {"$ORIGIN", "${ORIGIN}"}) {
-      if (entry.starts_with(origin))
-        entry = library.path.parent_path().string() + entry.substr(origin.size());
-    }
-    folders.push_back({entry, "the run path of " + library.path.string()});
-  }
-  return folders;
-}
-
 class NeedsReader {
  public:
   explicit NeedsReader(const Installation& installation)
@@ -108,7 +97,8 @@ class NeedsReader {
   void add_own_driver(const GpuLibrary& library, Json& facts) const {
     if (library.run_path.empty()) return;
     const auto driver =
-        resolve_library(m_installation, "libcuda.so.1", run_path_of(library), library.run_path_comes_first);
+        resolve_library(m_installation, "libcuda.so.1", run_path_of(library.path, library.run_path),
+                        library.run_path_comes_first);
     if (driver && driver->source.starts_with("the run path")) facts["libcuda"] = libcuda_facts(*driver);
   }
 
@@ -123,7 +113,8 @@ class NeedsReader {
         entry->second = other->path;
     }
     const bool is_beside =
-        !entry->second.empty() && std::ranges::any_of(run_path_of(library), [&](const LoaderFolder& folder) {
+        !entry->second.empty() &&
+        std::ranges::any_of(run_path_of(library.path, library.run_path), [&](const LoaderFolder& folder) {
           return m_installation.package_tree.exists(folder.path / soname);
         });
     return is_beside ? "" : entry->second;
@@ -155,6 +146,13 @@ Json extension_facts(const Installation& installation, const Json& facts) {
   NeedsReader needs(installation);
   const std::optional<fs::path> torch = find_module(installation, "torch", "version.py");
   Json extensions = Json::array();
+  ProcessImage process(installation);
+  const auto load = [&](const fs::path& folder, const std::vector<fs::path>& files) {
+    const Json faults =
+        kept_whole(installation, "loading " + folder.string(), [&] { return process.load(files); });
+    return faults.is_null() ? Json::object() : faults;
+  };
+  if (torch) load(*torch, shared_objects(tree, "torch", *torch));
   for (const auto& [package, folder] : gpu_packages(installation)) {
     std::vector<fs::path> files = shared_objects(tree, package, folder);
     bool is_all =
@@ -181,11 +179,11 @@ Json extension_facts(const Installation& installation, const Json& facts) {
     extension["vendor"] = vendors.size() == 1 ? *vendors.begin() : "none";
     if (vendors.size() == 1) add_code_facts(tree, libraries, is_all, facts, extension);
     needs.add_facts(libraries, extension);
-    if (torch && package != "torch") {
-      keep_principal(libraries);
-      if (const Json missing = missing_torch_symbol(tree, *torch, libraries, files); !missing.is_null())
-        extension["torch_lacks"] = missing;
-    }
+    extension.update(load(folder, files));
+    if (const Json missing =
+            torch && package != "torch" ? missing_torch_symbol(tree, *torch, libraries, files) : Json();
+        !missing.is_null())
+      extension["torch_lacks"] = missing;
     extensions.push_back(extension);
   }
   return extensions;

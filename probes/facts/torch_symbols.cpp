@@ -22,44 +22,71 @@ bool links_this_torch(const Tree& tree, const fs::path& torch, const GpuLibrary&
   });
 }
 
-// Empty when there is none. Throws Unreadable.
-std::string first_missing(const Tree& tree, const fs::path& library, const std::vector<fs::path>& providers) {
-  std::set<std::string, std::less<>> missing;
-  visit_symbols(FileBytes(library), [&](std::string_view name, bool is_defined) {
-    if (!is_defined && is_torch_symbol(name)) missing.emplace(name);
+using Symbols = std::set<std::string, std::less<>>;
+
+Symbols torch_symbols_needed_by(const FileBytes& library) {
+  Symbols needed;
+  visit_symbols(library, [&](std::string_view name, bool is_defined) {
+    if (!is_defined && is_torch_symbol(name)) needed.emplace(name);
   });
+  return needed;
+}
+
+// Those that any of the libraries needs and no provider has. torch's tables are large, so they are read once
+// for all. Throws Unreadable.
+Symbols undefined_symbols(const Tree& tree, const GpuLibraries& libraries,
+                          const std::vector<fs::path>& providers) {
+  const auto open = [&](const fs::path& path) {
+    return FileBytes(tree.outside(tree.resolve(path).value_or(path)));
+  };
+  Symbols missing;
+  for (const GpuLibrary& library : libraries) missing.merge(torch_symbols_needed_by(open(library.path)));
   for (const fs::path& provider : providers) {
     if (missing.empty()) break;
     try {
-      visit_symbols(FileBytes(tree.outside(tree.resolve(provider).value_or(provider))),
-                    [&](std::string_view name, bool is_defined) {
-                      if (const auto found = missing.find(name); is_defined && found != missing.end())
-                        missing.erase(found);
-                    });
+      visit_symbols(open(provider), [&](std::string_view name, bool is_defined) {
+        if (const auto found = missing.find(name); is_defined && found != missing.end()) missing.erase(found);
+      });
     } catch (const Unreadable& error) {
       throw Unreadable("its symbols cannot be traced through " + provider.string() + ": " + error.what());
     }
   }
-  return missing.empty() ? "" : missing.begin()->substr(0, kLongestShownSymbol);
+  return missing;
 }
 
 }  // namespace
 
-Json missing_torch_symbol(const Tree& tree, const fs::path& torch, const std::vector<GpuLibrary>& candidates,
+Json missing_torch_symbol(const Tree& tree, const fs::path& torch, GpuLibraries candidates,
                           const std::vector<fs::path>& siblings) {
   std::vector<fs::path> providers = tree.list(torch / "lib", "libc10*.so");
   std::ranges::copy(tree.list(torch / "lib", "libtorch*.so"), std::back_inserter(providers));
   std::ranges::copy(siblings, std::back_inserter(providers));
-  Json found;
+  std::erase_if(candidates,
+                [&](const GpuLibrary& library) { return !links_this_torch(tree, torch, library); });
+  std::optional<Symbols> undefined;
+  const auto first_missing = [&](const fs::path& real) -> Json {
+    if (!undefined) undefined = undefined_symbols(tree, candidates, providers);
+    for (const std::string& name : torch_symbols_needed_by(FileBytes(real))) {
+      if (undefined->contains(name)) return name.substr(0, kLongestShownSymbol);
+    }
+    return "";
+  };
+  // Libraries of one name are variants, such as for several Pythons or GPUs, and one that loads is enough.
+  const auto name_of = [](const fs::path& path) { return split(path.filename().string(), '.').at(0); };
+  std::set<std::string> loadable;
+  std::vector<std::pair<fs::path, Json>> failing;
   for (const GpuLibrary& library : candidates) {
-    if (!links_this_torch(tree, torch, library)) continue;
-    const Json symbol = tree.summarise("torch symbol missing from", library.path, [&](const fs::path& real) {
-      return Json(first_missing(tree, real, providers));
-    });
-    if (!symbol.is_string() || symbol.get_ref<const std::string&>().empty()) return nullptr;
-    if (found.is_null()) found = {{"library", library.path}, {"symbol", symbol}};
+    const Json symbol = tree.summarise("torch symbol missing from", library.path, first_missing);
+    if (text_at(symbol, "").empty()) {
+      loadable.insert(name_of(library.path));
+    } else {
+      failing.emplace_back(library.path, symbol);
+    }
   }
-  return found;
+  for (const auto& [path, symbol] : failing) {
+    if (!loadable.contains(name_of(path))) return {{"library", path}, {"symbol", symbol}};
+  }
+  return nullptr;
 }
 
 }  // namespace fmoe

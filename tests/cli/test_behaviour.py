@@ -130,6 +130,15 @@ def test_runtimes_that_meet_in_one_process(doctor, libraries, expected):
     assert list(alarms(report)) == expected
 
 
+@pytest.mark.parametrize(
+    ("source", "fails"), [({}, False), ({f"{SITE}/vllm/_custom_ops.py": "import absent"}, True)]
+)
+def test_a_failed_import_is_named_with_its_cause(doctor, source, fails):
+    found = alarms(try_packages(doctor, {**TORCH, f"{SITE}/vllm/__init__.py": "", **source}))
+    assert list(found) == ["import-fails"] * fails
+    assert all("No module named 'absent'" in one["message"] for one in found.values())
+
+
 def test_a_torch_that_cannot_start_is_named(doctor):
     report = try_packages(doctor, {**TORCH, f"{SITE}/torch/__init__.py": "raise OSError('planted')"})
     assert "planted" in alarms(report)["stack-unusable"]["message"]

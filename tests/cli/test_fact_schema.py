@@ -9,13 +9,20 @@ import te_sources
 import test_extension_faults
 import test_field_faults
 import test_first_use_faults
+import test_loader_faults
 import test_requirements
 from fault_pairs import toolkit
 from staged_hosts import AMD, NODES, NVIDIA, PORT, SITE, package, run_probe, stage
 from test_behaviour import TORCH, TRITON, loading, stand_in_driver, try_driver, try_packages  # noqa: F401
 from test_probe import RULE
 
-TABLES = [test_field_faults, test_extension_faults, test_requirements, test_first_use_faults]
+TABLES = [
+    test_field_faults,
+    test_extension_faults,
+    test_requirements,
+    test_first_use_faults,
+    test_loader_faults,
+]
 # What no faulty host has.
 FURNISHED = {
     **NVIDIA,
@@ -78,7 +85,9 @@ def tried_reports(doctor):
     yield trial(
         {**runtimes, **WORKING_TRITON, **nvcc}, "--target", "gfx942", CUDA_HOME=doctor.home / "packages"
     )
-    yield trial({**TORCH, **TRITON}, "--target", "gfx942", CC="false")
+    yield trial(
+        {**TORCH, **TRITON, f"{SITE}/mori/__init__.py": "raise OSError"}, "--target", "gfx942", CC="false"
+    )
     yield trial({**TORCH, f"{SITE}/torch/__init__.py": "raise OSError"})
 
 

@@ -27,6 +27,7 @@ inline bool parse_as(int parser, std::string_view bytes) {
       if (write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes)) std::abort();
       const FileBytes elf("/proc/self/fd/" + std::to_string(file.get()));
       read_elf(elf);
+      read_symbol_versions(elf);
       visit_symbols(elf, [](std::string_view, bool) {});
     }
     return true;

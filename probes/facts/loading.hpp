@@ -1,0 +1,40 @@
+#pragma once
+
+// Follows the dynamic loader through the libraries that one Python process would load.
+
+#include "probes/binary/elf.hpp"
+#include "probes/host/libraries.hpp"
+#include "probes/host/loader.hpp"
+
+namespace fmoe {
+
+// With $ORIGIN replaced.
+std::vector<LoaderFolder> run_path_of(const fs::path& library, const std::vector<std::string>& entries);
+
+class ProcessImage {
+ public:
+  explicit ProcessImage(const Installation& installation);
+
+  // Loads a package's libraries, and gives the first fault of each kind: `lacks_version`, `lacks_library` and
+  // `hidden_library`. What an earlier call loaded stays loaded, so torch's must come first.
+  Json load(const std::vector<fs::path>& libraries);
+
+ private:
+  struct Loaded {
+    Place file;
+    std::string source;  // Empty when it was found through a run path.
+    std::set<std::string> versions;
+  };
+
+  std::optional<Loaded> find(const fs::path& asker, const ElfFile& elf, const std::string& soname) const;
+  std::optional<fs::path> in_run_path(const fs::path& asker, const ElfFile& elf,
+                                      const std::string& soname) const;
+  void add_hidden(const fs::path& asker, const fs::path& own, const Loaded& used, Json& faults) const;
+
+  const Installation& m_installation;
+  std::optional<fs::path> m_interpreters_folder;
+  bool m_torch_preloads_wheels = false;
+  std::map<std::string, Loaded> m_loaded;  // By soname, which a process loads once.
+};
+
+}  // namespace fmoe
