@@ -30,7 +30,8 @@ def test_a_right_kernel_passes(doctor, variant):
     ],
 )
 def test_a_wrong_kernel_fails(doctor, fault):
-    assert {case["status"] for case in check_plugin(doctor, "align", fault, expect=1)["failures"]} == {"fail"}
+    report = check_plugin(doctor, "align", fault, "--fail-fast", expect=1)
+    assert {case["status"] for case in report["failures"]} == {"fail"}
 
 
 def test_a_rare_fault_is_marked_intermittent(doctor):
