@@ -34,7 +34,8 @@ bool would_emulate(const Options& options) {
 std::vector<std::string> engines_to_run(const Options& options) {
   std::vector<Finding> ignored;
   const PythonEnvironment python = python_for(options, ignored);
-  return find_engines(options, python, {.python = python.executable, .on_cpu = would_emulate(options)})
+  return find_engines(options, python,
+                      {.python = python.executable, .on_cpu = would_emulate(options), .only_lists = true})
       .to_run;
 }
 
@@ -117,7 +118,7 @@ std::string when_it_runs(const Case& test) {
 std::optional<std::string> explain_case(const std::string& text, const std::string& program) {
   if (std::ranges::count(text, '/') < 2) return std::nullopt;
   const CaseId id = parse_case_id(canonical_case_id(text));
-  if (!id.impl.starts_with("plugin.") &&
+  if (!id.impl.starts_with("plugin.") && !users_engine_in(id.impl) &&
       std::ranges::count(builtin_implementations(), id.op + "/" + id.impl, &Implementation::key) == 0)
     throw UsageError(fmt::format("{} has no implementation '{}' (see: list impls)", id.op, id.impl));
   const Case& test = case_named(id);

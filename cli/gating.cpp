@@ -7,20 +7,13 @@
 #include "doctor/coverage.hpp"
 #include "doctor/redact.hpp"
 #include "doctor/setup.hpp"
+#include "doctor/user_engines.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
-#include "spec/engine.hpp"
+#include "suites/catalog.hpp"
 
 namespace fmoe {
 namespace {
-
-// What comes before the dot, if that can only be an engine of the user's. Only a report knows of those.
-std::optional<std::string> users_engine_in(const std::string& impl) {
-  const std::string engine = impl.substr(0, impl.find('.'));
-  const bool is_known =
-      engine == "plugin" || std::ranges::count(builtin_engines(), engine, &Engine::name) > 0;
-  return engine == impl || is_known ? std::nullopt : std::optional(engine);
-}
 
 bool has_results_of(const std::string& engine, const Report& report) {
   return std::ranges::count(report.selection, engine, &Choice::engine) > 0;
@@ -30,6 +23,7 @@ Requirement parse_requirement(const std::string& text, const std::vector<Impleme
   const std::vector<std::string> parts = split(text, '=');
   if (parts.size() != 2)
     throw UsageError(fmt::format("--require takes OP=IMPL, such as moe_align=tuned, not '{}'", text));
+  if (find_suite(parts[0]) != nullptr && users_engine_in(parts[1])) return {parts[0], parts[1]};
   std::vector<std::string> ops;
   std::vector<std::string> names;
   for (const Implementation& implementation : known) {
@@ -38,7 +32,7 @@ Requirement parse_requirement(const std::string& text, const std::vector<Impleme
   }
   if (names.empty())
     throw UsageError(fmt::format("--require {}: the operations are {}", text, join(ops, ", ")));
-  if (!contains(names, parts[1]) && !parts[1].starts_with("plugin.") && !users_engine_in(parts[1]))
+  if (!contains(names, parts[1]) && !parts[1].starts_with("plugin."))
     throw UsageError(fmt::format("--require {}: {} has {}", text, parts[0], join(names, ", ")));
   return {parts[0], parts[1]};
 }

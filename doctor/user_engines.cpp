@@ -27,25 +27,30 @@ Variables engine_entry_points(const PythonEnvironment& python) {
   return found;
 }
 
+bool is_reserved_name(const std::string& engine) {
+  return engine == "plugin" || std::ranges::count(builtin_engines(), engine, &Engine::name) > 0;
+}
+
 }  // namespace
+
+std::optional<std::string> users_engine_in(const std::string& impl) {
+  const std::string engine = impl.substr(0, impl.find('.'));
+  return engine == impl || is_reserved_name(engine) ? std::nullopt : std::optional(engine);
+}
 
 FoundEngines find_engines(const Request& request, const PythonEnvironment& python, const Inspection& how) {
   FoundEngines found;
   std::vector<std::string> users;
-  const auto require_free_name = [&](const Engine& engine) {
-    if (engine.name == "plugin" || contains(users, engine.name) ||
-        std::ranges::count(builtin_engines(), engine.name, &Engine::name) > 0)
-      throw UsageError(fmt::format("the name {} is taken", engine.name));
-  };
   const auto add = [&](const Engine& engine) {
-    require_free_name(engine);
+    if (is_reserved_name(engine.name) || contains(users, engine.name))
+      throw UsageError(fmt::format("the name {} is taken", engine.name));
     users.push_back(engine.name);
     add_engine(engine);
   };
   for (const std::string& path : request.adapters) {
     try {
       const Engine engine = inspect_adapter({{"file", fs::absolute(path).lexically_normal()}}, how);
-      if (!engine.runs(how.on_cpu))
+      if (!engine.runs(how.on_cpu) && !how.only_lists)
         throw UsageError(fmt::format("its 'runs_on' does not have {}", how.on_cpu ? "cpu" : "gpu"));
       add(engine);
     } catch (const UsageError& error) {

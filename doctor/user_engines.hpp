@@ -16,4 +16,8 @@ struct FoundEngines {
 // file that will not do.
 FoundEngines find_engines(const Request& request, const PythonEnvironment& python, const Inspection& how);
 
+// What comes before the dot of an implementation's name, if that can only be an engine of the user's. A
+// command that starts no Python cannot say more.
+std::optional<std::string> users_engine_in(const std::string& impl);
+
 }  // namespace fmoe

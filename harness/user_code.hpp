@@ -12,6 +12,7 @@ struct Inspection {
   std::string cache;
   bool on_cpu = false;
   double timeout_seconds = 0;  // For a library. Python has kStartSeconds.
+  bool only_lists = false;     // Nothing will be run.
 };
 
 // A shared library, or a file that ends in .py. Throws UsageError unless it loads and has an entry point.

@@ -12,15 +12,21 @@ def install(site, entry_point):
     )
 
 
-def test_the_example_passes_and_can_be_required(doctor):
-    report = doctor.report(
-        *CPU,
-        *("--adapter", doctor.root / "examples/adapter.py"),
-        *("--only", "*/plain.*", "--require", "router=plain.softmax", "--markdown", "report.md"),
-    )
-    assert report["chosen"] == {"router": "plain.softmax", "experts_bf16": "plain.gather"}
-    assert report["liberties"] == {"experts_bf16/plain.gather": ["rounded_gate"]}
+def test_the_example_passes_and_its_record_follows_its_file(doctor):
+    adapter = doctor.home / "plain.py"
+    # In a format that we have no kernel for.
+    source = (doctor.root / "examples/adapter.py").read_text()
+    adapter.write_text(source.replace('"experts_bf16"', '"experts_fp16"'))
+    report = doctor.report(*CPU, "--adapter", adapter, "--markdown", "report.md")
+    assert report["verdict"] == "safe"
+    assert report["chosen"]["router"] == "plain.softmax"
+    assert report["liberties"]["experts_fp16/plain.gather"] == ["rounded_gate"]
     assert "rounded_gate" in (doctor.home / "report.md").read_text().replace("\\", "")
+
+    doctor("status", "--require", "experts_fp16=plain.gather")
+    assert "no engine called plane" in doctor("status", "--require", "router=plane.softmax", expect=2).stderr
+    adapter.write_text(source)
+    assert "plain.py changed" in doctor("status", expect=3).stdout
 
 
 def test_an_entry_point_is_held_to_the_arithmetic_that_it_declares(doctor):
