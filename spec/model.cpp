@@ -1,5 +1,7 @@
 #include "spec/model.hpp"
 
+#include <functional>
+
 #include <fmt/format.h>
 
 #include "core/embedded.hpp"
@@ -17,10 +19,12 @@ std::span<const EmbeddedFile> builtin_presets();
 namespace {
 
 // An entry gives each of its names in the format `stored`, and with a suffix in each format of `also`.
-std::vector<Model> read_presets() {
+// `status` has a few milliseconds, so it reads only the entries that `is_wanted` picks.
+std::vector<Model> read_presets(const std::function<bool(const Json& entry)>& is_wanted) {
   const Json file = parse_json(builtin_presets().front().text, builtin_presets().front().name);
   std::vector<Model> presets;
   for (const Json& entry : file["models"]) {
+    if (!is_wanted(entry)) continue;
     std::vector<std::string> formats = entry.value("also", std::vector<std::string>{});
     formats.insert(formats.begin(), entry.value("stored", ""));
     std::vector<Model> variants;
@@ -45,7 +49,10 @@ bool has_same_cases(const Model& a, const Model& b) {
 
 Model named_as_its_preset(Model model) {
   if (kinds_of(model).size() > 1) return model;
-  for (const Model& preset : model_presets()) {
+  const auto is_as_wide = [&](const Json& entry) {
+    return *models::Configuration(entry["config"], "").find("hidden_size").value == model.experts.hidden;
+  };
+  for (const Model& preset : read_presets(is_as_wide)) {
     if (!has_same_cases(preset, model)) continue;
     model.name = preset.name;
     if (model.layers == 0) model.layers = preset.layers;
@@ -71,7 +78,7 @@ std::string Model::format_name() const {
 }
 
 const std::vector<Model>& model_presets() {
-  static const std::vector<Model> presets = read_presets();
+  static const std::vector<Model> presets = read_presets([](const Json&) { return true; });
   return presets;
 }
 
@@ -109,17 +116,21 @@ Model find_model(const std::string& name_or_path) {
   // What is on disk comes first: a folder that is named after a preset may hold another quantisation.
   if (std::filesystem::exists(name_or_path, ignored))
     return named_as_its_preset(models::read_model_files(name_or_path));
-  std::vector<std::string> names;
-  for (const Model& model : model_presets()) {
-    if (model.name == lower(name_or_path)) return model;
-    names.push_back(model.name);
+  const std::string wanted = lower(name_or_path);
+  const auto may_have_it = [&](const Json& entry) {
+    return std::ranges::any_of(entry["names"],
+                               [&](const Json& name) { return wanted.starts_with(name.get<std::string>()); });
+  };
+  for (const Model& preset : read_presets(may_have_it)) {
+    if (preset.name == wanted) return preset;
   }
   if (const auto snapshot = models::cached_snapshot(name_or_path))
     return named_as_its_preset(models::read_model_files(*snapshot));
+  std::vector<std::string> names;
+  for (const Model& preset : model_presets()) names.push_back(preset.name);
   throw UsageError(
-      fmt::format("unknown model '{}': it is no file or folder, nor in the Hugging Face cache {} (nothing is "
-                  "downloaded), and "
-                  "the presets are {}",
+      fmt::format("unknown model '{}': it is no file or folder, nor in the Hugging Face cache {} "
+                  "(nothing is downloaded), and the presets are {}",
                   name_or_path, models::hub_cache().string(), join(names, ", ")));
 }
 

@@ -1,19 +1,16 @@
 #include "spec/models/module_patterns.hpp"
 
 #include <charconv>
-#include <regex>
 #include <set>
 #include <unordered_map>
 
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "spec/models/wild_pattern.hpp"
 
 namespace fmoe::models {
 namespace {
-
-// std::regex compiles by recursion, so a huge expression could overflow the stack.
-constexpr size_t kLongestExpression = 4096;
 
 std::optional<std::string> expression_in(const std::string& text, PatternSyntax syntax) {
   if (text.starts_with("re:")) return text.substr(3);
@@ -35,50 +32,45 @@ std::optional<int> expert_named_in(const std::string& text) {
 }  // namespace
 
 struct ModulePatterns::Table {
-  struct WildPattern {
-    std::string text;
-    std::optional<std::regex> expression;  // Nothing for a glob.
-
-    bool matches(const std::string& name) const {
-      if (expression) return std::regex_search(name, *expression, std::regex_constants::match_continuous);
-      return glob_match(text, name) || glob_match(text + ".*", name);
-    }
-  };
-
   PatternSyntax syntax = PatternSyntax::exact;
   std::unordered_map<std::string, std::string> names;  // Tidied, to the pattern as written.
+  size_t fewest_parts = SIZE_MAX;
+  size_t most_parts = 0;
   std::vector<WildPattern> wild;
   std::vector<int> named_experts;
   bool mentions_experts = false;
 
   void add(const std::string& text) {
-    if (const auto expression = expression_in(text, syntax)) {
-      if (expression->size() > kLongestExpression) throw std::regex_error(std::regex_constants::error_space);
-      wild.push_back({text, std::regex(*expression, std::regex::nosubs)});
-    } else if (syntax == PatternSyntax::loose && text.find_first_of("*?") != std::string::npos) {
-      wild.push_back({text, std::nullopt});
+    const std::optional<std::string> expression = expression_in(text, syntax);
+    if (expression || (syntax == PatternSyntax::loose && text.find_first_of("*?") != std::string::npos)) {
+      wild.emplace_back(text, expression);
     } else {
       std::vector<std::string> parts = split(text, '.');
       if (parts.size() > 1 && parts.back() == "weight") parts.pop_back();
+      most_parts = std::max(most_parts, parts.size());
+      fewest_parts = std::min(fewest_parts, parts.size());
       names.emplace(join(parts, "."), text);
     }
-    mentions_experts = mentions_experts ||
-                       (glob_match("*.experts*", text) && !matches_any({"*mtp*", "*vis*", "*talker*"}, text));
+    mentions_experts = mentions_experts || (text.find(".experts") != std::string::npos &&
+                                            !matches_any({"*mtp*", "*vis*", "*talker*"}, text));
   }
 
-  // The longest run of the name's parts that is listed.
-  const std::pair<const std::string, std::string>* find(const std::string& name) const {
-    const std::pair<const std::string, std::string>* longest = nullptr;
-    for (size_t begin = 0; begin <= name.size(); begin = std::min(name.find('.', begin), name.size()) + 1) {
-      for (size_t end = name.size(); end != std::string::npos && end > begin;
-           end = name.rfind('.', end - 1)) {
-        const auto found = names.find(name.substr(begin, end - begin));
-        if (found != names.end() && (longest == nullptr || found->first.size() > longest->first.size()))
-          longest = &*found;
-        if (syntax == PatternSyntax::exact) return longest;
+  // The pattern that is the longest run of the name's parts, or null.
+  const std::string* find(const std::string& name) const {
+    std::vector<size_t> starts = {0};
+    for (size_t i = 0; i <= name.size(); ++i) {
+      if (i == name.size() || name[i] == '.') starts.push_back(i + 1);
+    }
+    const size_t parts = starts.size() - 1;
+    const size_t shortest = syntax == PatternSyntax::exact ? parts : std::max<size_t>(fewest_parts, 1);
+    std::string run;
+    for (size_t length = std::min(parts, most_parts); length >= shortest; --length) {
+      for (size_t first = 0; first + length <= parts; ++first) {
+        run.assign(name, starts[first], starts[first + length] - starts[first] - 1);
+        if (const auto found = names.find(run); found != names.end()) return &found->second;
       }
     }
-    return longest;
+    return nullptr;
   }
 };
 
@@ -101,20 +93,16 @@ ModulePatterns::ModulePatterns(const Configuration& configuration, const Stated&
   m_table->named_experts.assign(experts.begin(), experts.end());
 }
 
-std::optional<std::string> ModulePatterns::match(const ModuleNames& names) const {
-  if (!m_table->names.empty()) {
-    for (const std::string& name : names) {
-      if (const auto* found = m_table->find(name)) return found->second;
-    }
+std::vector<std::string> ModulePatterns::matching(const ModuleNames& names) const {
+  for (const std::string& name : names) {
+    if (const std::string* found = m_table->find(name)) return {*found};
   }
-  for (const Table::WildPattern& pattern : m_table->wild) {
-    // "Everything but X" holds of any other spelling of X, so it is tried on the checkpoint's name alone.
-    const bool is_negative = pattern.text.find("(?!") != std::string::npos;
-    if (std::any_of(names.begin(), is_negative ? names.begin() + 1 : names.end(),
-                    [&](const std::string& name) { return pattern.matches(name); }))
-      return pattern.text;
+  std::vector<std::string> found;
+  const std::string joined = join(names, " ");
+  for (const WildPattern& pattern : m_table->wild) {
+    if (pattern.matches_any(names, joined)) found.push_back(pattern.text());
   }
-  return std::nullopt;
+  return found;
 }
 
 bool ModulePatterns::empty() const { return m_table->names.empty() && m_table->wild.empty(); }

@@ -4,7 +4,6 @@
 // expressions.
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,9 +26,9 @@ class ModulePatterns {
   // `patterns` is a list of strings, or absent. A regular expression that cannot be read is refused.
   ModulePatterns(const Configuration& configuration, const Stated& patterns, PatternSyntax syntax);
 
-  // The first pattern that matches any of the names. A name beats a glob or an expression, and the longest
-  // wins.
-  std::optional<std::string> match(const ModuleNames& names) const;
+  // The patterns that match any of the names: the longest that is itself a name, or else all the others.
+  std::vector<std::string> matching(const ModuleNames& names) const;
+  bool match(const ModuleNames& names) const { return !matching(names).empty(); }
 
   bool empty() const;
   // Whether any is about the routed experts of the model itself, not of a draft head or an encoder.

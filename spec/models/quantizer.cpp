@@ -85,6 +85,20 @@ Quantizer read_quantizer(const Settings& settings, const QuantizedFamily& family
   return quantizer;
 }
 
+std::optional<Storage> agreed_storage(const Settings& settings, const std::string& key,
+                                      const std::vector<std::string>& entries, const Module& module,
+                                      const std::function<Storage(const std::string& entry)>& read) {
+  std::optional<Storage> agreed;
+  for (const std::string& entry : entries) {
+    const Storage storage = read(entry);
+    if (agreed && *agreed != storage)
+      settings.unclear(
+          key, fmt::format("has both {} and {} for {}", entries.front(), entry, module.names.front()));
+    agreed = storage;
+  }
+  return agreed;
+}
+
 Storage quantized_as(const std::string& label, const std::string& format_name, InputScheme inputs) {
   return {label, find_format(format_name), inputs, true};
 }

@@ -75,6 +75,12 @@ Storage awq_storage(const Settings& settings);
 Storage fp8_storage(const Settings& settings, const QuantizedFamily& family, bool is_routed);
 Storage deepseek_fp4_storage();
 
+// What the entries under `key` that match a module say, or nothing if none does. Tools take the first, but a
+// JSON object keeps no order, so all must agree.
+std::optional<Storage> agreed_storage(const Settings& settings, const std::string& key,
+                                      const std::vector<std::string>& entries, const Module& module,
+                                      const std::function<Storage(const std::string& entry)>& read);
+
 // With no descriptor where formats/ has none of that name.
 Storage quantized_as(const std::string& label, const std::string& format_name, InputScheme inputs = {});
 // The method, algorithm and format as the configuration spells them. Model names are digests of such labels.

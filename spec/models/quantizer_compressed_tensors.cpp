@@ -81,7 +81,7 @@ Storage group_storage(const Settings& settings, const Settings& group) {
 }
 
 struct TargetGroup {
-  Settings settings;
+  std::string name;
   ModulePatterns targets;
 };
 
@@ -91,20 +91,16 @@ Storage storage_in_groups(const Settings& settings, const std::vector<TargetGrou
   const ModuleNames classes =
       module.is_routed ? ModuleNames{"Linear", "FusedMoE", "RoutedExperts"} : ModuleNames{"Linear"};
   for (const ModuleNames* names : {&module.names, &classes}) {
-    std::optional<Storage> found;
-    std::string found_in;
+    std::vector<std::string> entries;
     for (const TargetGroup& group : groups) {
-      const std::optional<std::string> target = group.targets.match(*names);
-      if (!target || (names == &classes && target->starts_with("re:"))) continue;
-      const Storage storage = group_storage(settings, group.settings);
-      if (found && *found != storage) {
-        settings.unclear("config_groups",
-                         fmt::format("has both {} and {} for {}", found_in,
-                                     split(group.settings.key(), '.').back(), module.names[0]));
-      }
-      found = storage;
-      found_in = split(group.settings.key(), '.').back();
+      const std::vector<std::string> targets = group.targets.matching(*names);
+      if (!targets.empty() && (names != &classes || !targets.front().starts_with("re:")))
+        entries.push_back(group.name);
     }
+    const auto found =
+        agreed_storage(settings, "config_groups", entries, module, [&](const std::string& name) {
+          return group_storage(settings, settings.child("config_groups").child(name));
+        });
     if (found) return *found;
   }
   return {};
@@ -124,7 +120,7 @@ Quantizer compressed_tensors(const Settings& settings) {
   for (const std::string& name : all.keys()) {
     const Settings group = all.child(name);
     if (!group.has("targets")) group.unclear("targets", "is missing");
-    groups.push_back({group, group.patterns("targets", PatternSyntax::exact)});
+    groups.push_back({name, group.patterns("targets", PatternSyntax::exact)});
     if (group.json()["targets"] != Json::array({"Linear"}))
       quantizer.patterns.emplace_back(all.key(), groups.back().targets);
   }

@@ -96,18 +96,14 @@ Quantizer gptq(const Settings& settings) {
     quantizer.patterns.emplace_back(stated.key, rules.back().second);
   }
   quantizer.storage_of = [=](const Module& module) {
-    // The first rule that matches applies, but JSON objects keep no order, so all that match must agree.
-    std::optional<Storage> found;
+    std::vector<std::string> entries;
     for (const auto& rule : rules) {
-      if (!rule.second.match(module.names)) continue;
-      const Storage storage =
-          rule.first.starts_with("-:")
-              ? Storage{}
-              : read_overridden(settings, settings.child("dynamic").child(rule.first), gptq_storage);
-      if (found && *found != storage)
-        settings.unclear("dynamic", "has rules that disagree about " + module.names[0]);
-      found = storage;
+      if (rule.second.match(module.names)) entries.push_back(rule.first);
     }
+    const auto found = agreed_storage(settings, "dynamic", entries, module, [&](const std::string& rule) {
+      if (rule.starts_with("-:")) return Storage{};
+      return read_overridden(settings, settings.child("dynamic").child(rule), gptq_storage);
+    });
     return found ? *found : gptq_storage(settings);
   };
   restrict_to_listed(quantizer, settings, "modules_in_block_to_quantize");
@@ -117,9 +113,11 @@ Quantizer gptq(const Settings& settings) {
 Quantizer auto_round(const Settings& settings) {
   const ModulePatterns extra = settings.pattern_keys("extra_config", PatternSyntax::loose);
   Quantizer quantizer{.storage_of = [=](const Module& module) {
-    const std::optional<std::string> name = extra.match(module.names);
-    return name ? read_overridden(settings, settings.child("extra_config").child(*name), auto_round_storage)
-                : auto_round_storage(settings);
+    const auto found = agreed_storage(
+        settings, "extra_config", extra.matching(module.names), module, [&](const std::string& name) {
+          return read_overridden(settings, settings.child("extra_config").child(name), auto_round_storage);
+        });
+    return found ? *found : auto_round_storage(settings);
   }};
   if (!extra.empty()) quantizer.patterns.emplace_back(settings.find("extra_config").key, extra);
   restrict_to_listed(quantizer, settings, "block_name_to_quantize");

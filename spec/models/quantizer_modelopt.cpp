@@ -42,13 +42,16 @@ Quantizer modelopt(const Settings& settings, const QuantizedFamily& family) {
     quantizer.patterns.emplace_back(quantizer.targets_key, listed);
   }
   quantizer.storage_of = [=](const Module& module) {
-    if (const std::optional<std::string> name = listed.match(module.names)) {
-      const Settings entry = settings.child("quantized_layers").child(*name);
+    const auto read_entry = [&](const std::string& name) {
+      const Settings entry = settings.child("quantized_layers").child(name);
       if (!entry.has("quant_algo")) entry.unclear("quant_algo", "is missing");
       if (module.is_routed && !for_experts.empty() && for_experts != entry.word("quant_algo"))
         settings.unclear("moe_quant_algo", "differs from " + entry.key());
       return algorithm_storage(entry.word("quant_algo"), entry);
-    }
+    };
+    if (const auto found =
+            agreed_storage(settings, "quantized_layers", listed.matching(module.names), module, read_entry))
+      return *found;
     if (module.is_routed && !for_experts.empty() && !listed.mentions_experts())
       return algorithm_storage(for_experts, settings);
     if (!is_mixed && !algorithm.empty()) return algorithm_storage(algorithm, settings);

@@ -42,9 +42,11 @@ Storage quark_storage(const Settings& scheme) {
 Quantizer quark(const Settings& settings) {
   const ModulePatterns listed = settings.pattern_keys("layer_quant_config", PatternSyntax::loose);
   Quantizer quantizer{.storage_of = [=](const Module& module) {
-    const std::optional<std::string> name = listed.match(module.names);
-    return quark_storage(name ? settings.child("layer_quant_config").child(*name)
-                              : settings.child("global_quant_config"));
+    const auto found = agreed_storage(
+        settings, "layer_quant_config", listed.matching(module.names), module, [&](const std::string& name) {
+          return quark_storage(settings.child("layer_quant_config").child(name));
+        });
+    return found ? *found : quark_storage(settings.child("global_quant_config"));
   }};
   if (!listed.empty()) quantizer.patterns.emplace_back(settings.find("layer_quant_config").key, listed);
   return quantizer;

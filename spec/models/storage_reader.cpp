@@ -70,7 +70,7 @@ StorageReader::StorageReader(const FamilyValues& values, const MoeLayer& layer)
     return;
   }
   m_quantizer = read_quantizer(*settings, family);
-  if (!m_side.is_null() && m_merged.is_null() && &settings->json() != &m_side)
+  if (!m_side.is_null() && &settings->json() != &m_side)
     m_second_opinion = read_quantizer({values.configuration(), m_side, kModelOptFile}, family);
 }
 
@@ -86,8 +86,8 @@ std::optional<Settings> StorageReader::find_settings() {
     if (configuration.file().empty() || file_stamp(file) == "absent" ||
         (own.is_given() && name != kModelOptFile))
       continue;
-    const Json json = read_json(file);
-    m_side = json.contains("quantization") ? json["quantization"] : json;
+    Json json = read_json(file);
+    m_side = std::move(json.contains("quantization") ? json["quantization"] : json);
     m_side_file = file;
     if (!own.is_given()) return Settings(configuration, m_side, name);
     break;
@@ -102,9 +102,8 @@ std::optional<Settings> StorageReader::find_settings() {
   if (settings.has("quant_algo") && side.has("quant_algo") &&
       settings.word("quant_algo") != side.word("quant_algo"))
     settings.unclear("quant_algo", "differs from that of " + side.key());
-  m_merged = m_side;
-  m_merged.update(*own.value);
-  return Settings(configuration, m_merged, own.key);
+  m_side.update(*own.value);
+  return Settings(configuration, m_side, own.key);
 }
 
 bool StorageReader::depends_on_layer() const { return !m_quantizer.patterns.empty() || m_second_opinion; }
@@ -162,7 +161,7 @@ Storage StorageReader::routed_storage(const Quantizer& quantizer, const MoeLayer
       if (other == storage) continue;
       std::vector<std::string> keys;
       for (const auto& [key, patterns] : quantizer.patterns) {
-        if (patterns.match(first.names) != patterns.match(module.names)) add_once(keys, key);
+        if (patterns.matching(first.names) != patterns.matching(module.names)) add_once(keys, key);
       }
       m_values.configuration().fail(
           fmt::format("by {}, {} is {} but {} is {}, so the experts' format is unclear", join(keys, " and "),

@@ -42,7 +42,6 @@ class StorageReader {
   std::vector<std::string> m_blocks;    // All that may follow it.
   std::filesystem::path m_side_file;
   Json m_side;
-  Json m_merged;
   Quantizer m_quantizer;
   std::optional<Quantizer> m_second_opinion;  // ModelOpt's own file, where config.json names another method.
 };

@@ -84,6 +84,17 @@ TEST(ModelStorage, RoutedAndSharedExpertsAreReadApart) {
   }
 }
 
+// Most patterns are ruled out by their words alone, which must never rule out one that matches.
+TEST(ModelStorage, ExpressionsMatchHoweverTheyAreSpelt) {
+  for (const char* pattern :
+       {R"(.*expertss?\.\d+)", R"(nothing|.*\.experts)", R"(.*[a-z]{3}\.experts(_x)?\.)",
+        R"(model\.\w+\.\d+\.mlpx*.experts)", R"(.*mlpz{0,1}\.experts)", "^(?!.*attn).*_proj$"}) {
+    Json changes = quantized_by(R"({"quant_method": "awq"})");
+    changes["quantization_config"]["modules_to_not_convert"] = {std::string("re:") + pattern};
+    EXPECT_EQ(stored_as(ModelFolder(changes).read().layer.storage), "bf16") << pattern;
+  }
+}
+
 TEST(ModelStorage, TheSchemeOfTheInputsIsRead) {
   const auto inputs_of = [](const std::string& settings) {
     return ModelFolder(quantized_by(settings)).read().layer.storage.inputs;
@@ -115,6 +126,8 @@ TEST(ModelStorage, WhatIsUnclearIsRefusedByItsKey) {
       {R"({"quant_algo": "MIXED_PRECISION"})", "quantized_layers is missing"},
       {R"({"quant_algo": "MIXED_PRECISION", "quantized_layers": {"blocks.0.moe.experts": {"quant_algo": "FP8"}}})",
        "quantized_layers lists experts"},
+      {R"({"quant_method": "quark", "layer_quant_config": {"*.mlp.*": {}, "*experts*": {"weight": {"dtype": "fp4"}}}})",
+       "layer_quant_config has both"},
       {R"({"quant_method": "modelopt"})", "quant_algo is missing"},
       {R"({"quant_method": "gptq"})", "bits is missing"},
       {R"({"quant_method": "fp8", "weight_block_size": 128})", "weight_block_size must be"},
