@@ -258,7 +258,8 @@ def hold_to_transformers(reference, name, config, saved_forms):
     checkpoint = {key: value for weights in drawn for key, value in weights.items()}
     if name == "ernie4_5_vl_moe":  # As many experts again follow, which only image tokens reach.
         for key, value in drawn[0].items():
-            checkpoint.setdefault(re.sub(r"(?<=experts\.)\d+", lambda n: str(int(n[0]) + 16), key), value)
+            wider = torch.zeros([size + 6 if size == 5 else size for size in value.shape])
+            checkpoint.setdefault(re.sub(r"(?<=experts\.)\d+", lambda n: str(int(n[0]) + 16), key), wider)
     layers = load(model, checkpoint)
     sparse = [index for index, layer in enumerate(layers) if is_sparse(layer)]
     assert sorted(index for kind in kinds for index in kind["indices"]) == sparse
