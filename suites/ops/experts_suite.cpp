@@ -145,6 +145,19 @@ std::vector<Case> packed_cases(Format format) {
   return all;
 }
 
+// The model, if its experts are in that format, or would be converted to it for our kernels.
+std::optional<Model> as_stored_in(Format format, const Model& model) {
+  if (find_own_format(format) != nullptr)
+    return model.format_name() == name_of(format) ? std::optional(model) : std::nullopt;
+  const int unit = size_multiple(format);
+  if (model.layer.storage.format != format || !model.shapes_are_exact || model.experts.hidden % unit != 0 ||
+      model.experts.intermediate % unit != 0)
+    return std::nullopt;
+  Model stored = model;
+  stored.experts.format = format;
+  return stored;
+}
+
 std::vector<Case> cases(Format format, const std::vector<Model>& models) {
   const std::string op = "experts_" + name_of(format);
   std::vector<Case> all = format == Format::bf16 ? bf16_cases() : packed_cases(format);
@@ -156,7 +169,7 @@ std::vector<Case> cases(Format format, const std::vector<Model>& models) {
   add_batch_sizes(format == Format::bf16 ? 128 : 48, batch_of, all);
   add_experts_sweep(op, format, all);
   for (const Model& model : models) {
-    if (model.format_name() == name_of(format)) add_model_cases(op, model, false, all);
+    if (const auto stored = as_stored_in(format, model)) add_model_cases(op, *stored, false, all);
   }
   all.push_back(layer_case(op, past_32_bits(format), Level::deep, Reach::gpu));
   return all;

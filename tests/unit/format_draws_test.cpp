@@ -256,5 +256,18 @@ TEST(FormatOperations, EachHasCasesThatParseBackAndChangesNoDefaultCheck) {
   EXPECT_EQ(find_suite("experts_fp8_block_fp32_b128x128"), nullptr);
 }
 
+TEST(FormatOperations, AModelsShapeIsCheckedInTheFormatThatItIsStoredIn) {
+  const auto cases_for_kimi = [](const char* op) {
+    std::vector<Case> all = suite_of(op).cases({find_model("kimi-k2.5")});
+    std::erase_if(all, [](const Case& test) { return test.models.empty(); });
+    return all;
+  };
+  const std::vector<Case> own = cases_for_kimi("experts_packed_int4_g32");
+  ASSERT_FALSE(own.empty());
+  EXPECT_EQ(own.front().shape["format"], "packed_int4_g32");
+  EXPECT_EQ(own.front().shape["hidden"], 7168);
+  EXPECT_TRUE(cases_for_kimi("experts_packed_int4_g128").empty());
+}
+
 }  // namespace
 }  // namespace fmoe
