@@ -15,7 +15,7 @@ bool is_filtered(const Request& request) {
 std::string why_engine_was_not_run(const Request& request, const Setup& setup) {
   if (std::ranges::none_of(setup.targets, &Target::usable)) return "no device could be exercised";
   if (setup.targets.front().emulated())
-    return fmt::format("its kernels need a GPU, and the {} back end ran on none", setup.backend);
+    return fmt::format("engines' kernels need a GPU, and the {} back end only emulates one", setup.backend);
   return is_filtered(request) ? "the filters leave none of its cases" : "none of its paths could be run";
 }
 

@@ -40,7 +40,8 @@ void Recorder::finish(Report& report, const Evidence& evidence, const Footprint&
   const auto save = [&](Record& record) {
     const Conclusion conclusion = conclude(report, evidence, record);
     concluded = true;
-    add_stamps(record.stamps, stamps);
+    // A check that ran nothing adds nothing to what the devices' results rest on.
+    if (!m_running.empty() || record.devices.empty()) add_stamps(record.stamps, stamps);
     report.fingerprint = fingerprint_digest(m_fingerprint, record.stamps);
     if (!m_running.empty()) record.implementations = evidence.implementations;
     record.findings = conclusion.host_findings;

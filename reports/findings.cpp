@@ -50,7 +50,8 @@ std::span<const FindingText> finding_texts() {
        "0.2.1, nor on\n"
        "any version when sgl_kernel is installed."},
       {"state-unwritable", "the record could not be saved",
-       "The verdict stands, but status, env and run cannot use it. Set FMOE_STATE_DIR to a writable folder."},
+       "The verdict stands, but status, env and run can use neither it nor an earlier pass.\n"
+       "Set FMOE_STATE_DIR to a writable folder."},
       {"cache-unwritable", "the default cache folder cannot be written",
        "Compiled kernels go to temporary space instead. FMOE_CACHE_DIR moves the cache."},
   });

@@ -312,17 +312,6 @@ void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings) 
   }
 }
 
-void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<Model>& model) {
-  if (!model || contains(device.coverage.models, model->name)) return;
-  const auto gap = device.coverage.gaps.find(model->name);
-  std::string why = "run fmoe-doctor with that --model, and no filter";
-  if (gap != device.coverage.gaps.end()) why = gap->second;
-  if (!model->beyond_our_kernels.empty())
-    why = fmt::format("{}, which our own kernels cannot check", model->beyond_our_kernels);
-  judgement.worsen(Verdict::unverified,
-                   fmt::format("{} is not covered on {}: {}", model->name, device.id, why));
-}
-
 std::optional<std::string> handshake_for(const std::vector<Outcome>& outcomes, const Overrides& overrides) {
   for (const Choice& choice : decide({}, outcomes, overrides).choices) {
     if (choice.op == "handshake" && choice.engine.empty()) return choice.impl.value_or("eager");

@@ -33,9 +33,6 @@ bool has_passed(const Outcome& outcome, const std::vector<Outcome>& all);
 // An error finding makes a host unsafe, unless it is already unverified.
 void weigh_findings(Judgement& judgement, const std::vector<Finding>& findings);
 
-// A model outside the coverage is unverified.
-void weigh_model(Judgement& judgement, const DeviceReport& device, const std::optional<Model>& model);
-
 // The handshake that the other operations are checked with. Nothing when none ran and none is forced.
 std::optional<std::string> handshake_for(const std::vector<Outcome>& outcomes, const Overrides& overrides);
 

@@ -1,8 +1,27 @@
 #include "selection/verdict.hpp"
 
+#include <fmt/format.h>
+
 #include "core/text.hpp"
 
 namespace fmoe {
+namespace {
+
+// A model outside the coverage is unverified.
+void weigh_model(Judgement& judgement, const DeviceReport& device, const Model& model) {
+  // This comes first: such a model may share its name with one that is covered.
+  std::string why = model.beyond_our_kernels + ", which our own kernels cannot check";
+  if (model.beyond_our_kernels.empty()) {
+    if (contains(device.coverage.models, model.name)) return;
+    const auto gap = device.coverage.gaps.find(model.name);
+    why =
+        gap == device.coverage.gaps.end() ? "run fmoe-doctor with that --model, and no filter" : gap->second;
+  }
+  judgement.worsen(Verdict::unverified,
+                   fmt::format("{} is not covered on {}: {}", model.name, device.id, why));
+}
+
+}  // namespace
 
 std::string weighed_model(const DeviceReport& device, const std::optional<Model>& model) {
   if (!model || !model->beyond_our_kernels.empty()) return "";
@@ -25,7 +44,7 @@ Judgement judge_device(const DeviceRecord& known, const Overrides& overrides,
   const Decision decision = decide(device, known.outcomes, overrides, weighed_model(device, model));
   Judgement judgement = decision.judgement;
   device.verdict = judgement.verdict;
-  weigh_model(judgement, device, model);
+  if (model) weigh_model(judgement, device, *model);
   weigh_findings(judgement, known.findings);
 
   report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());

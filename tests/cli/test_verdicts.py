@@ -18,7 +18,7 @@ def test_an_engine_that_was_not_run_shows_in_every_output(doctor):
         *(sys.executable if word == "none" else word for word in TINY), *options, PYTHONPATH="site"
     ).stdout
     (line,) = (line for line in screen.splitlines()[:10] if line.startswith("not checked") and "vllm" in line)
-    assert "installed, but its kernels need a GPU" in line
+    assert "installed, but engines' kernels need a GPU" in line
     for kind in OUTPUTS:
         assert "vllm" in (doctor.home / f"out.{kind}").read_text(), kind
     doctor.validate(json.loads((doctor.home / "out.json").read_text()))

@@ -41,6 +41,9 @@ TEST_F(Earned, AnEngineCoversOnlyWhatItsOwnPassesDo) {
   EXPECT_EQ(coverage.gaps.at("gemma-4-26b-a4b"), "vllm: no router case at its shape passed");
   EXPECT_EQ(verdict_for("gpt-oss-20b"), "unverified");
   EXPECT_EQ(verdict_for("mixtral-8x7b"), "safe");
+  Model namesake = find_model("mixtral-8x7b");
+  namesake.beyond_our_kernels = "its experts are stored otherwise";
+  EXPECT_EQ(status({}, namesake).report.verdict, Verdict::unverified);
 }
 
 TEST_F(Earned, APathThatIsAbsentOrSkippedLeavesAGap) {
