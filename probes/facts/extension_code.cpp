@@ -98,10 +98,11 @@ void add_uncompilable(const Tree& tree, const GpuLibraries& libraries, const std
                                {"essential", essential}};
 }
 
-// Kernels have their names among the host's constants. Where that cannot be read, they may be there.
+// Kernels have their names among the host's constants. Where those cannot be read, a MoE library may hold
+// them.
 bool may_hold_iq_kernels(const Tree& tree, const fs::path& library) {
   if (matches_any({"*ggml*", "*gguf*", "*llama*"}, library.filename().string())) return true;
-  return tree.summarise("IQ kernels in", library, [](const fs::path& real) {
+  const Json holds = tree.summarise("IQ kernels in", library, [](const fs::path& real) {
     constexpr size_t kMostBytes = size_t{64} << 20;
     const FileBytes file(real);
     ElfFile elf = read_elf(file);
@@ -111,7 +112,8 @@ bool may_hold_iq_kernels(const Tree& tree, const fs::path& library) {
       return std::ranges::any_of(std::array{"iq1_s", "iq2_", "iq3_"},
                                  [&](const char* type) { return text.find(type) != std::string::npos; });
     }));
-  }) != false;
+  });
+  return holds.is_null() ? is_principal(library) : holds == true;
 }
 
 // Where the code does not name its compiler, the version of its PTX does.
