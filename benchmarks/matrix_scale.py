@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import pathlib
@@ -15,7 +16,8 @@ CASES = 5000
 
 def report_text() -> str:
     report = json.loads((ROOT / "docs/example-report.json").read_text())
-    del report["cases"][CASES:]
+    cases = zip(range(CASES), itertools.cycle(report["cases"]))
+    report["cases"] = [{**case, "id": f"{case['id']},n={index}"} for index, case in cases]
     report["facts"]["host"]["name"] = "@host@"
     report["facts"]["packages"]["triton"]["version"] = "@triton@"
     return json.dumps(report)
