@@ -103,7 +103,7 @@ class Library : public testing::Test {
                           s.experts,
                           s.hidden,
                           s.intermediate,
-                          s.activation >= Activation::swigluoai ? s.limit : 0,
+                          is_clamped(s.activation) ? s.limit : 0,
                           s.weight_on_input,
                           s.drops_routes,
                           s.fnuz,
