@@ -81,10 +81,6 @@ GpuFacts probe_gpus(const Tree& tree) {
   }
   facts.nvidia_present = !tree.list("/dev", "nvidia[0-9]*").empty() || !facts.nvidia_gpus.empty();
   facts.amd_present = tree.exists("/dev/kfd") || !facts.amd_gpus.empty();
-  // It may be Intel's, so it takes an installed ROCm to make it AMD's.
-  for (const fs::path& rocm :
-       has_other_gpu_under_wsl(tree) ? tree.list("/opt", "rocm*") : std::vector<fs::path>{})
-    facts.amd_present = facts.amd_present || tree.exists(rocm / "lib");
   // A server's bus has hundreds of devices, so it is read only for a GPU with no driver.
   if (facts.nvidia_present) return facts;
   for (const PciDevice& device : pci_devices(tree)) {

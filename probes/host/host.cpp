@@ -50,6 +50,9 @@ Host read_host(const Installation& installation, PythonEnvironment python) {
             .python = std::move(python),
             .nvrtc = find_nvrtc(installation),
             .hip = find_hip(installation)};
+  // Under WSL no file says whose the GPU is. It may be Intel's, so it takes an installed ROCm to make it
+  // AMD's.
+  if (!host.hip.runtime.empty() && has_other_gpu_under_wsl(installation.tree)) host.gpus.amd_present = true;
   for (const auto& [name, package] : installed_packages(installation)) host.packages[name] = package.version;
   if (const auto driver = resolve_library(installation, "libcuda.so.1"))
     host.cuda_driver_library = driver->file;

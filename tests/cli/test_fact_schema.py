@@ -69,7 +69,10 @@ def staged_reports(doctor):
         doctor, "--root", "all", "--rules", "all/rules.json", **stage(doctor.home / "all", FURNISHED)
     )
     yield run_probe(
-        doctor, "--root", "wsl", **stage(doctor.home / "wsl", {"dev/dxg": "", "opt/rocm/lib/a": ""})
+        doctor,
+        "--root",
+        "wsl",
+        **stage(doctor.home / "wsl", {"dev/dxg": "", "opt/rocm/lib/libamdhip64.so.7": ""}),
     )
 
 

@@ -391,7 +391,7 @@ FAULTS = [
     (
         "cuda-torch-on-amd",
         {**COMMON, **torch(cuda="13.0"), "dev/dxg": ""},
-        {"opt/rocm-7.2.0/lib/librocdxg.so": ""},
+        {"opt/rocm-7.2.0/lib/libamdhip64.so.7": ""},
         {},
         "ROCm index",
     ),
