@@ -51,7 +51,7 @@ class CommandVariables {
 std::string interpreter_for(const Invocation& invocation, const Options& options) {
   if (!options.python.empty()) return options.python;
   if (!invocation.interpreter.empty()) return invocation.interpreter;
-  const std::string active = find_interpreter("");
+  std::string active = find_interpreter("");
   if (active.empty() || variable("VIRTUAL_ENV") || variable("CONDA_PREFIX")) return active;
   Options with_active = options;
   with_active.python = active;

@@ -18,7 +18,7 @@ std::vector<std::string> lines_by_reason(const std::vector<NotChecked>& omission
     add_once(reasons, omission.why);
     add_once(subjects[omission.why], omission.what);
   }
-  for (std::string& why : reasons) why = join(subjects[why], ", ") + ": " + why;
+  for (std::string& why : reasons) why = fmt::format("{}: {}", join(subjects[why], ", "), why);
   return reasons;
 }
 

@@ -65,6 +65,7 @@ std::vector<fs::path> earlier_paths(const fs::path& latest) {
   }
   std::ranges::sort(dated, std::greater());
   std::vector<fs::path> paths;
+  paths.reserve(dated.size());
   for (const auto& [time, path] : dated) paths.push_back(path);
   return paths;
 }

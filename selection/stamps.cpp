@@ -81,8 +81,17 @@ using FileStamps = std::map<std::string, std::string>;  // Of one folder, by nam
 
 template <typename Visit>
 void for_each_file(const std::string& packed, Visit visit) {
-  const std::vector<std::string> parts = split(packed, '/');
-  for (size_t i = 0; i + 1 < parts.size(); i += 2) visit(parts[i], parts[i + 1]);
+  // Reused, since `status` comes through here for every file.
+  std::string name;
+  std::string stamp;
+  for (size_t at = 0; at < packed.size();) {
+    for (std::string* part : {&name, &stamp}) {
+      const size_t end = std::min(packed.find('/', at), packed.size());
+      part->assign(packed, at, end - at);
+      at = std::min(end + 1, packed.size());
+    }
+    visit(name, stamp);
+  }
 }
 
 std::string pack(const FileStamps& files) {
