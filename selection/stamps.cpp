@@ -8,6 +8,7 @@
 
 #include "core/files.hpp"
 #include "core/hash.hpp"
+#include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "probes/host/installation.hpp"
 
@@ -31,6 +32,10 @@ constexpr std::string_view kUnsettled = "?";
 // an engine's would take seconds.
 constexpr off_t kLargestRead = 8 << 20;
 constexpr size_t kHeadBytes = 64 << 10;
+
+// Looking at an engine's files is most of what `status` does, and the time goes to the file system.
+constexpr size_t kFoldersForThreads = 100;
+constexpr size_t kThreads = 4;
 
 constexpr std::string_view kFolder = "folder ";
 constexpr std::string_view kLibrary = "LD_LIBRARY_PATH's ";
@@ -150,6 +155,20 @@ std::string describe_change(const std::string& subject, std::string_view was, st
   return subject + (is == kAbsent ? " is gone" : " changed");
 }
 
+StampChanges changes_in(const std::string& folder, const std::string& packed) {
+  StampChanges changes;
+  const Descriptor opened(open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  for_each_file(packed, [&](const std::string& name, const std::string& was) {
+    if (is_untouched(opened, name, was)) return;
+    const fs::path path = fs::path(folder) / name;
+    const std::string is = stamp_of_file(path);
+    if (deciding_part(is) == deciding_part(was)) return;
+    if (changes.descriptions.empty()) changes.first.files[folder] = pack({{name, is}});
+    changes.descriptions.push_back(describe_change(path, was, is));
+  });
+  return changes;
+}
+
 }  // namespace
 
 Stamps take_stamps(const Footprint& footprint, const Variables& variables, const Settled& settled) {
@@ -193,16 +212,15 @@ StampChanges changes_since(const Stamps& stamps, const Variables& variables) {
     if (changes.descriptions.empty()) changes.first.others[subject] = is;
     changes.descriptions.push_back(describe_change(subject, was, is));
   }
-  for (const auto& entry : stamps.files) {
-    const fs::path folder = entry.first;
-    const Descriptor opened(open(folder.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-    for_each_file(entry.second, [&](const std::string& name, const std::string& was) {
-      if (is_untouched(opened, name, was)) return;
-      const std::string is = stamp_of_file(folder / name);
-      if (deciding_part(is) == deciding_part(was)) return;
-      if (changes.descriptions.empty()) changes.first.files[folder] = pack({{name, is}});
-      changes.descriptions.push_back(describe_change(folder / name, was, is));
-    });
+  std::vector<const decltype(stamps.files)::value_type*> folders;
+  folders.reserve(stamps.files.size());
+  for (const auto& entry : stamps.files) folders.push_back(&entry);
+  std::vector<StampChanges> by_folder(folders.size());
+  parallel_for(folders.size(), folders.size() > kFoldersForThreads ? kThreads : 1,
+               [&](size_t i) { by_folder[i] = changes_in(folders[i]->first, folders[i]->second); });
+  for (StampChanges& more : by_folder) {
+    if (changes.descriptions.empty()) changes.first = std::move(more.first);
+    std::ranges::move(more.descriptions, std::back_inserter(changes.descriptions));
   }
   return changes;
 }
