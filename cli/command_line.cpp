@@ -6,6 +6,7 @@
 #include "cli/completion.hpp"
 #include "cli/option_groups.hpp"
 #include "cli/output.hpp"
+#include "cli/serve_command.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 
@@ -13,6 +14,7 @@ namespace fmoe {
 namespace {
 
 constexpr const char* kFooter = R"(Examples:
+  fmoe-doctor check -- vllm serve M -tp 4  check the MoE layer that this command would run
   fmoe-doctor                              check every visible GPU and the installed engine
   fmoe-doctor --level quick --html r.html  a short check, with a page to read
   fmoe-doctor --baseline good.json         fail a pipeline on what got worse
@@ -53,24 +55,24 @@ class Parser {
       throw UsageError(fmt::format("{} (see --help)", error.what()));
     }
     const std::vector<CLI::App*> chosen = m_app.get_subcommands();
-    if (chosen.empty()) return execute(check_command, false);
+    if (chosen.empty()) return execute(check_command, "check");
     for (const CLI::Option* option : m_app.get_options()) {
       if (option->count() > 0 && chosen[0]->get_option_no_throw(option->get_name()) == nullptr) {
         throw UsageError(fmt::format("{} does not take {}", chosen[0]->get_name(), option->get_name()));
       }
     }
     m_options.fleet.check_arguments = arguments_for_nodes(*chosen[0]);
-    return execute(m_handlers.at(chosen[0]), chosen[0]->get_name() == "run");
+    return execute(m_handlers.at(chosen[0]), chosen[0]->get_name());
   }
 
  private:
   using Handler = std::function<int(const Options&)>;
 
-  int execute(const Handler& handler, bool takes_command) const {
-    if (takes_command == m_options.command.empty()) {
-      throw UsageError(takes_command ? "run needs a command: run -- CMD..."
-                                     : "only run takes a command after --");
-    }
+  int execute(const Handler& handler, const std::string& name) const {
+    if (name == "run" && m_options.command.empty()) throw UsageError("run needs a command: run -- CMD...");
+    if (matches_any({"check", "status", "env"}, name)) return as_the_serve_command(m_options, handler);
+    if (name != "run" && !m_options.command.empty())
+      throw UsageError("only check, status, env and run take a command after --");
     return handler(m_options);
   }
 
@@ -88,7 +90,8 @@ class Parser {
   void add_host_commands() {
     using enum OutputKind;
     command("check", "Probe, run the suites, select, save and report (the default)", check_command,
-            {"--level quick --json good.json", "--baseline good.json --junit results.xml",
+            {"-- vllm serve ~/models/my-moe -tp 4", "--engine transformers --model ~/models/my-moe",
+             "--level quick --json good.json", "--baseline good.json --junit results.xml",
              "--require moe_align=tuned --strict"})
         .check();
     command("probe", "Facts and findings about the installation, without the suites", probe_command,
@@ -148,6 +151,7 @@ class Parser {
             {"--model mixtral-8x7b", "--prometheus fmoe.prom"})
         .host()
         .model()
+        .layer()
         .require()
         .strict()
         .redact()
@@ -155,15 +159,18 @@ class Parser {
     command("env", "Print the variables that select the safe paths", env_command, {"> safe.sh"})
         .host()
         .model()
+        .layer()
         .strict();
     command("run", "Start a command with those variables: run -- CMD...", run_command,
             {"--check -- python serve.py"})
         .host()
         .model()
+        .layer()
         .strict()
         .level()
         .cases()
-        .flag("--check", &Options::check_first, "Check first");
+        .flag("--check", &Options::check_first, "Check first")
+        .flag("--if-stale", &Options::if_stale, "Check first, unless a saved verdict holds");
     command("forget", "Drop the saved results, standing failures included", forget_command, {"--device 0"})
         .host();
   }

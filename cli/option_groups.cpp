@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "runtime/backend.hpp"
+#include "spec/serve_options.hpp"
 #include "suites/faults.hpp"
 #include "suites/named_cases.hpp"
 
@@ -97,7 +98,7 @@ OptionGroups& OptionGroups::reports(const char* help) {
 
 // What decides the cases that run, and their verdict.
 void OptionGroups::run() {
-  host().model().level().cases().filters().inject().diagnosis();
+  host().model().layer().level().cases().filters().inject().diagnosis();
   values("--case", "ID", "Run only this case, listed or not; not recorded. Repeatable",
          [](Options& options, const std::string& text) { add_once(options.cases, canonical_case_id(text)); });
   texts("--plugin", "LIB.so|FILE.py", "Check your own kernels too. Repeatable", m_options.plugins);
@@ -108,6 +109,7 @@ void OptionGroups::run() {
 OptionGroups& OptionGroups::check() {
   run();
   flag("--no-guard-bands", &Options::no_guard_bands, "Allocate exactly, for a memory checker; not recorded");
+  flag("--if-stale", &Options::if_stale, "Give the saved verdict instead, if one holds");
   return redact().baseline().require().strict().every_output();
 }
 
@@ -170,6 +172,30 @@ OptionGroups& OptionGroups::model() {
         [](Options& options, const std::string& text) {
           options.model = find_model(text);
           options.model_as_given = text;
+        });
+  return *this;
+}
+
+OptionGroups& OptionGroups::layer() {
+  LayerOptions& layer = m_options.layer;
+  text("--engine", "NAME", "With --model: only the MoE layer that this engine builds", layer.engine,
+       serving_engine_names());
+  value("--tp", "N", "The engine's ranks, simulated on one device. Default: 1",
+        [](Options& options, const std::string& text) {
+          options.layer.tp = parse_number("--tp", text, 1, kMostRanks);
+        });
+  m_app.add_flag("--ep", layer.ep, "The ranks hold whole experts");
+  value("--max-tokens", "N", "The longest batch. Default: the engine's own",
+        [](Options& options, const std::string& text) {
+          options.layer.max_tokens = parse_number("--max-tokens", text, 1, kMostLayerTokens);
+        });
+  value("--moe-backend", "NAME|all", "Default: the engine's choice, and others if that fails",
+        [](Options& options, const std::string& text) {
+          if (text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos)
+            throw UsageError("--moe-backend takes a name such as triton, or all, not '" + text + "'");
+          // vLLM's word for its own choice is transformers' name for a back end, which is also its own
+          // choice.
+          options.layer.backend = text == "auto" ? "" : text;
         });
   return *this;
 }

@@ -24,6 +24,7 @@ class OptionGroups {
   OptionGroups& python();
   OptionGroups& adapters();
   OptionGroups& model();
+  OptionGroups& layer();
   OptionGroups& level();
   OptionGroups& cases();
   OptionGroups& filters();

@@ -20,6 +20,17 @@ struct FleetOptions {
   std::vector<std::string> check_arguments;  // As they were typed.
 };
 
+// As they were typed. Zero or empty when not given.
+struct LayerOptions {
+  std::string engine;
+  int tp = 0;
+  bool ep = false;
+  int max_tokens = 0;
+  std::string backend;
+
+  bool operator==(const LayerOptions&) const = default;
+};
+
 // The command line: the request, and how to present its answer.
 struct Options : Request {
   std::map<OutputKind, std::string> outputs;
@@ -27,10 +38,12 @@ struct Options : Request {
   std::vector<std::string> requirements;
   std::vector<std::string> reports;  // Of `diff`, `matrix` and `render`.
   FleetOptions fleet;
+  LayerOptions layer;
   bool strict = false;
   bool check_first = false;
+  bool if_stale = false;
   std::string subject;               // Of `list`, `explain`, `snapshot` and `completion`.
-  std::vector<std::string> command;  // Of `run`.
+  std::vector<std::string> command;  // After "--".
 };
 
 }  // namespace fmoe

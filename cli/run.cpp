@@ -10,6 +10,7 @@
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
 #include "cli/saved.hpp"
+#include "cli/serve_command.hpp"
 #include "core/error.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
@@ -17,34 +18,10 @@
 #include "doctor/command.hpp"
 #include "reports/terminal.hpp"
 #include "spec/engine.hpp"
+#include "spec/serve_options.hpp"
 
 namespace fmoe {
 namespace {
-
-void set_variables(const Variables& wanted) {
-  for (const auto& [name, value] : process_variables()) {
-    if (!wanted.contains(name)) unsetenv(name.c_str());
-  }
-  for (const auto& [name, value] : wanted) setenv(name.c_str(), value.c_str(), 1);
-}
-
-// While it lives, this process has the variables that the command will have, such as those that `env` sets.
-class CommandVariables {
- public:
-  explicit CommandVariables(Variables wanted) {
-    // They say where the record is.
-    for (const char* name : {"FMOE_STATE_DIR", "XDG_STATE_HOME", "HOME"}) {
-      if (m_own.contains(name)) wanted[name] = m_own.at(name);
-    }
-    set_variables(wanted);
-  }
-  CommandVariables(const CommandVariables&) = delete;
-  CommandVariables& operator=(const CommandVariables&) = delete;
-  ~CommandVariables() { set_variables(m_own); }
-
- private:
-  Variables m_own = process_variables();
-};
 
 // The value for --python. A program that shows no Python may still start the active one. Empty leaves the
 // choice to the last check.
@@ -56,7 +33,7 @@ std::string interpreter_for(const Invocation& invocation, const Options& options
   Options with_active = options;
   with_active.python = active;
   const RecordChoice choice = choose_record(with_active);
-  return choice.store.load(choice.backend, active).record ? active : "";
+  return choice.store.load(choice.record_name(choice.backend), active).record ? active : "";
 }
 
 // A command that plainly starts one engine needs no other's arguments.
@@ -74,6 +51,26 @@ bool has_engine_arguments(const Saved& saved, const Invocation& invocation) {
   return true;
 }
 
+// A server whose layer we can build is held to its layout's record, and any other command to the host's.
+// Returns why it cannot be told what the server would run, if so.
+std::optional<std::string> read_what_is_served(Options& options, const Invocation& invocation) {
+  std::optional<ServeCommand> command;
+  try {
+    command = read_serve_command(invocation.words);
+    if (command && serve_options_of(command->layout.engine).has_layer &&
+        (options.model || !command->layout.model.empty())) {
+      choose_what_is_served(options, command);
+      return std::nullopt;
+    }
+  } catch (const DenseModel&) {
+    return std::nullopt;
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+  choose_what_is_served(options, std::nullopt);
+  return std::nullopt;
+}
+
 // Returns the exit code of a refusal, or zero and the variables to start with.
 int admit(Options options, const Invocation& invocation, Variables& exports) {
   const CommandVariables as_the_command(invocation.variables);
@@ -81,8 +78,10 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
     return refusal({.reason = invocation.obstacle + "; name the command's interpreter with --python"},
                    options);
   }
+  if (const auto problem = read_what_is_served(options, invocation))
+    return refusal({.reason = *problem}, options);
   options.python = interpreter_for(invocation, options);
-  if (options.check_first) {
+  if (options.if_stale ? !verdict_that_holds(options) : options.check_first) {
     const Report report = perform_check(options);
     std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
     if (const int code = exit_code(report.verdict, options.strict); code != 0) return code;

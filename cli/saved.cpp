@@ -15,11 +15,23 @@
 namespace fmoe {
 
 RecordChoice choose_record(const Options& options) {
-  return {options.backend, options.python, [] { return likely_backend(probe_gpus(Tree("/"))); }};
+  return {options.backend, options.python, [] { return likely_backend(probe_gpus(Tree("/"))); },
+          options.serve};
 }
 
 Saved saved_for(const Options& options) {
   return load_saved(choose_record(options), {options.devices, options.model, builtin_implementations()});
+}
+
+std::optional<Report> verdict_that_holds(Options options) {
+  if (!options.if_stale || (options.serve && options.serve->tries_every_backend)) return std::nullopt;
+  // A check takes these from the host, and not from the last run.
+  if (options.backend.empty()) options.backend = "auto";
+  if (options.python.empty()) options.python = find_interpreter("");
+  if (options.python.empty()) options.python = "none";
+  Report report = saved_for(options).report;
+  if (report.verdict == Verdict::unverified || report.level < options.level) return std::nullopt;
+  return report;
 }
 
 int refusal(const Report& report, const Options& options) {
@@ -60,7 +72,7 @@ int env_command(const Options& options) {
 int forget_command(const Options& options) {
   const RecordChoice choice = choose_record(options);
   std::set<std::string> forgotten;
-  choice.store.update_every(choice.backend, choice.interpreter, [&](Record& record) {
+  const auto forget = [&](Record& record) {
     const auto view = record.views.find(view_key(device_masks()));
     const std::vector<std::string> uuids =
         view == record.views.end() ? std::vector<std::string>{} : view->second.uuids;
@@ -71,7 +83,9 @@ int forget_command(const Options& options) {
       if (is_meant) forgotten.insert(device.first);
       return is_meant;
     });
-  });
+  };
+  for (const std::string& name : choice.store.record_names(choice.backend))
+    choice.store.update_every(name, choice.interpreter, forget);
   print(fmt::format("forgot the results of {} on the {} back end\n", count_of(forgotten.size(), "device"),
                     choice.backend));
   return 0;

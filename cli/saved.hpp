@@ -10,6 +10,9 @@ RecordChoice choose_record(const Options& options);
 // For the devices of --device, or else for every visible one.
 Saved saved_for(const Options& options);
 
+// With --if-stale, the saved report, if it answers the same question at that level or a higher one.
+std::optional<Report> verdict_that_holds(Options options);
+
 // The exit code, after saying why when it is not zero.
 int refusal(const Report& report, const Options& options);
 

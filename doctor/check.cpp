@@ -11,6 +11,7 @@
 #include "doctor/named_cases.hpp"
 #include "doctor/omissions.hpp"
 #include "doctor/recorder.hpp"
+#include "doctor/served_check.hpp"
 #include "doctor/user_engines.hpp"
 #include "doctor/watched.hpp"
 #include "harness/harness.hpp"
@@ -155,6 +156,7 @@ RunResults run_suites(const Request& request, const RunOptions& run, const std::
 }  // namespace
 
 Report perform_check(const Request& request) {
+  if (request.serve) return perform_served_check(request, *request.serve);
   const Clock::time_point start = Clock::now();
   const Overrides overrides = current_overrides();
   const std::vector<Json> rules = load_rules(request.rules);

@@ -64,7 +64,7 @@ DeviceRecord gather(const DeviceReport& device, const Evidence& evidence, const 
 
 Conclusion conclude(Report& report, const Evidence& evidence, const Record& earlier) {
   const DeviceFindings findings(report, earlier);
-  Conclusion conclusion{.host_findings = findings.of_host()};
+  Conclusion conclusion{.implementations = evidence.implementations, .host_findings = findings.of_host()};
   Judgement whole;
   if (report.devices.empty()) whole.worsen(Verdict::unverified, "no GPU could be exercised");
   report.not_checked = evidence.omissions;

@@ -21,6 +21,7 @@ struct Evidence {
 // What is to be saved.
 struct Conclusion {
   std::vector<DeviceRecord> devices;
+  std::vector<Implementation> implementations;
   std::vector<Finding> host_findings;  // They count against a device that this check left alone, too.
 };
 

@@ -6,6 +6,7 @@
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "runtime/code_cache.hpp"
+#include "selection/served.hpp"
 
 namespace fmoe {
 
@@ -13,6 +14,8 @@ Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerp
     : m_setup(setup),
       m_fingerprint(std::move(fingerprint)),
       m_store(state_directory(), host_name()),
+      m_is_of_a_layer(request.serve),
+      m_name(request.serve ? served_record_name(setup.backend, *request.serve) : setup.backend),
       m_last_run{setup.backend, request.python.empty() || request.python == "none"
                                     ? request.python
                                     : setup.host.python.executable},
@@ -35,15 +38,20 @@ Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerp
 }
 
 void Recorder::finish(Report& report, const Evidence& evidence, const Footprint& watched) {
+  finish(report, watched, [&](const Record& earlier) { return conclude(report, evidence, earlier); });
+}
+
+void Recorder::finish(Report& report, const Footprint& watched,
+                      const std::function<Conclusion(const Record&)>& concluded_with) {
   const Stamps stamps = take_stamps(watched, process_variables(), m_settled);
   bool concluded = false;
   const auto save = [&](Record& record) {
-    const Conclusion conclusion = conclude(report, evidence, record);
+    const Conclusion conclusion = concluded_with(record);
     concluded = true;
     // A check that ran nothing adds nothing to what the devices' results rest on.
     if (!m_running.empty() || record.devices.empty()) add_stamps(record.stamps, stamps);
     report.fingerprint = fingerprint_digest(m_fingerprint, record.stamps);
-    if (!m_running.empty()) record.implementations = evidence.implementations;
+    if (!m_running.empty() && !m_is_of_a_layer) record.implementations = conclusion.implementations;
     record.findings = conclusion.host_findings;
     for (const DeviceRecord& known : conclusion.devices) {
       if (contains(m_running, known.device.uuid)) record.devices[known.device.uuid] = known;
@@ -55,7 +63,7 @@ void Recorder::finish(Report& report, const Evidence& evidence, const Footprint&
         {"state-unwritable", Severity::note, "The record was not saved; " + *problem, "Set FMOE_STATE_DIR."});
   }
   if (concluded) return;
-  conclude(report, evidence, {});
+  concluded_with({});
   report.fingerprint = fingerprint_digest(m_fingerprint, stamps);
 }
 
@@ -74,7 +82,7 @@ void Recorder::note_views(Record& record) const {
 }
 
 void Recorder::keep_code_of(const Record& record, std::vector<Finding>& findings) const {
-  if (m_running.empty() || m_setup.backend == "cpu") return;
+  if (m_running.empty() || m_setup.backend == "cpu" || m_is_of_a_layer) return;
   std::set<std::string> hashes;
   for (const auto& [uuid, known] : record.devices) {
     for (const Json& origin : known.device.code) hashes.insert(origin.value("hash", ""));
@@ -112,9 +120,9 @@ std::optional<std::string> Recorder::update(const RecordStore::Edit& edit) {
     note_views(record);
     edit(record);
   };
-  m_store.save_last_run(m_last_run);
+  m_store.save_last_run(m_last_run, m_is_of_a_layer);
   try {
-    m_store.update(m_setup.backend, m_setup.host.python.executable, edit_all, is_of_this_stack);
+    m_store.update(m_name, m_setup.host.python.executable, edit_all, is_of_this_stack);
   } catch (const UsageError& error) {
     return error.what();
   }

@@ -16,6 +16,9 @@ class Recorder {
   // Concludes the report in the light of the record, and saves it. The lock is held throughout, so a failure
   // saved by a concurrent run is never lost. `watched` is what the record will go stale with.
   void finish(Report& report, const Evidence& evidence, const Footprint& watched);
+  // The same, where `concluded_with` fills in the report.
+  void finish(Report& report, const Footprint& watched,
+              const std::function<Conclusion(const Record& earlier)>& concluded_with);
 
   // What the record held at the start.
   const std::vector<Outcome>& earlier_outcomes(const std::string& uuid) { return m_earlier[uuid]; }
@@ -29,6 +32,8 @@ class Recorder {
   const Setup& m_setup;
   Variables m_fingerprint;
   RecordStore m_store;
+  bool m_is_of_a_layer;
+  std::string m_name;  // Of the record: the back end, or a layout on it.
   LastRun m_last_run;
   Settled m_settled;
   bool m_enabled;

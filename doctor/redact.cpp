@@ -28,6 +28,7 @@ void redact(Report& report) {
       for (auto& [model, gap] : coverage.gaps) clean(gap);
     }
   }
+  for (Served& result : report.served) clean(result.reason);
   for (NotChecked& omission : report.not_checked) clean(omission.what, omission.why);
   for (CaseResult& result : report.cases) clean(result.detail, result.reproduce);
   for (Choice& choice : report.selection) clean(choice.reason);

@@ -15,6 +15,7 @@ struct Request {
   std::string python;
   std::optional<Model> model;
   std::string model_as_given;
+  std::optional<ServeCommand> serve;  // With it, the request is about that engine's layer alone.
   double soak_seconds = 300;
   Level level = Level::standard;
   uint64_t seed = 0;

@@ -59,4 +59,9 @@ Footprint watched_for(const Host& host, Footprint used) {
   return used;
 }
 
+Footprint watched_for_layer(Footprint used) {
+  add_preloads(used);
+  return used;
+}
+
 }  // namespace fmoe

@@ -9,4 +9,7 @@ namespace fmoe {
 // could appear, and the files of each installed engine that no worker got to load.
 Footprint watched_for(const Host& host, Footprint used);
 
+// For one engine's layer, which other engines do not bear on.
+Footprint watched_for_layer(Footprint used);
+
 }  // namespace fmoe

@@ -9,6 +9,7 @@
 #include "reports/liberties.hpp"
 #include "reports/not_checked.hpp"
 #include "reports/resources.hpp"
+#include "reports/served.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
 
@@ -191,6 +192,10 @@ std::string search_html(const Report& report) {
 Document report_document(const Report& report) {
   Document document{
       verdict_cell(report.verdict), describe_scope(report), report.reason, {overview_table(report)}};
+  if (!report.served.empty()) {
+    document.headline = served_headline(report) + "; " + document.headline;
+    document.tables.insert(document.tables.begin(), served_table(report));
+  }
   if (report.gate) {
     Document gate = gate_document(*report.gate);
     document.status = {document.status.text + ", " + gate.status.text,

@@ -37,6 +37,7 @@ class ReportReader {
     field("partial", report.partial);
     field("from_record", report.from_record);
     list("injected", report.injected);
+    list("served", report.served);
     list("not_checked", report.not_checked);
     field("liberties", report.liberties);
     if (m_json.contains("gate")) field("gate", report.gate.emplace());

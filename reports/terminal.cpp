@@ -8,6 +8,7 @@
 #include "reports/liberties.hpp"
 #include "reports/not_checked.hpp"
 #include "reports/pages.hpp"
+#include "reports/served.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
 
@@ -18,10 +19,11 @@ class Screen {
  public:
   Screen(const Report& report, bool colour)
       : m_report(report), m_groups(group_cases(report)), m_colour(colour) {
-    headline();
-    for (const DeviceReport& device : report.devices) describe(device);
+    const bool is_of_a_layer = !report.served.empty();
+    is_of_a_layer ? describe_layer() : describe_host();
     text += render_findings(report.findings, colour);
     failures();
+    if (is_of_a_layer) layer_advice();
     if (report.gate) text += "\n" + to_terminal(gate_document(*report.gate), colour);
   }
 
@@ -32,6 +34,33 @@ class Screen {
   template <typename... Arguments>
   void line(const char* format, const Arguments&... arguments) {
     text += fmt::format(fmt::runtime(format), one_line(fmt::to_string(arguments))...) + "\n";
+  }
+
+  void describe_host() {
+    headline();
+    for (const DeviceReport& device : m_report.devices) describe(device);
+  }
+
+  void describe_layer() {
+    text += paint(name_of(m_report.verdict), m_report.verdict, m_colour);
+    line("  {}; {}", served_headline(m_report), describe_scope(m_report));
+    const auto is_shown_below = [&](const Served& result) {
+      return result.status == ServedStatus::unverified && m_report.reason.ends_with(result.reason);
+    };
+    if (!m_report.reason.empty() && std::ranges::none_of(m_report.served, is_shown_below))
+      line("{}", m_report.reason);
+    text += "\n" + served_lines(m_report, m_colour);
+  }
+
+  void layer_advice() {
+    text += "\n";
+    if (const std::string advice = served_advice(m_report); !advice.empty())
+      line("  Start it with:  {}", advice);
+    if (m_report.from_record)
+      line("  Checked:        {}, level {}", m_report.created, name_of(m_report.level));
+    std::vector<std::string> omitted;
+    for (const NotChecked& omission : m_report.not_checked) add_once(omitted, omission.what);
+    line("  Not checked:    {}", join(omitted, ", "));
   }
 
   void headline() {

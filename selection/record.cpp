@@ -24,12 +24,13 @@ void to_json(Json& json, const DeviceRecord& value) {
           {"findings", value.findings},
           {"not_checked", value.not_checked},
           {"at_other_seeds", value.at_other_seeds}};
+  if (!value.served.empty()) json["served"] = value.served;
 }
 
 // A new field goes among the optional ones, so that an earlier release's record still opens.
 void from_json(const Json& json, DeviceRecord& value) {
   value = {json.at("device"), json.at("complete"), json.at("checked"), json.at("level"), json.at("outcomes")};
-  FMOE_READ_OPTIONAL(selection, findings, not_checked, at_other_seeds)
+  FMOE_READ_OPTIONAL(selection, findings, not_checked, at_other_seeds, served)
 }
 
 void to_json(Json& json, const Record& value) {

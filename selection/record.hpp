@@ -18,7 +18,8 @@ struct DeviceRecord {
   std::vector<Finding> findings;
   std::vector<NotChecked> not_checked;
   std::vector<CaseResult>
-      at_other_seeds;  // Standing failures of cases that `outcomes` has with another seed.
+      at_other_seeds;          // Standing failures of cases that `outcomes` has with another seed.
+  std::vector<Served> served;  // Only in the record of a layout.
 
   bool has_failed() const;
 };

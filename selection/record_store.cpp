@@ -9,7 +9,7 @@
 namespace fmoe {
 namespace {
 
-constexpr const char* kLastRun = "last-run.json";
+const char* last_run_file(bool of_a_layer) { return of_a_layer ? "last-layer-run.json" : "last-run.json"; }
 
 // The checksum catches damage that is still valid JSON, which could otherwise drop a failure.
 void write_checked(const fs::path& path, const Json& content) {
@@ -176,18 +176,25 @@ fs::path RecordStore::code_directory(const std::string& backend, const std::stri
   return record_path(backend, interpreter).replace_extension(".code");
 }
 
-std::optional<LastRun> RecordStore::last_run() const {
+std::set<std::string> RecordStore::record_names(const std::string& backend) const {
+  std::set<std::string> names = {backend};
+  for (const fs::path& path : list_directory(m_directory, backend + "+*"))
+    names.insert(split(path.filename().string(), '-').front());
+  return names;
+}
+
+std::optional<LastRun> RecordStore::last_run(bool of_a_layer) const {
   try {
-    if (!m_directory.empty()) return read_checked<LastRun>(m_directory / kLastRun);
+    if (!m_directory.empty()) return read_checked<LastRun>(m_directory / last_run_file(of_a_layer));
   } catch (const UsageError&) {
     // The defaults apply.
   }
   return std::nullopt;
 }
 
-void RecordStore::save_last_run(const LastRun& run) const {
-  if (last_run() == run) return;
-  const fs::path path = m_directory / kLastRun;
+void RecordStore::save_last_run(const LastRun& run, bool of_a_layer) const {
+  if (last_run(of_a_layer) == run) return;
+  const fs::path path = m_directory / last_run_file(of_a_layer);
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored)) fs::remove(path, ignored);
   try {

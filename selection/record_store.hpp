@@ -43,9 +43,13 @@ class RecordStore {
   // Where the compiled code that a record vouches for is kept.
   fs::path code_directory(const std::string& backend, const std::string& interpreter) const;
 
-  std::optional<LastRun> last_run() const;
+  // The back end's own name, and those under which its layouts have records.
+  std::set<std::string> record_names(const std::string& backend) const;
+
+  // Checks of an engine's layer have a last run of their own.
+  std::optional<LastRun> last_run(bool of_a_layer = false) const;
   // When it cannot be saved, the one before is dropped: it would lead `status` to another check's verdict.
-  void save_last_run(const LastRun& run) const;
+  void save_last_run(const LastRun& run, bool of_a_layer = false) const;
 
  private:
   fs::path record_path(const std::string& backend, const std::string& interpreter) const;

@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "selection/outcomes.hpp"
+#include "selection/served.hpp"
 #include "selection/verdict.hpp"
 
 namespace fmoe {
@@ -70,29 +71,61 @@ Judgement judge_incomplete(const DeviceRecord& known, const Question& question, 
   return earlier;
 }
 
+void pass_on_arguments(const Choice& choice, Saved& saved) {
+  saved.variables.insert(choice.variables.begin(), choice.variables.end());
+  if (choice.arguments.empty()) return;
+  saved.arguments[choice.engine] = choice.arguments;
+  saved.variables["FMOE_" + upper(choice.engine) + "_ARGS"] = join(choice.arguments, " ");
+}
+
 void choose_for_all(const std::vector<std::vector<Outcome>>& outcomes, const std::string& model, Saved& saved,
                     Judgement& whole) {
   const Decision common = decide({.id = "every device"}, common_outcomes(outcomes), saved.overrides, model);
   whole.worsen(common.judgement.verdict, "no one choice suits every device; " + common.judgement.reason);
   saved.choices = common.choices;
-  for (const Choice& choice : common.choices) {
-    saved.variables.insert(choice.variables.begin(), choice.variables.end());
-    if (choice.arguments.empty()) continue;
-    saved.arguments[choice.engine] = choice.arguments;
-    saved.variables["FMOE_" + upper(choice.engine) + "_ARGS"] = join(choice.arguments, " ");
+  for (const Choice& choice : common.choices) pass_on_arguments(choice, saved);
+}
+
+std::vector<int> devices_in_question(const View& view, const Question& question, Saved& saved) {
+  if (!question.devices.empty()) return question.devices;
+  std::vector<int> indices;
+  for (int index = 0; index < std::ssize(view.uuids); ++index) {
+    if (!contains(view.left_out, index)) indices.push_back(index);
   }
+  saved.variables = view.mask;
+  return indices;
+}
+
+Judgement judge_layout(const Record& record, const ServeCommand& command, const Question& question,
+                       Saved& saved) {
+  Report& report = saved.report;
+  const View& view = record.views.at(view_key(device_masks()));
+  std::vector<DeviceRecord> devices;
+  report.level = Level::deep;
+  for (const int index : devices_in_question(view, question, saved)) {
+    const auto found =
+        index < std::ssize(view.uuids) ? record.devices.find(view.uuids[index]) : record.devices.end();
+    DeviceRecord& known =
+        devices.emplace_back(found == record.devices.end() ? DeviceRecord{} : found->second);
+    known.device.id = fmt::format("{}:{}", report.backend, index);
+    if (!known.complete) {
+      // A check that did not finish vouches for nothing, and refutes nothing.
+      std::erase_if(known.served, [](const Served& result) { return result.status != ServedStatus::fail; });
+      known.device.not_run = "no check of it has finished and been saved";
+    }
+    add_standing_failures(known.device.id, known.outcomes, report.cases);
+    report.created = std::max(report.created, known.checked);
+    report.level = std::min(report.level, known.level);
+  }
+  Judgement whole = judge_served(command, devices, report);
+  for (const Choice& choice : report.selection) pass_on_arguments(choice, saved);
+  return whole;
 }
 
 Judgement judge_devices(const Record& record, const Question& question, Saved& saved) {
   Report& report = saved.report;
-  std::vector<int> indices = question.devices;
   const View& view = record.views.at(view_key(device_masks()));
-  if (indices.empty()) {
-    for (int index = 0; index < std::ssize(view.uuids); ++index) {
-      if (!contains(view.left_out, index)) indices.push_back(index);
-    }
-    saved.variables = view.mask;
-  }
+  const std::vector<int> indices = devices_in_question(view, question, saved);
   Judgement whole;
   std::vector<std::vector<Outcome>> outcomes;
   std::string model;
@@ -131,16 +164,16 @@ Judgement judge_devices(const Record& record, const Question& question, Saved& s
 }  // namespace
 
 RecordChoice::RecordChoice(std::string backend_option, const std::string& python_option,
-                           std::string (*guess_backend)())
-    : backend(std::move(backend_option)) {
-  const LastRun last = store.last_run().value_or(LastRun{});
+                           std::string (*guess_backend)(), const std::optional<ServeCommand>& serve)
+    : backend(std::move(backend_option)), serve(serve) {
+  const LastRun last = store.last_run(serve.has_value()).value_or(LastRun{});
   // An interpreter that has since gone has no record; that is not bad usage.
   const bool last_is_path = python_option.empty() && last.python.starts_with('/');
   interpreter =
       last_is_path ? last.python : find_interpreter(python_option.empty() ? last.python : python_option);
   if (backend.empty() && last.backend == "cpu") {
     for (const char* gpu : {"hip", "cuda"}) {
-      const std::optional<Record> record = store.load(gpu, interpreter).record;
+      const std::optional<Record> record = store.load(record_name(gpu), interpreter).record;
       if (record && !why_no_device(*record)) backend = gpu;
     }
   }
@@ -148,15 +181,20 @@ RecordChoice::RecordChoice(std::string backend_option, const std::string& python
   if (backend.empty() || backend == "auto") backend = guess_backend();
 }
 
+std::string RecordChoice::record_name(const std::string& of_backend) const {
+  return serve ? served_record_name(of_backend, *serve) : of_backend;
+}
+
 Saved load_saved(const RecordChoice& choice, const Question& question) {
   // Against the record that holds, else against the newest.
   std::optional<Comparison> compared;
-  LoadedRecord loaded = choice.store.load(choice.backend, choice.interpreter, [&](const Record& record) {
-    Comparison next = compare_with(record, question);
-    const bool holds = next.changes.empty();
-    if (holds || !compared) compared = std::move(next);
-    return holds;
-  });
+  LoadedRecord loaded =
+      choice.store.load(choice.record_name(choice.backend), choice.interpreter, [&](const Record& record) {
+        Comparison next = compare_with(record, question);
+        const bool holds = next.changes.empty();
+        if (holds || !compared) compared = std::move(next);
+        return holds;
+      });
   Comparison now = compared && loaded.record ? std::move(*compared) : compare_with({}, question);
   Saved saved{.host = std::move(now.host), .stale = loaded.record && !now.changes.empty()};
   if (saved.stale) now.fingerprint["changes"] = join(now.changes, "\n");
@@ -173,12 +211,19 @@ Saved load_saved(const RecordChoice& choice, const Question& question) {
 
   std::optional<std::string> problem = saved.stale ? why_stale(now.changes) : loaded.problem;
   if (saved.record) problem = why_no_device(*saved.record);
+  if (choice.serve && !saved.record && !saved.stale && glob_match("there is no record*", loaded.problem)) {
+    const Layout& layout = choice.serve->layout;
+    problem = fmt::format("no check has covered {} on {} with this layout, these options and {}",
+                          layout.model, layout.engine, choice.interpreter);
+  }
   Judgement whole;
   if (problem || !saved.record) {
-    whole.worsen(Verdict::unverified, problem.value_or("") + "; run fmoe-doctor");
+    whole.worsen(Verdict::unverified, problem.value_or("") + "; run fmoe-doctor" +
+                                          (choice.serve ? " check with the same command" : ""));
     saved.report.not_checked.push_back({"this stack", "no valid record covers it", Omission::device});
   } else {
-    whole = judge_devices(*saved.record, question, saved);
+    whole = choice.serve ? judge_layout(*saved.record, *choice.serve, question, saved)
+                         : judge_devices(*saved.record, question, saved);
   }
   saved.report.verdict = whole.verdict;
   saved.report.reason = whole.reason;

@@ -13,11 +13,15 @@ namespace fmoe {
 struct RecordChoice {
   // `guess_backend` is for "auto", and for when there was no last run. A check on the cpu back end does not
   // displace the record of a GPU that is visible.
-  RecordChoice(std::string backend_option, const std::string& python_option, std::string (*guess_backend)());
+  RecordChoice(std::string backend_option, const std::string& python_option, std::string (*guess_backend)(),
+               const std::optional<ServeCommand>& serve = std::nullopt);
 
   RecordStore store{state_directory(), host_name()};
   std::string backend;
   std::string interpreter;
+  std::optional<ServeCommand> serve;  // With it, the record is that layout's and not the host's.
+
+  std::string record_name(const std::string& of_backend) const;
 };
 
 struct Question {

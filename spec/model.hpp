@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/error.hpp"
 #include "spec/layer.hpp"
 #include "spec/shapes.hpp"
 
@@ -47,6 +48,12 @@ std::vector<Model> kinds_of(const Model& model);
 // The models whose cases a check runs. The requested one is there once for each kind of layer that needs
 // other cases, under one name, and is absent if those would be cases of another router or activation.
 std::vector<Model> presets_and(const std::optional<Model>& model);
+
+// The model that was named has no routed experts.
+class DenseModel : public UsageError {
+ public:
+  using UsageError::UsageError;
+};
 
 // A Hugging Face folder, configuration or family file, a preset's name in any case, or a Hub id in the local
 // cache. Throws UsageError with the cause.

@@ -147,6 +147,7 @@ void to_json(Json& json, const Report& report) {
           {"devices", report.devices},
           {"cases", report.cases},
           {"selection", report.selection},
+          {"served", report.served},
           {"not_checked", report.not_checked},
           {"liberties", report.liberties}};
   if (!report.backend.empty()) json["backend"] = report.backend;

@@ -11,6 +11,7 @@
 #include "core/json_fields.hpp"
 #include "core/names.hpp"
 #include "spec/error_map.hpp"
+#include "spec/served.hpp"
 
 namespace fmoe {
 
@@ -216,6 +217,7 @@ struct Report {
   std::vector<DeviceReport> devices;
   std::vector<CaseResult> cases;
   std::vector<Choice> selection;
+  std::vector<Served> served;
   std::vector<NotChecked> not_checked;
   std::map<std::string, std::vector<std::string>> liberties;  // By "op/impl".
   std::optional<GateResult> gate;

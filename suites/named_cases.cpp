@@ -26,7 +26,8 @@ Case parse_case(const CaseId& id) { return suite_named(id).parse(id.parameters);
 std::string canonical_case_id(const std::string& text) {
   try {
     const CaseId id = parse_case_id(text);
-    return parse_case(id).id(id.impl, id.mode);
+    // A layer's parameters are read once its model and layout are known.
+    return id.op == "layer" ? id.text() : parse_case(id).id(id.impl, id.mode);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("{}, in the case id '{}'", error.what(), text));
   }

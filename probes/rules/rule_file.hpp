@@ -9,8 +9,8 @@
 
 namespace fmoe {
 
-constexpr std::array kRuleTests = {"exists",  "is",    "is_not",   "one_of",
-                                   "matches", "below", "at_least", "version_is_not"};
+inline constexpr std::array kRuleTests = {"exists",  "is",    "is_not",   "one_of",
+                                          "matches", "below", "at_least", "version_is_not"};
 
 // A rule of the user's gains `file`. Throws UsageError, naming the file, the rule and what is wrong with it.
 std::vector<Json> load_rules(const std::vector<std::string>& extra_files);

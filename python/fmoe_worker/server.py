@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import io
 import os
+from typing import Any
 
 from .runtime.protocol import Header, Message, describe, receive, send
 
@@ -18,15 +19,23 @@ def _answer_probe(stream: io.BufferedIOBase, request: Header) -> None:
         send(stream, Message({"status": "crash", "detail": describe(error)}))
 
 
+def _open(request: Header) -> Any:
+    if request["do"] == "open_layer":
+        from .layer.session import LayerSession
+
+        return LayerSession(request)
+    from .runtime.session import Session
+
+    return Session(request)
+
+
 def _serve_session(stream: io.BufferedIOBase, open_request: Header) -> None:
     # Imported late, like the session: a probe's interpreter may lack ctypes or torch.
     from .footprint.watcher import Watcher
 
     watcher = Watcher(open_request)
     try:
-        from .runtime.session import Session
-
-        session = Session(open_request)
+        session = _open(open_request)
     except Exception as error:
         send(stream, Message({"status": "crash", "detail": describe(error), "footprint": watcher.news()}))
         return

@@ -83,9 +83,11 @@ std::string Configuration::model_type() const {
 
 std::string Configuration::sign_of_experts() const { return key_about_experts(m_top); }
 
-void Configuration::fail(const std::string& why) const {
-  throw UsageError(one_line(fmt::format("--model {}: {}", m_origin, why)));
+std::string Configuration::complaint(const std::string& why) const {
+  return one_line(fmt::format("--model {}: {}", m_origin, why));
 }
+
+void Configuration::fail(const std::string& why) const { throw UsageError(complaint(why)); }
 
 void Configuration::fail_value(const Stated& stated, const std::string& expected) const {
   fail(fmt::format("{} must be {}, not {:.40}", stated.key, expected, dump_json(*stated.value)));

@@ -33,6 +33,7 @@ class Configuration {
   // A key anywhere in the file that shows a mixture of experts, or empty.
   std::string sign_of_experts() const;
 
+  std::string complaint(const std::string& why) const;
   [[noreturn]] void fail(const std::string& why) const;
   [[noreturn]] void fail_value(const Stated& stated, const std::string& expected) const;
 

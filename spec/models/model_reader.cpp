@@ -13,7 +13,8 @@ namespace fmoe::models {
 namespace {
 
 [[noreturn]] void refuse_as_dense(const Configuration& configuration) {
-  configuration.fail("it has no routed experts, so it describes a dense model or none");
+  throw DenseModel(
+      configuration.complaint("it has no routed experts, so it describes a dense model or none"));
 }
 
 [[noreturn]] void refuse_unknown_type(const Configuration& configuration) {

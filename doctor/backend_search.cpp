@@ -1,0 +1,101 @@
+#include "doctor/backend_search.hpp"
+
+#include "core/text.hpp"
+#include "selection/outcomes.hpp"
+#include "spec/serve_options.hpp"
+
+namespace fmoe {
+namespace {
+
+class BackendSearch {
+ public:
+  BackendSearch(const ServeCommand& command, const BlockTrial& trial, const Target& target,
+                const RunOptions& options, const std::vector<Outcome>& earlier)
+      : m_command(command),
+        m_serve(serve_options_of(command.layout.engine)),
+        m_trial(trial),
+        m_target(target),
+        m_options(options),
+        m_earlier(earlier),
+        m_worker(target, options.python, command.layout.engine) {}
+
+  SearchResults run() {
+    const bool failed = attempt(m_command.backend, m_command.eager) == ServedStatus::fail;
+    // A named case asks about one back end.
+    if (m_options.cases.empty() && m_worker.has_started() && (failed || m_command.tries_every_backend)) {
+      const bool found_another = try_the_others();
+      if (failed && !found_another && m_uses_graphs && !m_command.eager && !m_serve.eager.empty())
+        attempt(m_command.backend, true);
+    }
+    m_results.footprint = m_worker.footprint;
+    m_results.wedged = m_worker.wedged;
+    return m_results;
+  }
+
+ private:
+  bool try_the_others() {
+    bool passed = !m_command.backend.empty() && attempt("", m_command.eager) == ServedStatus::pass;
+    // By index: a back end that builds can tell of more.
+    for (size_t i = 0; i < m_offered.size() && (!passed || m_command.tries_every_backend); ++i) {
+      const std::string name = m_offered[i];
+      if (!contains(tried(m_command.eager), name))
+        passed = attempt(name, m_command.eager) == ServedStatus::pass || passed;
+    }
+    return passed;
+  }
+
+  std::vector<std::string> tried(bool eager) const {
+    std::vector<std::string> names;
+    for (const Served& result : m_results.served) {
+      if (result.eager == eager) names.push_back(result.backend);
+    }
+    return names;
+  }
+
+  ServedStatus attempt(const std::string& backend, bool eager) {
+    if (m_worker.wedged) return ServedStatus::unverified;
+    LayerAttempt how{m_command, m_serve.arguments_for(backend, eager), tried(eager)};
+    how.command.backend = backend;
+    how.command.eager = eager;
+    LayerOutcome outcome = run_layer(how, m_trial, m_target, m_options, m_worker);
+    for (const std::string& name : outcome.backends) add_once(m_offered, name);
+    m_uses_graphs = m_uses_graphs || outcome.uses_graphs;
+    Served& served = outcome.served;
+    // The engine's own choice turned out to be the one that the command forces.
+    if (const auto same = std::ranges::find(m_results.served, served.impl(), &Served::impl);
+        same != m_results.served.end()) {
+      same->is_default = true;
+      return same->status;
+    }
+    served.arguments = m_serve.arguments_for(served.backend, eager);
+    m_results.cases.insert(m_results.cases.end(), outcome.cases.begin(), outcome.cases.end());
+    m_results.served.push_back(served);
+    return has_standing_failure(served, outcome.cases) ? ServedStatus::fail : served.status;
+  }
+
+  bool has_standing_failure(const Served& served, std::vector<CaseResult> cases) const {
+    add_standing_failures(served.device, m_earlier, cases);
+    return std::ranges::any_of(
+        cases, [&](const CaseResult& result) { return result.impl == served.impl() && result.failed(); });
+  }
+
+  const ServeCommand& m_command;
+  const ServeOptions& m_serve;
+  const BlockTrial& m_trial;
+  const Target& m_target;
+  const RunOptions& m_options;
+  const std::vector<Outcome>& m_earlier;
+  LayerWorker m_worker;
+  std::vector<std::string> m_offered;
+  bool m_uses_graphs = false;
+  SearchResults m_results;
+};
+
+}  // namespace
+
+SearchResults search_backends(const ServeCommand& command, const BlockTrial& trial, const Target& target,
+                              const RunOptions& options, const std::vector<Outcome>& earlier) {
+  return BackendSearch(command, trial, target, options, earlier).run();
+}
+
+}  // namespace fmoe

@@ -1,0 +1,155 @@
+#include "doctor/served_check.hpp"
+
+#include <mutex>
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "core/text.hpp"
+#include "doctor/backend_search.hpp"
+#include "doctor/recorder.hpp"
+#include "doctor/served_record.hpp"
+#include "doctor/watched.hpp"
+#include "spec/serve_options.hpp"
+
+namespace fmoe {
+namespace {
+
+std::optional<std::string> why_undrivable(const ServeCommand& command, const Model& model,
+                                          const Setup& setup) {
+  const ServeOptions& engine = serve_options_of(command.layout.engine);
+  if (!engine.has_layer)
+    return "this release cannot build its layer; a check without --engine runs its kernels";
+  if (setup.host.python.executable.empty()) return "there is no Python interpreter to run it in";
+  // A stand-in for the GPU, such as Triton's interpreter, is the one way to try such an engine without one.
+  if (setup.targets.front().emulated() && !engine.runs_on_cpu && variable("TRITON_INTERPRET") != "1")
+    return "its kernels need a GPU";
+  return why_layer_is_beyond_us(model);
+}
+
+std::string repeat_command(const Request& request, const ServeCommand& command, const RunOptions& run,
+                           const CaseResult& failure, const Served& served) {
+  const std::vector<std::string> device = split(failure.device, ':');
+  const Layout& layout = command.layout;
+  std::vector<std::string> words = {request.program, "check",    "--backend", device[0],
+                                    "--python",      run.python, "--model",   request.model_as_given};
+  const auto add = [&](const std::vector<std::string>& more) {
+    words.insert(words.end(), more.begin(), more.end());
+  };
+  if (device[0] != "cpu") add({"--device", device[1]});
+  if (run.seed != 0) add({"--seed", std::to_string(run.seed)});
+  if (layout.tp > 1) add({"--tp", std::to_string(layout.tp)});
+  if (layout.ep) add({"--ep"});
+  if (command.max_tokens > 0) add({"--max-tokens", std::to_string(command.max_tokens)});
+  if (!served.backend.empty()) add({"--moe-backend", served.backend});
+  // A replay, or a crash, may need the calls and graphs that came before it.
+  const bool stands_alone =
+      failure.status == Status::fail && failure.mode == Mode::eager && !failure.intermittent;
+  add(stands_alone ? std::vector<std::string>{"--case", failure.id}
+                   : std::vector<std::string>{"--level", name_of(run.level), "--fail-fast"});
+  const ServeOptions& engine = serve_options_of(layout.engine);
+  if (layout.arguments.empty() && !served.eager) {
+    add({"--engine", layout.engine});
+  } else {
+    add({"--"});
+    add(engine.commands.at(0));
+    add(layout.arguments);
+    add(engine.arguments_for("", served.eager));
+  }
+  for (std::string& word : words) word = shell_quote(word);
+  return join(words, " ");
+}
+
+// One for each target. The checkpoint and its reference are made once, and the devices run side by side.
+std::vector<SearchResults> search_on_each(const ServeCommand& command, const Model& model, const Setup& setup,
+                                          const RunOptions& run, Recorder& recorder) {
+  std::vector<SearchResults> results(setup.targets.size());
+  if (std::ranges::none_of(setup.targets, &Target::usable)) return results;
+  std::optional<std::string> obstacle = why_undrivable(command, model, setup);
+  std::unique_ptr<BlockTrial> trial;
+  try {
+    run.progress(0, 1, "drawing the weights of " + model.name);
+    if (!obstacle)
+      trial = std::make_unique<BlockTrial>(model, run.seed, setup.targets.front().request.cache_directory);
+  } catch (const std::bad_alloc&) {
+    obstacle = "there is not enough host memory to draw its experts";
+  } catch (const std::runtime_error& error) {
+    obstacle = error.what();
+  } catch (const std::invalid_argument& error) {
+    obstacle = error.what();
+  }
+  std::vector<std::vector<Outcome>> earlier;
+  for (const Target& target : setup.targets) earlier.push_back(recorder.earlier_outcomes(target.report.uuid));
+  parallel_for(results.size(), results.size(), [&](size_t i) {
+    const Target& target = setup.targets[i];
+    if (!target.usable()) return;
+    if (trial) {
+      results[i] = search_backends(command, *trial, target, run, earlier[i]);
+    } else {
+      results[i].served = {command.untried(target.report.id)};
+      results[i].served.back().reason = obstacle.value_or("");
+    }
+  });
+  run.progress(0, 0, "");
+  return results;
+}
+
+void require_usable_filters(const Request& request, const ServeCommand& command) {
+  if (request.inject || !request.plugins.empty() || !request.adapters.empty())
+    throw UsageError(
+        "--inject, --plugin and --adapter are for kernels, and do not go with an engine's layer");
+  for (const std::string& id : request.cases) {
+    if (!id.starts_with("layer/")) throw UsageError("--case " + id + " is no case of an engine's layer");
+    parse_layer_call(parse_case_id(id), command.layout);
+  }
+}
+
+}  // namespace
+
+Report perform_served_check(const Request& request, const ServeCommand& command) {
+  const Clock::time_point start = Clock::now();
+  require_usable_filters(request, command);
+  if (!request.model) throw UsageError("--engine needs --model");
+  const Setup setup = set_up(request);
+  RunOptions run = run_options(request);
+  run.python = setup.host.python.executable;
+  run.cases = request.cases;
+  run.stop_at_first_failure = request.fail_fast;
+  std::mutex one_at_a_time;
+  run.progress = [&](size_t done, size_t total, const std::string& what) {
+    const std::lock_guard lock(one_at_a_time);
+    request.progress(done, total, what);
+  };
+  Report report{.backend = setup.backend,
+                .created = utc_now(),
+                .level = request.level,
+                .seed = request.seed,
+                .partial = request.is_partial(),
+                .facts = facts_of(setup.host),
+                .findings = setup.findings};
+  if (!setup.discovery.api_version.empty())
+    report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
+
+  Recorder recorder(request, setup, current_fingerprint(setup.host));
+  std::vector<SearchResults> results = search_on_each(command, *request.model, setup, run, recorder);
+  Footprint used;
+  std::vector<Served> served;
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (CaseResult& result : results[i].cases) {
+      if (result.failed())
+        result.reproduce = repeat_command(request, command, run, result,
+                                          *std::ranges::find(results[i].served, result.impl, &Served::impl));
+      report.cases.push_back(result);
+    }
+    served.insert(served.end(), results[i].served.begin(), results[i].served.end());
+    report.devices.emplace_back(setup.targets[i].report).wedged = results[i].wedged;
+    used.add(results[i].footprint);
+  }
+  recorder.finish(report, watched_for_layer(std::move(used)),
+                  [&](const Record& earlier) { return conclude_served(report, command, served, earlier); });
+  report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return report;
+}
+
+}  // namespace fmoe

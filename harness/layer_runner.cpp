@@ -1,0 +1,292 @@
+#include "harness/layer_runner.hpp"
+
+#include <fmt/format.h>
+
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "harness/plan.hpp"
+
+namespace fmoe {
+namespace {
+
+// Enough to show a fault's edges. A back end that is wrong everywhere is not worth its whole envelope.
+constexpr int kMostLayerFailures = 12;
+
+class LayerRunner {
+ public:
+  LayerRunner(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
+              const RunOptions& options, LayerWorker& worker)
+      : m_attempt(attempt),
+        m_layout(attempt.command.layout),
+        m_trial(trial),
+        m_options(options),
+        m_worker(worker) {
+    m_served = attempt.command.untried(target.report.id);
+  }
+
+  LayerOutcome run() {
+    if (run_pool_on_every_rank()) {
+      std::vector<int> ranks = {m_layout.tp - 1};
+      if (m_options.level != Level::quick) add_once(ranks, 0);
+      for (const LayerCall& call : named_calls()) add_once(ranks, call.rank);
+      for (const int rank : ranks) run_envelope(rank);
+    }
+    conclude();
+    // Wrong values leave the worker fit for the next back end. An error may have left the engine in any
+    // state.
+    const auto raised = [](const CaseResult& result) {
+      return result.failed() && result.wrong_at.cells.empty();
+    };
+    if (std::ranges::any_of(m_outcome.cases, raised)) m_worker.stop();
+    return std::move(m_outcome);
+  }
+
+ private:
+  LayerCall pool_call() const { return {.tokens = m_trial.pool_size(), .rows = Rows::pool}; }
+
+  std::string id_of(const LayerCall& call) const {
+    return CaseId{"layer", m_served.impl(), call.mode, layer_parameters(m_layout, call)}.text();
+  }
+
+  // The same for every back end, so that they can be compared case by case.
+  std::vector<int32_t> rows_of(const LayerCall& call) const {
+    return draw_rows(call, m_trial.pool_size(), m_trial.takes_infinity(),
+                     derive_seed(m_options.seed, name_of(call.mode) + layer_parameters(m_layout, call)));
+  }
+
+  CaseResult& add_result(const LayerCall& call, Status status, const std::string& detail) {
+    return m_outcome.cases.emplace_back(CaseResult{.id = id_of(call),
+                                                   .device = m_served.device,
+                                                   .op = "layer",
+                                                   .impl = m_served.impl(),
+                                                   .mode = call.mode,
+                                                   .status = status,
+                                                   .detail = detail,
+                                                   .calls = 1,
+                                                   .seed = m_options.seed,
+                                                   .in_graph = call.mode == Mode::replay});
+  }
+
+  // `blamed` is the case that a failure stands under.
+  bool load(int rank, const LayerCall& blamed) {
+    const MoeLayer& layer = m_trial.layer();
+    std::vector<std::string> arguments = m_layout.arguments;
+    arguments.insert(arguments.end(), m_attempt.start_arguments.begin(), m_attempt.start_arguments.end());
+    m_options.progress(0, 1, fmt::format("{} loads rank {} of {}", m_served.impl(), rank, m_layout.model));
+    const LayerReply reply = m_worker.load({{"folder", m_trial.folder()},
+                                            {"layer", layer.indices.front()},
+                                            {"dtype", layer.dtype},
+                                            {"hidden", layer.hidden},
+                                            {"experts", layer.experts},
+                                            {"top_k", layer.router.top_k},
+                                            {"routed_scale", layer.router.scale},
+                                            {"quantized", layer.storage.quantized},
+                                            {"tp", m_layout.tp},
+                                            {"ep", m_layout.ep},
+                                            {"rank", rank},
+                                            {"backend", m_attempt.command.backend},
+                                            {"max_tokens", m_attempt.command.max_tokens},
+                                            {"arguments", arguments}},
+                                           m_trial.encoded_pool());
+    const BuiltLayer& built = m_worker.built;
+    if (m_served.backend.empty()) m_served.backend = built.backend;
+    m_served.version = built.version;
+    m_served.kernel = built.kernel;
+    m_served.max_tokens = m_attempt.command.max_tokens > 0 ? m_attempt.command.max_tokens : built.max_tokens;
+    m_served.covers_default_tokens = m_attempt.command.max_tokens == 0;
+    m_outcome.backends = built.backends;
+    m_outcome.uses_graphs = !built.capture_sizes.empty() || built.compiles;
+    m_refused = reply.refused;
+    m_loaded_rank = rank;
+    if (contains(m_attempt.already_run, m_served.backend)) return false;
+    if (reply.status != Status::pass) add_result(blamed, reply.status, reply.detail);
+    return reply.status == Status::pass;
+  }
+
+  // No rank's own share is known, since engines pad and split as they like. Only the sum is.
+  bool run_pool_on_every_rank() {
+    const std::vector<int32_t> rows = rows_of(pool_call());
+    LayerReply reply;
+    for (int rank = 0; rank < m_layout.tp; ++rank) {
+      if (!load(rank, pool_call())) return false;
+      reply = m_worker.call(pool_call(), rows, kStartSeconds);
+      m_refused = reply.refused;
+      if (reply.status != Status::pass) {
+        add_result(pool_call(), reply.status, reply.detail);
+        return false;
+      }
+      m_shares.push_back(m_trial.decode(reply.output));
+    }
+    const std::vector<float> others = sum_of_shares(m_layout.tp - 1);
+    std::optional<WrongRows> wrong;
+    for (const InputType inputs : reference::kInputTypes) {
+      if (inputs != InputType::none && inputs != m_trial.layer().storage.inputs.type &&
+          inputs != m_worker.built.inputs)
+        continue;
+      m_inputs = inputs;
+      if (wrong = m_trial.judge(rows, reply.output, others, inputs); !wrong) break;
+    }
+    CaseResult& result =
+        add_result(pool_call(), wrong ? Status::fail : Status::pass, wrong ? wrong->detail : "");
+    if (wrong) result.wrong_at = wrong->where;
+    // With one rank wrong, every call of the others would look wrong too.
+    return !wrong || m_layout.tp == 1;
+  }
+
+  std::vector<float> sum_of_shares(std::optional<int> left_out) const {
+    std::vector<float> sum(m_shares.front().size());
+    for (int rank = 0; rank < m_layout.tp; ++rank) {
+      if (rank != left_out) std::ranges::transform(sum, m_shares[rank], sum.begin(), std::plus());
+    }
+    return sum;
+  }
+
+  std::vector<LayerCall> named_calls() const {
+    std::vector<LayerCall> calls;
+    for (const std::string& id : m_options.cases)
+      calls.push_back(parse_layer_call(parse_case_id(id), m_layout));
+    std::erase_if(calls, [](const LayerCall& call) { return call.rows == Rows::pool; });
+    return calls;
+  }
+
+  std::vector<LayerCall> calls_of(int rank) const {
+    const BuiltLayer& built = m_worker.built;
+    const EngineSizes sizes{m_served.max_tokens, built.capture_sizes, m_worker.tuned_sizes, built.compiles};
+    std::vector<LayerCall> calls = m_options.cases.empty()
+                                       ? plan_layer_calls(rank, sizes, m_options.level, m_options.seed)
+                                       : named_calls();
+    std::erase_if(calls, [&](const LayerCall& call) {
+      return call.rank != rank || !passes_filters(id_of(call), m_options);
+    });
+    // Workspaces grow on demand, and a graph must not be left pointing to one that was replaced.
+    if (!calls.empty())
+      std::iter_swap(calls.begin(), std::ranges::max_element(calls, {}, &LayerCall::tokens));
+    return calls;
+  }
+
+  bool should_stop() const {
+    return !m_worker.is_running() || std::ranges::count_if(m_outcome.cases, &CaseResult::failed) >=
+                                         (m_options.stop_at_first_failure ? 1 : kMostLayerFailures);
+  }
+
+  void run_envelope(int rank) {
+    const std::vector<LayerCall> calls = calls_of(rank);
+    if (calls.empty() || should_stop() || (rank != m_loaded_rank && !load(rank, calls.front()))) return;
+    std::vector<int> graph_sizes;
+    for (const LayerCall& call : calls) {
+      if (call.mode == Mode::replay) add_once(graph_sizes, call.tokens);
+    }
+    const std::vector<float> others = m_layout.tp > 1 ? sum_of_shares(rank) : std::vector<float>{};
+    for (size_t i = 0; i < calls.size() && !should_stop(); ++i) {
+      m_options.progress(i, calls.size(), id_of(calls[i]));
+      if (calls[i].mode == Mode::replay && !graph_sizes.empty()) {
+        const LayerReply captured = m_worker.capture(std::exchange(graph_sizes, {}));
+        if (captured.status != Status::pass) {
+          add_result(calls[i], captured.status, "while its graphs were captured: " + captured.detail);
+          return m_worker.stop();
+        }
+      }
+      run_call(calls[i], others);
+    }
+    m_options.progress(0, 0, "");
+  }
+
+  void run_call(const LayerCall& call, std::span<const float> others) {
+    if (const int most = m_worker.built.most_tokens_in_memory; most > 0 && call.tokens > most) {
+      add_result(
+          call, Status::skip,
+          fmt::format("the free memory holds its batches up to {0} tokens; --max-tokens {0} checks those",
+                      most));
+      return;
+    }
+    const Clock::time_point start = Clock::now();
+    const std::vector<int32_t> rows = rows_of(call);
+    const double seconds = call.compiled ? kStartSeconds : m_options.timeout_seconds;
+    const LayerReply reply = m_worker.call(call, rows, seconds);
+    CaseResult& result = add_result(call, reply.status, reply.detail);
+    if (call.compiled && reply.status == Status::skip && m_worker.is_running())
+      m_optional.push_back(result.id);
+    if (const auto wrong = reply.status == Status::pass ? judge(rows, reply.output, others) : std::nullopt) {
+      result.status = Status::fail;
+      result.detail = wrong->detail;
+      result.wrong_at = wrong->where;
+      const LayerReply again = m_worker.call(call, rows, seconds);
+      result.intermittent = again.status == Status::pass && !judge(rows, again.output, others);
+    }
+    result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
+  // One back end can be two kernels, of which only the one for long batches quantises its inputs.
+  std::optional<WrongRows> judge(std::span<const int32_t> rows, const Buffer& output,
+                                 std::span<const float> others) {
+    std::optional<WrongRows> wrong = m_trial.judge(rows, output, others, m_inputs);
+    const InputType declared = m_worker.built.inputs;
+    if (!wrong || m_inputs != InputType::none || declared == InputType::none) return wrong;
+    wrong = m_trial.judge(rows, output, others, declared);
+    if (!wrong) m_inputs = declared;
+    return wrong;
+  }
+
+  void conclude() {
+    std::vector<CaseResult>& cases = m_outcome.cases;
+    if (const auto& unloaded = m_worker.built.unloaded; !unloaded.empty()) {
+      for (CaseResult& result : cases) {
+        if (!result.failed()) continue;
+        result.status = Status::skip;
+        result.detail = fmt::format("no tensor of our checkpoint reached its {}, so no kernel is to blame",
+                                    unloaded.front());
+      }
+    }
+    m_served.passed = static_cast<int>(std::ranges::count(cases, Status::pass, &CaseResult::status));
+    if (m_served.passed > 0) m_served.inputs = name_of(m_inputs);
+    const auto failure = std::ranges::find_if(cases, &CaseResult::failed);
+    const auto gap = std::ranges::find_if(cases, [&](const CaseResult& result) {
+      return result.status == Status::skip && !contains(m_optional, result.id);
+    });
+    if (failure != cases.end()) {
+      m_served.status = ServedStatus::fail;
+      m_served.reason = failure->detail;
+    } else if (gap != cases.end()) {
+      m_served.status = m_refused ? ServedStatus::unavailable : ServedStatus::unverified;
+      m_served.reason = gap->detail;
+      if (m_refused) cases.clear();
+    } else if (!cases.empty() && !m_trial.sees_a_lost_route(sum_of_shares(std::nullopt), m_inputs)) {
+      m_served.reason = fmt::format("at this size, the bound for {} inputs is too wide to show a lost route",
+                                    name_of(m_inputs));
+    } else if (!cases.empty()) {
+      m_served.status = ServedStatus::pass;
+      m_served.reason = describe_passes();
+    }
+  }
+
+  std::string describe_passes() const {
+    const bool replayed = std::ranges::count(m_outcome.cases, Mode::replay, &CaseResult::mode) > 0;
+    const bool is_whole = m_options.cases.empty() && m_options.only.empty() && m_options.skip.empty();
+    return fmt::format("{}{}, {}{}", count_of(m_served.passed, "case"),
+                       is_whole ? fmt::format(", 1 to {} tokens", m_served.max_tokens) : "",
+                       replayed ? "eager and replayed" : "eager",
+                       m_inputs == InputType::none ? "" : fmt::format(", with {} inputs", name_of(m_inputs)));
+  }
+
+  const LayerAttempt& m_attempt;
+  const Layout& m_layout;
+  const BlockTrial& m_trial;
+  const RunOptions& m_options;
+  LayerWorker& m_worker;
+  LayerOutcome m_outcome;
+  Served& m_served = m_outcome.served;
+  std::vector<std::vector<float>> m_shares;  // Each rank's output for the pool.
+  std::vector<std::string> m_optional;       // Skipped cases that the verdict can do without.
+  InputType m_inputs = InputType::none;
+  int m_loaded_rank = -1;
+  bool m_refused = false;
+};
+
+}  // namespace
+
+LayerOutcome run_layer(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
+                       const RunOptions& options, LayerWorker& worker) {
+  return LayerRunner(attempt, trial, target, options, worker).run();
+}
+
+}  // namespace fmoe

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "harness/layer_worker.hpp"
+#include "suites/layer/block_trial.hpp"
+
+namespace fmoe {
+
+// One way to start the engine.
+struct LayerAttempt {
+  ServeCommand command;
+  std::vector<std::string> start_arguments;  // They choose the command's back end and mode.
+  std::vector<std::string> already_run;  // If the engine builds one of these back ends, nothing is called.
+};
+
+struct LayerOutcome {
+  Served served;
+  std::vector<CaseResult> cases;
+  std::vector<std::string> backends;  // That the engine may have for this format.
+  bool uses_graphs = false;
+};
+
+// Loads each rank in turn, and takes the first and the last through the envelope.
+LayerOutcome run_layer(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
+                       const RunOptions& options, LayerWorker& worker);
+
+}  // namespace fmoe

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "core/process.hpp"
+#include "harness/targets.hpp"
+#include "spec/footprint.hpp"
+#include "suites/layer/envelope.hpp"
+
+namespace fmoe {
+
+// What a worker read back from the engine. python/fmoe_worker/layer/block.py describes the fields.
+struct BuiltLayer {
+  std::string version;
+  std::string backend;
+  std::string kernel;
+  std::vector<std::string> backends;
+  InputType inputs = InputType::none;
+  std::vector<std::string> unloaded;
+  int max_tokens = 0;
+  int most_tokens_in_memory = 0;
+  std::vector<int> capture_sizes;
+  bool compiles = false;
+};
+
+struct LayerReply {
+  Status status = Status::skip;  // A skip is no fault of a kernel's.
+  std::string detail;
+  bool refused = false;  // The engine does not offer that back end here.
+  Buffer output;
+};
+
+// An engine's Python worker on one device. It starts at the first request, and again after it was lost.
+class LayerWorker {
+ public:
+  LayerWorker(const Target& target, std::string python, std::string engine)
+      : m_target(target), m_python(std::move(python)), m_engine(std::move(engine)) {}
+
+  LayerReply load(const Json& request, const Buffer& pool);
+  LayerReply capture(const std::vector<int>& sizes);
+  LayerReply call(const LayerCall& call, const std::vector<int32_t>& rows, double seconds);
+
+  // False once the worker, and so the loaded layer, is gone.
+  bool is_running() const { return m_process != nullptr; }
+  bool has_started() const { return m_has_started; }
+  void stop() { m_process.reset(); }
+
+  BuiltLayer built;
+  std::vector<int> tuned_sizes;
+  Footprint footprint;
+  bool wedged = false;
+
+ private:
+  LayerReply ask(const Message& message, double seconds);
+
+  const Target& m_target;
+  std::string m_python;
+  std::string m_engine;
+  std::unique_ptr<WorkerProcess> m_process;
+  bool m_has_started = false;
+};
+
+}  // namespace fmoe

@@ -1,0 +1,119 @@
+"""A model's MoE block as vLLM's loader builds it, for one rank of a server."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import functools
+import os
+from typing import Any, Iterator
+
+import torch
+
+# A rank of one talks to nobody, and a check is no use of vLLM to count.
+os.environ.update(VLLM_NO_USAGE_STATS="1", GLOO_SOCKET_IFNAME="lo", VLLM_HOST_IP="127.0.0.1")
+
+from vllm.config import set_current_vllm_config
+from vllm.distributed import parallel_state
+from vllm.forward_context import set_forward_context
+from vllm.model_executor.model_loader import get_model_loader
+from vllm.v1.worker import workspace
+
+from ...layer.block import Block, Built, Refused, find_block, hidden_states_of, keep_only
+from ...runtime.protocol import Header
+from .layer_choice import read_backend, read_kernel
+from .layer_config import engine_config
+
+# vLLM derives these itself, so a checkpoint need not hold them.
+DERIVED_PARAMETERS = ("*g_idx*", "*_ub")
+
+
+@functools.lru_cache(maxsize=None)
+def _start_one_rank(device: torch.device, store: str) -> None:
+    parallel_state.init_distributed_environment(1, 0, f"file://{store}", device.index or 0, "gloo")
+    parallel_state.ensure_model_parallel_initialized(1, 1)
+    workspace.init_workspace_manager(device)
+
+
+class SimulatedRank:
+    """Makes vLLM's groups of one believe that they are one rank of many.
+
+    An all-reduce returns its input times the number of ranks, and the block's output is divided by that. So
+    the outputs of all ranks add up to the layer's, whatever the block adds before or after it reduces.
+    """
+
+    def __init__(self, size: int, rank: int) -> None:
+        self._size = size
+        self._reduces = False
+        for group in (parallel_state.get_tp_group(), parallel_state.get_ep_group()):
+            group.world_size, group.rank_in_group, group.all_reduce = size, rank, self._all_reduce
+
+    def _all_reduce(self, part: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
+        self._reduces = True
+        return part * self._size
+
+    def share_of(self, output: torch.Tensor) -> torch.Tensor:
+        # Some blocks leave the all-reduce to the layer around them.
+        return output / self._size if self._reduces and self._size > 1 else output
+
+
+def _load_block_alone(config: Any, request: Header, built: Built) -> torch.nn.Module:
+    loader = get_model_loader(config.load_config)
+    # Its own tracking stops at the first missing tensor, and only in an unquantised model.
+    loader.enable_weights_track = False
+    load_weights = loader.load_weights
+    blocks = []
+
+    def load_block(model: Any, *arguments: object, **options: object) -> None:
+        name = find_block(model, request["layer"])
+        keep_only(model, name)
+        blocks.append(model.get_submodule(name))
+        read_backend(blocks[0], request["backend"], built)
+        model.load_weights = functools.partial(_load_and_track, model, model.load_weights, blocks[0], built)
+        load_weights(model, *arguments, **options)
+
+    loader.load_weights = load_block
+    try:
+        loader.load_model(vllm_config=config, model_config=config.model_config)
+    except (ValueError, NotImplementedError) as error:
+        # vLLM chooses its back end as it constructs the layer, before any weight is read.
+        if blocks or not request["backend"]:
+            raise
+        raise Refused(error) from error
+    return blocks[0]
+
+
+def _load_and_track(model: Any, load_weights: Any, block: Any, built: Built, weights: object) -> object:
+    loaded = load_weights(weights)
+    if loaded is not None:
+        named = dict(model.named_parameters(remove_duplicate=False))
+        reached = {id(named[name]) for name in loaded if name in named}
+        built.unloaded = [
+            name
+            for name, parameter in block.named_parameters()
+            if parameter.numel() > 0
+            and id(parameter) not in reached
+            and not any(fnmatch.fnmatch(name, pattern) for pattern in DERIVED_PARAMETERS)
+        ]
+    return loaded
+
+
+def _workspaces() -> list[torch.Tensor]:
+    held = getattr(workspace.current_workspace_manager(), "_current_workspaces", ())
+    return [one for one in held if one is not None]
+
+
+def load(request: Header, device: torch.device, built: Built) -> Block:
+    config = engine_config(request, device, built)
+    with set_current_vllm_config(config):
+        _start_one_rank(device, os.path.join(request["folder"], f"store-{os.getpid()}"))
+        rank = SimulatedRank(request["tp"], request["rank"])
+        block = _load_block_alone(config, request, built)
+    read_kernel(block, built)
+
+    @contextlib.contextmanager
+    def context(tokens: int) -> Iterator[None]:
+        with set_current_vllm_config(config), set_forward_context(None, config, num_tokens=tokens):
+            yield
+
+    return Block(lambda x: rank.share_of(hidden_states_of(block(x))), context, _workspaces)

@@ -1,0 +1,208 @@
+#include "reference/block_bounds.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/wide_loops.hpp"
+#include "reference/block_activation.hpp"
+
+namespace fmoe::reference {
+namespace {
+
+constexpr size_t kFp4Block = 32;
+
+double squared(double value) { return value * value; }
+
+// A row of weights, in the forms that the products below need.
+struct SquaredRow {
+  std::vector<double> weights;
+  std::vector<float> squares;
+  double bias = 0;
+
+  explicit SquaredRow(size_t size) : weights(size), squares(size) {}
+
+  void read(const RowReader& reader, int64_t row) {
+    bias = reader(row, weights);
+#pragma omp simd
+    for (size_t i = 0; i < weights.size(); ++i) squares[i] = static_cast<float>(weights[i] * weights[i]);
+  }
+};
+
+FMOE_WIDE_LOOPS double exact_product(const SquaredRow& row, const float* values) {
+  const double* weights = row.weights.data();
+  double sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (size_t i = 0; i < row.weights.size(); ++i) sum += weights[i] * values[i];
+  return sum + row.bias;
+}
+
+FMOE_WIDE_LOOPS float inherited_variance(const SquaredRow& row, const float* variances) {
+  const float* squares = row.squares.data();
+  float sum = 0;
+#pragma omp simd reduction(+ : sum)
+  for (size_t i = 0; i < row.squares.size(); ++i) sum += squares[i] * variances[i];
+  return sum;
+}
+
+float peak_of(std::span<const float> values) {
+  float peak = 0;
+  for (const float value : values) peak = std::max(peak, std::abs(value));
+  return peak;
+}
+
+// Each value's error is taken as uniform over the widest step that the quantiser can have there.
+std::vector<float> quantizer_variances(InputType type, std::span<const float> values, double shared_peak) {
+  std::vector<float> variances(values.size());
+  if (type == InputType::none) return variances;
+  const double peak = std::max<double>(peak_of(values), shared_peak);
+  for (size_t first = 0; first < values.size(); first += kFp4Block) {
+    const std::span block = values.subspan(first, std::min(kFp4Block, values.size() - first));
+    // A scale that is a power of two can be twice as large as it need be.
+    const double fp4_step = peak_of(block) / 6;
+    const double fp8_subnormal_step = 2 * peak / 448 * 0x1p-9;
+    for (size_t i = 0; i < block.size(); ++i) {
+      const double size = std::abs(block[i]);
+      double step = peak / 127;
+      if (type == InputType::fp8) step = std::max(size / 8, fp8_subnormal_step);
+      if (type == InputType::fp4) step = std::max(size / 2, fp4_step);
+      variances[first + i] = static_cast<float>(squared(step) / 12);
+    }
+  }
+  return variances;
+}
+
+double total_of(std::span<const float> values) {
+  double sum = 0;
+  for (const float value : values) sum += value;
+  return sum;
+}
+
+// One token on its way through the expert.
+class TokenPass {
+ public:
+  TokenPass(const ExpertArithmetic& expert, const ExpertInput& input)
+      : m_expert(expert), m_input(input), m_activations(expert.intermediate) {
+    for (const float value : input.x) m_x_squares.push_back(value * value);
+    const bool is_exact = input.survives_float_quantizers && !expert.weight_on_input;
+    for (size_t t = 0; t < kInputTypes.size(); ++t) {
+      // Weights that are decoded to bf16 round once, and so does x when it takes the route's weight.
+      m_relative_variance.at(t) = kRoundingVariance * (expert.weight_on_input ? 2 : 1);
+      if (!is_exact || kInputTypes.at(t) == InputType::int8) {
+        m_relative_variance.at(t) +=
+            total_of(quantizer_variances(kInputTypes.at(t), input.x, expert.largest_input)) /
+            total_of(m_x_squares);
+      }
+      m_variances.at(t).resize(expert.intermediate);
+      result.straying.at(t).variance.resize(input.x.size());
+    }
+    result.centre.resize(input.x.size());
+  }
+
+  void activate(size_t index, const SquaredRow& gate_row, const SquaredRow& up_row) {
+    const Projection g = m_expert.activation.gated ? project(gate_row) : Projection{};
+    const Projection u = project(up_row);
+    const auto at = [&](double gate_shift, double up_shift) {
+      return activation_value(m_expert.activation, g.value + gate_shift, u.value + up_shift);
+    };
+    const double a = at(0, 0);
+    m_activations[index] = static_cast<float>(a);
+    for (size_t t = 0; t < kInputTypes.size(); ++t) {
+      // A slope at the centre would be zero just past a clamp, so the differences span three deviations.
+      const double dg = 3 * std::sqrt(g.variance(m_relative_variance.at(t)));
+      const double du = 3 * std::sqrt(u.variance(m_relative_variance.at(t)));
+      const double by_gate = std::max(std::abs(at(dg, 0) - a), std::abs(at(-dg, 0) - a)) / 3;
+      const double by_up = std::max(std::abs(at(0, du) - a), std::abs(at(0, -du) - a)) / 3;
+      // Plain torch rounds up to four times inside an activation, and the down weights round once.
+      m_variances.at(t)[index] = static_cast<float>(squared(by_gate) + squared(by_up) + squared(dg * du / 9) +
+                                                    5 * kRoundingVariance * a * a);
+    }
+  }
+
+  void quantize_activations() {
+    for (size_t t = 0; t < kInputTypes.size(); ++t) {
+      const std::vector<float> added =
+          quantizer_variances(kInputTypes.at(t), m_activations, m_expert.largest_activation);
+      double energy = 0;
+      double along = 0;
+      double total = 0;
+      double total_squares = 0;
+      for (size_t i = 0; i < added.size(); ++i) {
+        const double variance = m_variances.at(t)[i] += added[i];
+        energy += squared(m_activations[i]);
+        along += squared(m_activations[i]) * variance;
+        total += variance;
+        total_squares += squared(variance);
+      }
+      // Doubled, since the columns of a quantised matrix differ in scale.
+      result.straying.at(t).slope_variance = energy > 0 ? 2 * along / squared(energy) : 0;
+      result.straying.at(t).concentration = total > 0 ? std::min(2 * total_squares / squared(total), 1.0) : 1;
+    }
+  }
+
+  void project_down(size_t index, const SquaredRow& row) {
+    const double weight = m_expert.weight_on_input ? 1 : m_input.weight;
+    result.centre[index] = static_cast<float>(weight * exact_product(row, m_activations.data()));
+    for (size_t t = 0; t < kInputTypes.size(); ++t) {
+      const double variance =
+          inherited_variance(row, m_variances.at(t).data()) + kRoundingVariance * squared(row.bias);
+      result.straying.at(t).variance[index] = static_cast<float>(squared(weight) * variance);
+    }
+  }
+
+  Contribution result;
+
+ private:
+  struct Projection {
+    double value = 0;
+    double squares = 0;  // The sum of its squared terms.
+
+    // It may round before its bias is added, and again after.
+    double variance(double relative) const {
+      return squares * relative + 2 * kRoundingVariance * squared(value);
+    }
+  };
+
+  Projection project(const SquaredRow& row) const {
+    const double weight = m_expert.weight_on_input ? m_input.weight : 1;
+    return {weight * (exact_product(row, m_input.x.data()) - row.bias) + row.bias,
+            squared(weight) * inherited_variance(row, m_x_squares.data())};
+  }
+
+  const ExpertArithmetic& m_expert;
+  const ExpertInput& m_input;
+  std::vector<float> m_x_squares;
+  PerInputType<double> m_relative_variance{};  // Of each term of gate and up.
+  std::vector<float> m_activations;
+  PerInputType<std::vector<float>> m_variances;  // Of the activations.
+};
+
+}  // namespace
+
+std::vector<Contribution> bound_expert(const ExpertArithmetic& expert, std::span<const ExpertInput> inputs) {
+  if (inputs.empty()) return {};
+  std::vector<TokenPass> passes;
+  passes.reserve(inputs.size());
+  for (const ExpertInput& input : inputs) passes.emplace_back(expert, input);
+
+  const size_t hidden = inputs.front().x.size();
+  SquaredRow gate(hidden);
+  SquaredRow up(hidden);
+  for (int i = 0; i < expert.intermediate; ++i) {
+    if (expert.activation.gated) gate.read(expert.gate, i);
+    up.read(expert.up, i);
+    for (TokenPass& pass : passes) pass.activate(i, gate, up);
+  }
+  for (TokenPass& pass : passes) pass.quantize_activations();
+  SquaredRow down(expert.intermediate);
+  for (size_t h = 0; h < hidden; ++h) {
+    down.read(expert.down, static_cast<int64_t>(h));
+    for (TokenPass& pass : passes) pass.project_down(h, down);
+  }
+
+  std::vector<Contribution> contributions;
+  contributions.reserve(passes.size());
+  for (TokenPass& pass : passes) contributions.push_back(std::move(pass.result));
+  return contributions;
+}
+
+}  // namespace fmoe::reference

@@ -1,0 +1,100 @@
+#include "selection/served.hpp"
+
+#include <fmt/format.h>
+
+#include "core/hash.hpp"
+#include "core/text.hpp"
+#include "selection/verdict.hpp"
+
+namespace fmoe {
+namespace {
+
+bool vouches_for(const Served& result, const ServeCommand& command) {
+  return result.status == ServedStatus::pass &&
+         (command.max_tokens == 0 ? result.covers_default_tokens : result.max_tokens >= command.max_tokens);
+}
+
+// The first way to start the engine that has passed on every device, with graphs if there is one.
+const Served* way_round(const ServeCommand& command, const std::vector<DeviceRecord>& devices) {
+  for (const bool eager : {command.eager, true}) {
+    for (const Served& candidate : devices.front().served) {
+      const auto has_passed_it = [&](const DeviceRecord& known) {
+        const auto twin = std::ranges::find(known.served, candidate.impl(), &Served::impl);
+        return twin != known.served.end() && vouches_for(*twin, command);
+      };
+      if (candidate.eager == eager && std::ranges::all_of(devices, has_passed_it)) return &candidate;
+    }
+  }
+  return nullptr;
+}
+
+Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known, const Served* other) {
+  Choice choice{.device = known.device.id, .op = "layer", .engine = command.layout.engine};
+  const Served* own = result_for(command, known.served);
+  const std::string name = own != nullptr && !own->backend.empty() ? own->backend : command.layout.engine;
+  if (known.device.wedged) {
+    choice.verdict = Verdict::unsafe;
+    choice.reason = "a worker on " + known.device.id + " survived SIGKILL";
+  } else if (own == nullptr) {
+    choice.reason =
+        known.device.not_run.empty()
+            ? "no check has tried this back end and mode; run fmoe-doctor check with the same command"
+            : known.device.id + " was not checked: " + known.device.not_run;
+  } else if (vouches_for(*own, command)) {
+    choice.impl = own->impl();
+    choice.reason = fmt::format("{} passed {}", name, own->reason);
+    choice.plain_start_safe = true;
+    choice.verdict = Verdict::safe;
+  } else if (own->status == ServedStatus::pass) {
+    choice.reason = fmt::format("{} was checked only up to {} tokens", name, own->max_tokens);
+  } else if (own->status != ServedStatus::fail) {
+    choice.reason = fmt::format("{} is {}: {}", name, name_of(own->status), own->reason);
+  } else if (other == nullptr) {
+    choice.reason = name + " failed, and nothing else passed";
+    choice.verdict = Verdict::unsafe;
+  } else {
+    choice.impl = other->impl();
+    choice.reason = fmt::format("{} failed; start it with {}", name, join(other->arguments, " "));
+    choice.arguments = other->arguments;
+    choice.verdict = Verdict::degraded;
+  }
+  return choice;
+}
+
+}  // namespace
+
+std::string served_record_name(const std::string& backend, const ServeCommand& command) {
+  const Layout& layout = command.layout;
+  const Json identity = {command.layer_digest, layout.model, layout.tp, layout.ep, layout.arguments};
+  return fmt::format("{}+{}+{:.12}", backend, layout.engine, digest(dump_json(identity)));
+}
+
+const Served* result_for(const ServeCommand& command, const std::vector<Served>& results) {
+  const auto found = std::ranges::find_if(results, [&](const Served& result) {
+    return result.eager == command.eager &&
+           (command.backend.empty() ? result.is_default : result.backend == command.backend);
+  });
+  return found == results.end() ? nullptr : &*found;
+}
+
+Judgement judge_served(const ServeCommand& command, const std::vector<DeviceRecord>& devices,
+                       Report& report) {
+  Judgement whole;
+  if (devices.empty()) return {Verdict::unverified, "no device could be exercised"};
+  const Served* other = way_round(command, devices);
+  for (const DeviceRecord& known : devices) {
+    const Choice& choice = report.selection.emplace_back(choose_for_command(command, known, other));
+    report.devices.emplace_back(known.device).verdict = choice.verdict;
+    whole.worsen(choice.verdict, choice.reason);
+    weigh_findings(whole, known.findings);
+    add_new_findings(report.findings, known.findings);
+    for (Served result : known.served) {
+      result.device = known.device.id;
+      report.served.push_back(result);
+    }
+    for (const NotChecked& omission : known.not_checked) add_once(report.not_checked, omission);
+  }
+  return whole;
+}
+
+}  // namespace fmoe

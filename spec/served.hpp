@@ -1,0 +1,80 @@
+#pragma once
+
+// What a server would run, and what a check of its MoE layer found. docs/layer.md describes the JSON.
+
+#include <string>
+#include <vector>
+
+#include "core/environment.hpp"
+#include "core/json_fields.hpp"
+#include "core/names.hpp"
+
+namespace fmoe {
+
+constexpr int kMostLayerTokens = 1 << 18;
+constexpr int kMostRanks = 256;
+
+// One engine's way of spreading one model, whichever back end runs it.
+struct Layout {
+  std::string engine;
+  std::string model;
+  int tp = 1;
+  bool ep = false;
+  std::vector<std::string>
+      arguments;  // The rest of the command, but for options that cannot reach the layer.
+};
+
+enum class ServedStatus { pass, fail, unavailable, unverified };
+FMOE_NAMES(ServedStatus, "pass", "fail", "unavailable", "unverified")
+
+// One back end of one layout, on one device.
+struct Served {
+  std::string device;
+  std::string engine;
+  std::string model;
+  int tp = 1;
+  bool ep = false;
+  std::string backend;      // Empty when the engine never got as far as choosing.
+  bool is_default = false;  // The engine chooses it by itself.
+  bool eager = false;       // The engine was started without graphs.
+  ServedStatus status = ServedStatus::unverified;
+  std::string reason;
+  std::vector<std::string> arguments;  // They make the engine run it.
+  Variables variables;
+  std::string version;  // Of the engine.
+  std::string kernel;
+  std::string inputs;  // The quantiser of the experts' inputs whose bound it met.
+  int passed = 0;
+  int max_tokens = 0;
+  bool covers_default_tokens = false;  // `max_tokens` is the engine's own longest batch.
+
+  // The implementation's part of its case ids.
+  std::string impl() const {
+    return engine + "." + (backend.empty() ? "default" : backend) + (eager ? "+eager" : "");
+  }
+};
+
+FMOE_DECLARE_JSON(Served);
+
+// What a user is about to start.
+struct ServeCommand {
+  Layout layout;
+  std::string layer_digest;  // Tells models apart that share a name.
+  std::string backend;       // Empty for the engine's own choice.
+  bool eager = false;
+  int max_tokens = 0;  // Zero for the engine's own.
+  bool tries_every_backend = false;
+
+  Served untried(const std::string& device) const {
+    return {.device = device,
+            .engine = layout.engine,
+            .model = layout.model,
+            .tp = layout.tp,
+            .ep = layout.ep,
+            .backend = backend,
+            .is_default = backend.empty(),
+            .eager = eager};
+  }
+};
+
+}  // namespace fmoe

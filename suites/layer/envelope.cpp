@@ -1,0 +1,103 @@
+#include "suites/layer/envelope.hpp"
+
+#include <numeric>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "core/random.hpp"
+
+namespace fmoe {
+namespace {
+
+constexpr int kLargestUsualGraph = 512;
+
+std::set<int> sizes_in_each_octave(int count, int most) {
+  std::set<int> sizes = {most};
+  for (int octave = 1; octave < most; octave *= 2) {
+    sizes.insert(octave);
+    for (int step = 1; step < count; ++step) sizes.insert((octave + octave * step / count) | 1);
+  }
+  return {sizes.begin(), sizes.upper_bound(most)};
+}
+
+std::set<int> eager_sizes(const EngineSizes& engine, Level level) {
+  if (level == Level::quick) return {1, 2, 3, 8, 17, 64, 131, 600, engine.max_tokens};
+  std::set<int> sizes = sizes_in_each_octave(level == Level::deep ? 8 : 3, engine.max_tokens);
+  for (int tokens = 1; tokens <= kLargestUsualGraph; ++tokens) {
+    if (level == Level::deep || tokens <= 64 || tokens % 8 == 0) sizes.insert(tokens);
+  }
+  sizes.insert(engine.captured.begin(), engine.captured.end());
+  sizes.insert(engine.tuned.begin(), engine.tuned.end());
+  return sizes;
+}
+
+std::vector<int> replayed_sizes(const EngineSizes& engine, Level level) {
+  if (level != Level::quick || engine.captured.size() < 4) return engine.captured;
+  return {engine.captured.front(), engine.captured[engine.captured.size() / 8], engine.captured.back()};
+}
+
+}  // namespace
+
+std::vector<LayerCall> plan_layer_calls(int rank, const EngineSizes& sizes, Level level, uint64_t seed) {
+  std::set<LayerCall> calls;
+  const auto add = [&](int tokens, Rows rows, Mode mode, bool compiled = false) {
+    if (tokens <= sizes.max_tokens && (tokens > 1 || rows == Rows::uniform))
+      calls.insert({rank, tokens, rows, mode, compiled});
+  };
+  for (const int tokens : eager_sizes(sizes, level)) add(tokens, Rows::uniform, Mode::eager);
+  for (const int tokens : sizes_in_each_octave(1, sizes.max_tokens)) {
+    if (level == Level::quick && tokens != 16 && tokens != 256) continue;
+    add(tokens, Rows::skewed, Mode::eager);
+    add(tokens, Rows::padded, Mode::eager);
+  }
+  for (const int tokens : replayed_sizes(sizes, level)) {
+    for (const Rows rows : {Rows::uniform, Rows::skewed, Rows::padded}) add(tokens, rows, Mode::replay);
+  }
+  if (sizes.compiles && level != Level::quick) {
+    for (const int tokens : {2, 33, 513, sizes.max_tokens}) add(tokens, Rows::uniform, Mode::eager, true);
+  }
+  std::vector<LayerCall> shuffled(calls.begin(), calls.end());
+  Random(seed).shuffle(std::span(shuffled));
+  return shuffled;
+}
+
+std::vector<int32_t> draw_rows(const LayerCall& call, int pool_size, bool takes_infinity, uint64_t seed) {
+  Random random(seed);
+  std::vector<int32_t> order(pool_size);
+  std::iota(order.begin(), order.end(), 0);
+  if (call.rows == Rows::pool) return order;
+  random.shuffle(std::span(order));
+  std::vector<int32_t> rows(call.tokens);
+  for (size_t row = 0; row < rows.size(); ++row)
+    rows[row] = call.rows == Rows::skewed && row % 16 != 15 ? order[0] : order[row % order.size()];
+  random.shuffle(std::span(rows));
+  if (call.rows == Rows::padded && call.tokens > 1) {
+    for (int row = call.tokens - random.between(1, call.tokens / 2); row < call.tokens; ++row)
+      rows[row] = pool_size + (takes_infinity && row % 2 == 0 ? 1 : 0);
+  }
+  return rows;
+}
+
+std::string layer_parameters(const Layout& layout, const LayerCall& call) {
+  const std::string rank = call.rows == Rows::pool ? "all" : std::to_string(call.rank);
+  return fmt::format("model={}{}{},T={},rows={}{}", layout.model,
+                     layout.tp > 1 ? fmt::format(",tp={},rank={}", layout.tp, rank) : "",
+                     layout.ep ? ",ep=yes" : "", call.tokens, name_of(call.rows),
+                     call.compiled ? ",compiled=yes" : "");
+}
+
+LayerCall parse_layer_call(const CaseId& id, const Layout& layout) {
+  const Parameters given(id.parameters, {"model", "tp", "rank", "ep", "T", "rows", "compiled"});
+  given.require(given.text("model") == layout.model, "model", "must be that of --model, " + layout.model);
+  LayerCall call{.tokens = given.integer("T", 1, kMostLayerTokens),
+                 .rows = given.choice<Rows>("rows"),
+                 .mode = id.mode,
+                 .compiled = given.is_set("compiled", "yes")};
+  if (layout.tp > 1 && call.rows != Rows::pool) call.rank = given.integer("rank", 0, layout.tp - 1);
+  given.require(id.mode == Mode::eager || call.rows != Rows::pool, "rows", "is never replayed");
+  if (call.compiled) given.require(id.mode == Mode::eager, "compiled", "is never replayed");
+  return call;
+}
+
+}  // namespace fmoe

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <span>
+
+#include "core/files.hpp"
+#include "formats/dtype.hpp"
+
+namespace fmoe {
+
+// Writes a sharded safetensors checkpoint whose tensors come in any order, from any thread.
+//
+// Each shard is a file with no name, which the folder links to through /proc. So the gigabytes go when this
+// process does, however it ends.
+class SafetensorsWriter {
+ public:
+  void declare(const std::string& name, DType dtype, std::vector<int64_t> shape);
+  size_t bytes() const { return m_bytes; }
+
+  // After the last `declare`. These throw std::system_error.
+  void create(const fs::path& folder);
+  // Fills the `index`th of a tensor's equal parts, such as one expert of a stack.
+  void write(const std::string& name, std::span<const std::byte> part, size_t index = 0) const;
+
+ private:
+  struct Tensor {
+    DType dtype;
+    std::vector<int64_t> shape;
+    size_t bytes = 0;
+    size_t shard = 0;
+    size_t offset = 0;  // In its file.
+  };
+
+  void create_shard(const fs::path& file, std::vector<std::string> names);
+
+  std::map<std::string, Tensor> m_tensors;
+  std::vector<Descriptor> m_shards;
+  size_t m_bytes = 0;
+};
+
+}  // namespace fmoe

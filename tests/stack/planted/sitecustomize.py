@@ -1,0 +1,71 @@
+"""Changes the installed transformers inside a worker, as $PLANT says."""
+
+import os
+import sys
+
+
+def variants(right):
+    import torch
+
+    def lost_route(experts, x, ids, weights):
+        if len(x) == 37:
+            weights = weights.clone()
+            weights[20, weights[20].argmin()] = 0
+        return right(experts, x, ids, weights)
+
+    def expert_mislaid(experts, x, ids, weights):
+        return right(experts, x, torch.where(ids == 13, 12, ids), weights)
+
+    def scaled_twice(experts, x, ids, weights):
+        return right(experts, x, ids, weights * 2.5)
+
+    def last_token_scaled(experts, x, ids, weights):
+        y = right(experts, x, ids, weights)
+        y[-1] *= 1.06
+        return y
+
+    def nan_leaks(experts, x, ids, weights):
+        return right(experts, x + 0 * x.sum(), ids, weights)
+
+    def crowded_expert(experts, x, ids, weights):
+        places = torch.nn.functional.one_hot(ids).cumsum(0).gather(2, ids[..., None])[..., 0]
+        return right(experts, x, ids, torch.where(places > max(len(x) // 2, 8), 0, weights))
+
+    def inputs_in_fp8(experts, x, ids, weights):
+        return right(experts, x.to(torch.float8_e4m3fn).to(x.dtype), ids, weights)
+
+    def all_in_fp32(experts, x, ids, weights):
+        gate, up = torch.einsum("th,eih->tei", x.float(), experts.gate_up_proj.float()).chunk(2, -1)
+        y = torch.einsum("tei,ehi->teh", torch.nn.functional.silu(gate) * up, experts.down_proj.float())
+        return (y[torch.arange(len(x))[:, None], ids] * weights[..., None]).sum(1).to(x.dtype)
+
+    return {name: value for name, value in locals().items() if name not in ("right", "torch")}
+
+
+def plant(what):
+    import torch
+    from transformers.integrations import moe
+    from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3MoE
+
+    made = variants(moe.grouped_mm_experts_forward)
+    if what == "back ends":
+        for name, function in made.items():
+            moe.ALL_EXPERTS_FUNCTIONS.register(name, function)
+    elif what == "default":
+        moe.grouped_mm_experts_forward = made["lost_route"]
+        moe.ALL_EXPERTS_FUNCTIONS.register("grouped_mm", made["lost_route"])
+    elif what == "shared twice":
+        forward = DeepseekV3MoE.forward
+        DeepseekV3MoE.forward = lambda self, x: forward(self, x) + self.shared_experts(x)
+    elif what == "renamed":
+        construct = DeepseekV3MoE.__init__
+
+        def with_another_name(self, *arguments):
+            construct(self, *arguments)
+            self.shared_experts = torch.nn.Sequential(self.shared_experts)
+
+        DeepseekV3MoE.__init__ = with_another_name
+
+
+if any("fmoe_worker" in word for word in sys.orig_argv):
+    plant(os.environ["PLANT"])

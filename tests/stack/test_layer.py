@@ -1,0 +1,104 @@
+"""The layer check, on the real transformers: its own back ends, right variants, and planted faults."""
+
+import json
+import pathlib
+import sys
+
+import pytest
+
+PLANTED = pathlib.Path(__file__).with_name("planted")
+DEEPSEEK = {
+    "architectures": ["DeepseekV3ForCausalLM"],
+    "model_type": "deepseek_v3",
+    "hidden_size": 256,
+    "moe_intermediate_size": 128,
+    "n_routed_experts": 16,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 4,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 2.5,
+    "norm_topk_prob": True,
+    "first_k_dense_replace": 1,
+    "num_hidden_layers": 3,
+    "torch_dtype": "bfloat16",
+}
+GPT_OSS = {
+    "architectures": ["GptOssForCausalLM"],
+    "model_type": "gpt_oss",
+    "hidden_size": 128,
+    "intermediate_size": 64,
+    "num_local_experts": 8,
+    "num_experts_per_tok": 4,
+    "num_hidden_layers": 2,
+    "torch_dtype": "bfloat16",
+}
+FAULTS = {
+    "lost_route": "T=37,",
+    "expert_mislaid": "rows=pool",
+    "scaled_twice": "rows=pool",
+    "last_token_scaled": "T=",
+    "nan_leaks": "rows=padded",
+    "crowded_expert": "rows=skewed",
+    "inputs_in_fp8": "rows=pool",
+}
+
+
+def options(doctor, config, *more):
+    (doctor.home / "config.json").write_text(json.dumps(config))
+    engine = ("--engine", "transformers", "--model", "config.json")
+    return ("--backend", "cpu", "--python", sys.executable, *engine, *more)
+
+
+def statuses(report):
+    return {result["backend"]: result["status"] for result in report["served"]}
+
+
+def test_right_back_ends_pass_and_each_planted_fault_is_caught(doctor):
+    every = options(doctor, DEEPSEEK, "--max-tokens", 70, "--moe-backend", "all")
+    report = doctor.report(*every, PYTHONPATH=PLANTED, PLANT="back ends")
+    right = ("auto", "eager", "grouped_mm", "batched_mm", "all_in_fp32")
+    assert statuses(report) == {
+        **dict.fromkeys(right, "pass"),
+        **dict.fromkeys(FAULTS, "fail"),
+        **dict.fromkeys(("deepgemm", "sonicmoe"), "unavailable"),
+    }
+    assert report["verdict"] == "safe"
+    for fault, trigger in FAULTS.items():
+        failed = [case["id"] for case in report["failures"] if case["impl"] == f"transformers.{fault}"]
+        assert any(trigger in one for one in failed), fault
+    lost = [case["id"] for case in report["failures"] if case["impl"] == "transformers.lost_route"]
+    assert len(lost) == 1
+
+
+def test_a_failing_default_is_degraded_and_the_record_holds_the_way_round(doctor):
+    chosen = options(doctor, GPT_OSS, "--max-tokens", 40)
+    planted = {"PYTHONPATH": PLANTED, "PLANT": "default"}
+    report = doctor.report(*chosen, **planted)
+    assert report["verdict"] == "degraded"
+    assert statuses(report) == {"auto": "fail", "grouped_mm": "fail", "eager": "pass"}
+    assert report["served"][-1]["arguments"] == ["experts_implementation=eager"]
+    assert "Start it with:  experts_implementation=eager" in doctor("status", *chosen, **planted).stdout
+    assert "experts_implementation=eager" in doctor("env", *chosen, **planted).stdout
+    assert doctor.report(*chosen, "--if-stale", **planted)["from_record"]
+
+    start = ("--", "echo", "started")
+    assert "experts_implementation=eager" in doctor("run", *chosen, *start, expect=1, **planted).stderr
+    assert doctor("run", *chosen, "--moe-backend", "eager", *start, **planted).stdout == "started\n"
+    for beyond in (("--tp", 2), ("--moe-backend", "batched_mm")):
+        doctor("run", *chosen, *beyond, *start, expect=3, **planted)
+    longer = options(doctor, GPT_OSS, "--max-tokens", 41, "--moe-backend", "eager")
+    assert "only up to 40 tokens" in doctor("status", *longer, expect=3, **planted).stdout
+    doctor("status", expect=3, **planted)
+
+    doctor("forget", "--backend", "cpu", "--python", sys.executable, **planted)
+    doctor("status", *chosen, expect=3, **planted)
+
+
+@pytest.mark.parametrize(
+    ("plant", "code", "words"),
+    [("shared twice", 1, "nothing else passed"), ("renamed", 3, "no tensor of our checkpoint reached")],
+)
+def test_a_fault_of_the_block_is_unsafe_unless_our_tensors_missed_it(doctor, plant, code, words):
+    quick = options(doctor, DEEPSEEK, "--level", "quick", "--max-tokens", 4)
+    assert words in doctor(*quick, expect=code, PYTHONPATH=PLANTED, PLANT=plant).stdout
