@@ -82,7 +82,8 @@ class LayerSession:
         if cause := failed_build(error):
             return {**reply, "detail": cause}
         if any(words in str(error) for words in DEVICE_ERRORS):
-            return {**reply, "status": "crash"}
+            # torch follows the error with lines of general advice.
+            return {**reply, "status": "crash", "detail": str(error).strip().splitlines()[0]}
         # A server compiles its whole model with passes of its own, so our way may be what failed.
         if self._request.get("compiled"):
             return reply

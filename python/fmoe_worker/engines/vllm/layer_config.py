@@ -53,9 +53,8 @@ def _require_same_arithmetic(config: Any, request: Header) -> None:
 
 
 def engine_config(request: Header, device: torch.device, built: Built) -> Any:
-    options = _parse(request["arguments"])
+    options = _parse([*request["arguments"], "--model", request["folder"]])
     _require_simulable(options)
-    options.model = options.tokenizer = request["folder"]
     options.skip_tokenizer_init = True
     # The model's own code, if it has any, is not in our checkpoint, and its attention is never called.
     options.trust_remote_code, options.max_model_len = False, None
