@@ -40,6 +40,28 @@ std::vector<LayerSpec> layer_pairs() {
   return specs;
 }
 
+// The widths of real models, beside their numbers of experts and routes. Both widths at once are beyond a
+// sweep's budget, and are left to the presets' own cases.
+std::vector<LayerSpec> wide_layer_pairs() {
+  const Axis experts = {{8}, {64, 72}, {128, 160}, {256, 384}};
+  const Axis hidden = {{16}, {264}, {1032, 2048}, {4104, 7168}};
+  const Axis intermediate = {{8}, {512, 776}, {1544, 2880}};
+  const auto layer = [](const SweepPoint& p) -> LayerSpec {
+    return {.E = p[0], .T = p[1], .k = p[2], .H = p[3], .I = p[4], .resident = ExpertsData::dense};
+  };
+  const auto cost = [&](const SweepPoint& point) -> std::optional<double> {
+    const LayerSpec s = layer(point);
+    const double expert = 3.0 * s.H * s.I;
+    if (s.k > s.E || expert * s.E > 0x1p25 || expert * s.T * s.k > 0x1p28) return std::nullopt;
+    return expert * (s.T * s.k + 16.0 * s.E);
+  };
+  std::vector<LayerSpec> specs;
+  for (const SweepPoint& point :
+       cover_pairs({experts, {{1, 5}, {37, 67}}, {{2, 4}, {8, 10}}, hidden, intermediate}, cost))
+    specs.push_back(layer(point));
+  return specs;
+}
+
 // Engines compile for each H, I and k, so their cases keep to few of those.
 void add_bf16_sweep(const std::function<void(const LayerSpec&, Reach, Audience)>& add) {
   using enum RowValues;
@@ -59,6 +81,7 @@ void add_bf16_sweep(const std::function<void(const LayerSpec&, Reach, Audience)>
 
   const auto add_native = [&](const LayerSpec& spec) { add(spec, not_emulated, not_engines); };
   for (const LayerSpec& spec : layer_pairs()) add_native(spec);
+  for (const LayerSpec& spec : wide_layer_pairs()) add_native(spec);
   for (const ExpertCount& count : expert_counts())
     add_native({.E = count.experts, .T = count.tokens, .k = count.top_k, .H = 16, .I = 8});
   // The batches that servers split at, and both sides of a 16-bit count of tokens.

@@ -106,6 +106,8 @@ std::vector<Case> cases(const std::vector<Model>& models) {
   }
   add(Level::standard,
       {
+          // The one long batch that is cheap enough to emulate.
+          {.kind = softmax, .tokens = 1027, .top_k = 2, .experts = 6},
           {.kind = softmax, .tokens = 0, .top_k = 8, .experts = 128},
           {.kind = softmax, .tokens = 3, .top_k = 1, .experts = 1},
           {.kind = softmax, .tokens = 5, .top_k = 8, .experts = 8},

@@ -27,6 +27,12 @@ int bin_of(int32_t id, int32_t experts) {
   return id >= 0 && id <= experts ? id : -1;
 }
 
+bool declines(int experts) {
+  static int offers = 0;
+  if (variant() == "declines-at-random") return ++offers % 37 == 0;
+  return variant() == "declines-all" || (variant() == "declines-some" && experts > 256);
+}
+
 void misbehave_as_a_process() {
   if (variant() == "segfault") std::raise(SIGSEGV);
   if (variant() == "exit") std::exit(0);
@@ -45,9 +51,7 @@ extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t
   ++calls;
   misbehave_as_a_process();
   const int routes = tokens * top_k;
-  static int offers = 0;
-  if (variant() == "declines-at-random" && ++offers % 37 == 0) return 1;
-  if (variant() == "declines-all" || (variant() == "declines-some" && experts > 256)) return 1;
+  if (declines(experts)) return 1;
   if (variant() == "error") return 7;
   if (variant() == "empty-batch" && routes == 0) return 0;
 

@@ -104,6 +104,14 @@ float route_weight(const Behaviour& b, float weight) {
   return b.clamps_large_weights ? std::min(weight, 65504.0F) : weight;
 }
 
+void store_row(const Behaviour& b, const std::vector<float>& sums, float scale, uint16_t* row) {
+  const bool ties_away = b.is("ties-away");
+  for (size_t h = 0; h < sums.size(); ++h) {
+    const float sum = sums[h] * scale;
+    row[h] = (ties_away ? std::bit_cast<uint32_t>(sum) + 0x8000 : std::bit_cast<uint32_t>(bf(sum))) >> 16;
+  }
+}
+
 }  // namespace
 
 extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, const uint16_t* w2,
@@ -145,12 +153,7 @@ extern "C" int fmoe_plugin_experts_bf16(const uint16_t* x, const uint16_t* w1, c
     }
     const bool scaled = b.is("half-percent") || (b.is("token-1024") && t == 1024) ||
                         (b.is("rare") && calls % 70 == 0 && t == 0);
-    const bool ties_away = b.is("ties-away");
-    for (size_t h = 0; h < width; ++h) {
-      const float sum = sums[h] * (scaled ? 1.005F : 1.0F);
-      y[t * width + h] =
-          (ties_away ? std::bit_cast<uint32_t>(sum) + 0x8000 : std::bit_cast<uint32_t>(bf(sum))) >> 16;
-    }
+    store_row(b, sums, scaled ? 1.005F : 1.0F, y + t * width);
   }
   if (b.is("writes-past-odd-end") && tokens * width % 2 == 1) y[tokens * width] = 0;
   return 0;
