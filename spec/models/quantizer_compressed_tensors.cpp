@@ -106,9 +106,32 @@ Storage storage_in_groups(const Settings& settings, const std::vector<TargetGrou
   return {};
 }
 
+// A class stands for modules that the configuration does not name, so one that may hold experts cannot be
+// read.
+void require_known_classes(const Settings& settings, const char* key) {
+  if (!settings.has(key)) return;
+  for (const Json& entry : settings.json()[key]) {
+    const std::string name = entry.is_string() ? entry.get<std::string>() : "";
+    if (glob_match("[A-Z]*", name) && !matches_any({"FusedMoE", "RoutedExperts", "*.*"}, name) &&
+        matches_any({"*moe*", "*mlp*", "*expert*", "*ffn*", "*feedforward*", "*layer"}, lower(name)))
+      settings.unclear(key, "names the class " + name + ", whose modules are not known");
+  }
+}
+
+// Rotated or compressed sparse weights mean something else than their format alone says.
+void require_plain_weights(const Settings& settings) {
+  const auto is_set = [&](const char* key) { return settings.has(key) && !settings.json()[key].empty(); };
+  if (is_set("transform_config"))
+    settings.unclear("transform_config", "rotates the weights, which is not followed");
+  if (is_set("sparsity_config") && settings.child("sparsity_config").word("format") != "dense")
+    settings.unclear("sparsity_config", "stores sparse weights, which are not followed");
+}
+
 }  // namespace
 
 Quantizer compressed_tensors(const Settings& settings) {
+  require_plain_weights(settings);
+  require_known_classes(settings, "ignore");
   // A checkpoint may quantise its KV cache alone.
   const bool has_groups = settings.has("config_groups") && !settings.json()["config_groups"].empty();
   if (!has_groups && (settings.has("kv_cache_scheme") || settings.word("format") == "dense"))
@@ -120,6 +143,7 @@ Quantizer compressed_tensors(const Settings& settings) {
   for (const std::string& name : all.keys()) {
     const Settings group = all.child(name);
     if (!group.has("targets")) group.unclear("targets", "is missing");
+    require_known_classes(group, "targets");
     groups.push_back({name, group.patterns("targets", PatternSyntax::exact)});
     if (group.json()["targets"] != Json::array({"Linear"}))
       quantizer.patterns.emplace_back(all.key(), groups.back().targets);

@@ -12,8 +12,9 @@ namespace {
 template <typename Read>
 Storage read_overridden(const Settings& settings, const Settings& entry, Read read) {
   Json merged = entry.json();
-  for (const char* key : {"quant_method", "format", "checkpoint_format", "packing_format", "data_type",
-                          "bits", "group_size", "sym", "desc_act", "act_bits"}) {
+  for (const char* key :
+       {"quant_method", "format", "checkpoint_format", "packing_format", "data_type", "bits", "group_size",
+        "sym", "desc_act", "act_bits", "is_marlin_format", "pack_dtype"}) {
     if (settings.has(key)) merged.emplace(key, settings.json()[key]);
   }
   return read(Settings(settings.configuration(), merged, entry.key()));
@@ -26,10 +27,18 @@ std::string gptq_format(const Settings& settings) {
                      settings.flag("desc_act", false) && group > 0 ? "_actorder" : "");
 }
 
+bool packs_into_int32(const Settings& settings) {
+  return contains(std::array{"", "int32", "torch.int32"}, settings.word("pack_dtype"));
+}
+
 Storage gptq_storage(const Settings& settings) {
   if (settings.count("bits") >= 16) return {};
   // The second version of the layout stores its zero points one higher.
-  const bool is_usual = contains(std::array{"", "gptq"}, settings.word("checkpoint_format"));
+  const auto is_first_version = [&](const char* key) {
+    return contains(std::array{"", "gptq"}, settings.word(key));
+  };
+  const bool is_usual = is_first_version("checkpoint_format") && is_first_version("format") &&
+                        !settings.flag("is_marlin_format", false) && packs_into_int32(settings);
   return quantized_as(settings.has("quant_method") ? stated_label(settings) : "gptq",
                       is_usual ? gptq_format(settings) : "");
 }
@@ -78,8 +87,10 @@ void restrict_to_listed(Quantizer& quantizer, const Settings& settings, const st
 Storage awq_storage(const Settings& settings) {
   const int bits = settings.count("bits", settings.count("w_bit", 4));
   const int group = settings.count("group_size", settings.count("q_group_size", 128));
-  const bool is_usual =
-      contains(std::array{"", "gemm"}, settings.word("version")) && settings.flag("zero_point", true);
+  const auto is_gemm = [&](const char* key) { return contains(std::array{"", "gemm"}, settings.word(key)); };
+  const bool is_usual = is_gemm("version") && is_gemm("format") && settings.flag("zero_point", true) &&
+                        !matches_any({"llm-awq", "llm_awq"}, settings.word("backend")) &&
+                        packs_into_int32(settings);
   return quantized_as(settings.has("quant_method") ? stated_label(settings) : "awq",
                       is_usual ? fmt::format("awq_int{}_{}", bits, group_suffix(group)) : "");
 }

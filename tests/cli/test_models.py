@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 
 import pytest
 
@@ -145,6 +146,30 @@ def test_a_model_too_large_for_the_memory_is_unverified(doctor):
 
 
 @pytest.mark.parametrize(
+    ("settings", "has_descriptor"),
+    [
+        ({"quant_method": "gptq"}, True),
+        ({"quant_method": "gptq", "format": "gptq_v2"}, False),
+        ({"quant_method": "gptq", "is_marlin_format": True}, False),
+        ({"quant_method": "gptq", "pack_dtype": "int16"}, False),
+        ({"quant_method": "awq", "format": "gemm"}, True),
+        ({"quant_method": "awq", "backend": "llm-awq"}, False),
+    ],
+)
+def test_a_variant_of_a_layout_is_not_read_as_the_usual_one(doctor, settings, has_descriptor):
+    folder = folder_with(doctor, {**SMALL, "quantization_config": {"bits": 4, "group_size": 32, **settings}})
+    check = ("check", "--backend", "cpu", "--python", sys.executable, "--engine", "transformers")
+    said = doctor(*check, "--model", folder, expect=3).stdout
+    assert ("does not yet take experts stored as" not in said) == has_descriptor
+
+
+def packed(targets=("Linear",), **more):
+    group = {"targets": targets, "weights": {"num_bits": 4, "type": "int", "group_size": 32}}
+    settings = {"quant_method": "compressed-tensors", "format": "pack-quantized", **more}
+    return {**SMALL, "quantization_config": {**settings, "config_groups": {"group_0": group}}}
+
+
+@pytest.mark.parametrize(
     ("config", "cause"),
     [
         ({"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008}, "dense"),
@@ -155,6 +180,11 @@ def test_a_model_too_large_for_the_memory_is_unverified(doctor):
         ({**SMALL, "hidden_act": "relu"}, "'relu' is unknown"),
         ({**SMALL, "hidden_size": 100, "quantization_config": FP8}, "multiples of 128"),
         ({**CONFIGS["deepseek-v3"], "n_group": 7}, "n_group must divide"),
+        ({**SMALL, "shared_expert_intermediate_size": 64}, "shared_expert_intermediate_size"),
+        ({**SMALL, "scoring_func": "sigmoid"}, "scoring_func"),
+        (packed(targets=["Qwen3MoeMLP"]), "class Qwen3MoeMLP"),
+        (packed(ignore=["Qwen3MoeSparseMoeBlock"]), "class Qwen3MoeSparseMoeBlock"),
+        (packed(transform_config={"config_groups": {}}), "transform_config"),
         ("[]", "not a JSON object"),
         ("{", "config.json"),
     ],
