@@ -8,6 +8,21 @@ namespace fmoe {
 
 std::span<const EmbeddedFile> package_lists();
 
+void from_json(const Json& json, Builder& builder) {
+  Declaration(json)
+      .required("name", builder.name)
+      .required("module", builder.module)
+      .optional("through_tvm_ffi", builder.through_tvm_ffi)
+      .optional("prebuilt", builder.prebuilt)
+      .optional("nvcc_variable", builder.nvcc_variable)
+      .optional("header", builder.header)
+      .optional("oldest_nvcc", builder.oldest_nvcc)
+      .optional("only_for", builder.only_for)
+      .optional("is_optional", builder.is_optional)
+      .optional("runs_ninja", builder.runs_ninja)
+      .finish();
+}
+
 void from_json(const Json& json, Package& package) {
   Declaration(json)
       .optional("name", package.name)
@@ -15,6 +30,9 @@ void from_json(const Json& json, Package& package) {
       .optional("runs_nvcc", package.runs_nvcc)
       .optional("gpu_code", package.gpu_code)
       .optional("loose_code", package.loose_code)
+      .optional("builder", package.builder)
+      .optional("companions", package.companions)
+      .optional("companion_waiver", package.companion_waiver)
       .finish();
 }
 
@@ -26,6 +44,16 @@ const std::vector<Package>& known_packages() {
     return list;
   }();
   return all;
+}
+
+std::vector<Builder> known_builders() {
+  std::vector<Builder> builders;
+  for (const Package& package : known_packages()) {
+    if (!package.builder.name.empty()) builders.push_back(package.builder);
+  }
+  // A finding names the first that meets its fault, so those that an engine cannot do without come first.
+  std::ranges::stable_sort(builders, {}, &Builder::is_optional);
+  return builders;
 }
 
 std::vector<std::string> shown_packages(Shown screen) {

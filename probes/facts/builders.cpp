@@ -6,41 +6,10 @@
 #include "probes/facts/facts.hpp"
 #include "probes/facts/nvidia_targets.hpp"
 #include "probes/host/site_packages.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
-
-struct Builder {
-  const char* name;
-  const char* module;
-  bool through_tvm_ffi = false;
-  const char* prebuilt = nullptr;       // A package of kernels that spares it most builds.
-  const char* nvcc_variable = nullptr;  // Names a compiler in place of the toolkit's.
-  const char* header = nullptr;         // One that it includes, and that a bare compiler lacks.
-  const char* oldest_nvcc = "0";
-  const char* only_for = "sm_*";
-  bool is_optional = false;  // Engines run without it.
-  bool runs_ninja = true;
-};
-
-constexpr auto kBuilders =
-    std::to_array<Builder>({{.name = "FlashInfer",
-                             .module = "flashinfer",
-                             .prebuilt = "flashinfer_jit_cache",
-                             .nvcc_variable = "FLASHINFER_NVCC",
-                             .header = "curand_kernel.h"},
-                            {.name = "FreeToken",
-                             .module = "freetoken",
-                             .through_tvm_ffi = true,
-                             .prebuilt = "freetoken_kernel_cache"},
-                            {.name = "SGLang", .module = "sglang", .through_tvm_ffi = true},
-                            {.name = "DeepGEMM",
-                             .module = "deep_gemm",
-                             .nvcc_variable = "DG_JIT_NVCC_COMPILER",
-                             .oldest_nvcc = "12.3",
-                             .only_for = "sm_[19]0*",
-                             .is_optional = true,
-                             .runs_ninja = false}});
 
 struct ToolkitChoice {
   fs::path home;
@@ -95,7 +64,7 @@ bool is_in_use(const Installation& installation, const Builder& builder, const J
   const bool has_gpu = targets.empty() || std::ranges::any_of(targets, [&](const Json& target) {
                          return glob_match(builder.only_for, text_at(target, "/name"));
                        });
-  const bool has_own_nvcc = builder.nvcc_variable != nullptr && installation.variable(builder.nvcc_variable);
+  const bool has_own_nvcc = !builder.nvcc_variable.empty() && installation.variable(builder.nvcc_variable);
   return has_gpu && !has_own_nvcc && find_module(installation, builder.module) &&
          (!builder.through_tvm_ffi || find_module(installation, "tvm_ffi"));
 }
@@ -109,13 +78,13 @@ bool falls_back_to_wheels(const Installation& installation, const Builder& build
 
 void add_missing_parts(const Installation& installation, const Builder& builder, const fs::path& home,
                        Json& facts) {
-  const auto add = [&](const char* kind, const char* name) {
+  const auto add = [&](const char* kind, const std::string& name) {
     Json& list = facts[kind];
     const auto known = std::ranges::find(list, Json(name), [](const Json& part) { return part["name"]; });
     if (known == list.end()) list.push_back({{"name", name}, {"builder", builder.name}});
   };
-  for (const char* header : {"cuda_runtime.h", builder.header}) {
-    if (header != nullptr && !finds_header(installation, home, header)) add("missing_headers", header);
+  for (const std::string& header : {std::string("cuda_runtime.h"), builder.header}) {
+    if (!header.empty() && !finds_header(installation, home, header)) add("missing_headers", header);
   }
   if (builder.runs_ninja && !finds_program(installation, "ninja")) add("missing_programs", "ninja");
   if (!finds_cxx(installation)) add("missing_programs", "g++");
@@ -144,10 +113,10 @@ Json builder_facts(const Installation& installation, const Json& facts) {
                  {"missing_programs", Json::array()}};
   std::vector<std::string> names;
   std::vector<std::string> without_nvcc;
-  for (const Builder& builder : kBuilders) {
+  for (const Builder& builder : known_builders()) {
     if (!is_in_use(installation, builder, facts["targets"])) continue;
     names.emplace_back(builder.name);
-    if (builder.prebuilt != nullptr && find_module(installation, builder.prebuilt, ".")) continue;
+    if (!builder.prebuilt.empty() && find_module(installation, builder.prebuilt, ".")) continue;
     if (has_nvcc) {
       add_missing_parts(installation, builder, toolkit.home, result);
       add_unknown_target(builder, facts["toolchain"].value("nvcc", Json()), facts["targets"], result);

@@ -10,6 +10,7 @@
 #include "probes/facts/pep440.hpp"
 #include "probes/facts/pep508.hpp"
 #include "probes/host/site_packages.hpp"
+#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -22,18 +23,6 @@ struct Pin {
   std::string on;
   std::string specifiers;
 };
-
-// Packages of prebuilt kernels that declare nothing, and that their owner refuses unless the versions agree.
-struct Companion {
-  const char* name;  // A glob.
-  const char* owner;
-  const char* waiver;  // The variable that turns the owner's check off.
-};
-
-constexpr auto kCompanions = std::to_array<Companion>(
-    {{"flashinfer-cubin", "flashinfer-python", "FLASHINFER_DISABLE_VERSION_CHECK"},
-     {"flashinfer-jit-cache*", "flashinfer-python", "FLASHINFER_DISABLE_VERSION_CHECK"},
-     {"freetoken-kernel-cache", "freetoken", "FREETOKEN_DISABLE_KERNEL_CACHE_VERSION_CHECK"}});
 
 std::string public_version(const std::string& version) { return version.substr(0, version.find('+')); }
 
@@ -98,11 +87,12 @@ std::vector<Pin> declared_pins(const Tree& tree, const Installed& installed, Var
 void add_companion_pins(const Installation& installation, const Installed& installed,
                         std::vector<Pin>& pins) {
   for (const auto& [name, distribution] : installed) {
-    for (const Companion& companion : kCompanions) {
-      const auto owner = installed.find(companion.owner);
-      if (owner != installed.end() && glob_match(companion.name, name) &&
-          installation.variable(companion.waiver).value_or("").empty())
-        pins.push_back({companion.owner, name, "==" + public_version(owner->second.version)});
+    for (const Package& package : known_packages()) {
+      for (const std::string& companion : package.companions) {
+        if (glob_match(companion, name) && installed.contains(package.name) &&
+            installation.variable(package.companion_waiver).value_or("").empty())
+          pins.push_back({package.name, name, "==" + public_version(installed.at(package.name).version)});
+      }
     }
   }
 }

@@ -36,7 +36,7 @@ TEST(EngineDescription, AnUnknownKeyOrValueIsNamed) {
            {R"({"name": "My.Engine"})", false, "*lower-case*"},
            {R"({"runs_on": ["gpu", "tpu"]})", false, "*tpu*"},
            {R"({"packages": [{"nvcc": true}]})", false, "*'nvcc' is an unknown key*"},
-           {R"({"op": "routing"})", true, "*unknown operation routing*"},
+           {R"({"op": "routing"})", true, "*unknown operation 'routing'*"},
            {R"({"role": "own"})", true, "path 1: 'role' must be*"},
            {R"({"role": "workaround"})", true, "*'replaces' must name*"},
            {R"({"variables": {"A": "1"}})", true, "*only a workaround*"},
