@@ -40,26 +40,39 @@ std::string head_of(const fs::path& path) {
   return text;
 }
 
-// Goes through the words in order, as far as the first that is a Python or runs on one. A wrapper such as
-// `nohup` or `srun` needs no rule: its options name no program.
+// Whether the word is text for a shell: after the -c of a shell, `flock` or `su`, after `env -S`, or for
+// `eval`.
+bool is_shell_text(const std::string& wrapper, const std::string& before, const std::string& word) {
+  const bool follows_c = glob_match("-*c", before) && !before.starts_with("--");
+  if (is_shell(wrapper) && follows_c) return true;
+  return contains(word, ' ') && (follows_c || before == "eval" || (wrapper == "env" && before == "-S"));
+}
+
+// Goes through each simple command's words, as far as the first that is a Python or runs on one. A wrapper
+// such as `nohup` or `srun` needs no rule: its options name no program.
 class CommandReader {
  public:
   explicit CommandReader(const Variables& variables) : invocation{.variables = variables} {}
 
   void read(std::span<const std::string> words, int depth) {
     std::string wrapper;  // The last program so far.
+    const size_t pythons_before = m_pythons;
     for (size_t i = 0; i < words.size(); ++i) {
       const std::string& word = words[i];
       const std::string before = i > 0 ? words[i - 1] : "";
-      if (is_shell(wrapper) && glob_match("-*c", before) && !before.starts_with("--")) {
+      const std::string next = i + 1 < words.size() ? words[i + 1] : "";
+      const bool is_settled = m_pythons > pythons_before || !invocation.obstacle.empty();
+      if (!is_settled && is_shell_text(wrapper, before, word)) {
         read_shell_text(word, depth);
         wrapper.clear();
         continue;
       }
       invocation.words.push_back(word);
-      if (is_settled() || changes_variables(wrapper, before, word)) continue;
+      if (is_settled || changes_variables(wrapper, before, word)) continue;
+      m_has_moved = m_has_moved || word == "cd" || word == "pushd" ||
+                    (wrapper == "env" && matches_any({"-C", "--chdir*"}, word));
       const std::string name = fs::path(word).filename();
-      if (enters_an_environment(name, i + 1 < words.size() ? words[i + 1] : "")) {
+      if (enters_an_environment(name, next)) {
         invocation.obstacle = name + " chooses the command's Python environment";
       } else if (glob_match("*bin/activate", word)) {
         activate(fs::absolute(word).parent_path());
@@ -70,7 +83,8 @@ class CommandReader {
       } else if (const auto program = look_up(word)) {
         wrapper = name;
         follow(*program, depth);
-      } else if (is_python(name) && depth > 0) {
+      } else if ((depth > 0 || (i > 0 && contains(word, '/'))) &&
+                 (is_python(name) || (next == "serve" && contains(word, '/')))) {
         invocation.obstacle = "it is not clear which program " + word + " is";
       }
     }
@@ -79,7 +93,15 @@ class CommandReader {
   Invocation invocation;
 
  private:
-  bool is_settled() const { return !invocation.interpreter.empty() || !invocation.obstacle.empty(); }
+  void found(const fs::path& interpreter) {
+    if (m_pythons++ == 0) {
+      invocation.interpreter = interpreter;
+    } else if (!fs::equivalent(interpreter.parent_path(), fs::path(invocation.interpreter).parent_path(),
+                               m_ignored)) {
+      invocation.obstacle =
+          "the command runs both " + invocation.interpreter + " and " + interpreter.string();
+    }
+  }
 
   bool changes_variables(const std::string& wrapper, const std::string& before, const std::string& word) {
     const std::string name = word.substr(0, word.find('='));
@@ -104,7 +126,8 @@ class CommandReader {
 
   std::optional<fs::path> look_up(const std::string& word) const {
     if (word.empty() || word.starts_with('-')) return std::nullopt;
-    if (contains(word, '/')) return find_program(word);
+    // After a change of folder, a relative path may name another program than it does here.
+    if (contains(word, '/')) return m_has_moved && !word.starts_with('/') ? std::nullopt : find_program(word);
     const auto path = invocation.variables.find("PATH");
     for (const std::string& folder :
          split(path == invocation.variables.end() ? "/bin:/usr/bin" : path->second, ':')) {
@@ -114,10 +137,7 @@ class CommandReader {
   }
 
   void follow(const fs::path& program, int depth) {
-    if (is_python(program.filename())) {
-      invocation.interpreter = program;
-      return;
-    }
+    if (is_python(program.filename())) return found(program);
     const std::string text = head_of(program);
     if (!text.starts_with("#!") || depth >= kDeepestScript) return;
     const std::vector<std::string> shebang = split(trim(text.substr(2, text.find('\n') - 2)), ' ');
@@ -125,7 +145,7 @@ class CommandReader {
       return read(shebang, depth + 1);
     // How installers write a console script whose interpreter's path is long, or must follow a move.
     if (text.find("\n'''exec' \"$(dirname") != std::string::npos) {
-      invocation.interpreter = fs::canonical(program, m_ignored).replace_filename("python");
+      found(fs::canonical(program, m_ignored).replace_filename("python"));
     } else {
       read_script(program, depth);
     }
@@ -140,6 +160,8 @@ class CommandReader {
       read(take_shell_command(text, invocation.variables), depth + 1);
   }
 
+  size_t m_pythons = 0;
+  bool m_has_moved = false;
   std::error_code m_ignored;
 };
 

@@ -41,6 +41,8 @@ TEST_F(RunsCommand, LeadsToItsInterpreter) {
                                {moved},
                                {script},
                                {"bash", script},
+                               {"flock", "lock", "-c", m_other + " x.py"},
+                               {"env", "-S", m_other + " x.py"},
                                {"nohup", "timeout", "5", "vllm", "serve"},
                                {"env", "PATH=" + fs::path(m_other).parent_path().string(), "python"},
                                {"bash", "-lc", "cd /; . ~/other/bin/activate && python x.py"}})
@@ -54,11 +56,16 @@ TEST_F(RunsCommand, SaysWhenItCannotTell) {
   EXPECT_NE(read({"uv", "run", "python"}).obstacle, "");
   EXPECT_NE(read({"bash", "-c", "conda activate x; python"}).obstacle, "");
   EXPECT_NE(read({"sh", "-c", "$(pwd)/venv/bin/python"}).obstacle, "");
+  EXPECT_NE(read({"sh", "-c", "exec $(pwd)/bin/vllm serve"}).obstacle, "");
+  EXPECT_NE(read({"sh", "-c", "cd other; exec bin/vllm serve"}).obstacle, "");
+  EXPECT_NE(read({"env", "-C", "other", "bin/python"}).obstacle, "");
+  EXPECT_NE(read({"sh", "-c", "python -V; " + m_other + " x.py"}).obstacle, "");
 }
 
 TEST_F(RunsCommand, HasTheVariablesThatItsInterpreterWillSee) {
   const Variables seen = read({"env", "-u", "HOME", "A=1", "sh", "-c", "B='2 3' python C=4"}).variables;
   EXPECT_EQ(seen, (Variables{{"PATH", seen.at("PATH")}, {"A", "1"}, {"B", "2 3"}}));
+  EXPECT_TRUE(read({"sh", "-c", "python -V; export D=5; python x.py"}).variables.contains("D"));
 }
 
 TEST_F(RunsCommand, NeedsFlagsOfOneWordToo) {
