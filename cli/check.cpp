@@ -15,7 +15,7 @@ int check_command(const Options& options) {
         "--if-stale may answer from the record, so it does not go with filters, plug-ins or --baseline");
   return deliver_report(options, [&] {
     if (std::optional<Report> saved = verdict_that_holds(options)) return *saved;
-    return perform_check(options);
+    return perform_check(options.if_stale ? with_earlier_adapters(options) : options);
   });
 }
 

@@ -82,7 +82,7 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
     return refusal({.reason = *problem}, options);
   options.python = interpreter_for(invocation, options);
   if (options.if_stale ? !verdict_that_holds(options) : options.check_first) {
-    const Report report = perform_check(options);
+    const Report report = perform_check(with_earlier_adapters(options));
     std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
     if (const int code = exit_code(report.verdict, options.strict); code != 0) return code;
     options.backend = report.backend;

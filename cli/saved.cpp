@@ -14,6 +14,18 @@
 
 namespace fmoe {
 
+namespace {
+
+// A check takes its back end and interpreter from the host, and not from the last run.
+Options as_a_check_takes_them(Options options) {
+  if (options.backend.empty()) options.backend = "auto";
+  if (options.python.empty()) options.python = find_interpreter("");
+  if (options.python.empty()) options.python = "none";
+  return options;
+}
+
+}  // namespace
+
 RecordChoice choose_record(const Options& options) {
   return {options.backend, options.python, [] { return likely_backend(probe_gpus(Tree("/"))); },
           options.serve};
@@ -23,15 +35,25 @@ Saved saved_for(const Options& options) {
   return load_saved(choose_record(options), {options.devices, options.model, builtin_implementations()});
 }
 
-std::optional<Report> verdict_that_holds(Options options) {
+Options with_earlier_adapters(const Options& options) {
+  const RecordChoice choice = choose_record(as_a_check_takes_them(options));
+  const std::optional<Record> earlier =
+      choice.store.load(choice.record_name(choice.backend), choice.interpreter).record;
+  Options again = options;
+  if (earlier && again.adapters.empty()) again.adapters = earlier->adapters;
+  return again;
+}
+
+std::optional<Report> verdict_that_holds(const Options& options) {
   if (!options.if_stale || (options.serve && options.serve->tries_every_backend)) return std::nullopt;
-  // A check takes these from the host, and not from the last run.
-  if (options.backend.empty()) options.backend = "auto";
-  if (options.python.empty()) options.python = find_interpreter("");
-  if (options.python.empty()) options.python = "none";
-  Report report = saved_for(options).report;
-  if (report.verdict == Verdict::unverified || report.level < options.level) return std::nullopt;
-  return report;
+  const Saved saved = saved_for(as_a_check_takes_them(options));
+  const auto was_checked = [&](const std::string& adapter) {
+    return contains(saved.record->adapters, fs::absolute(adapter).lexically_normal().string());
+  };
+  if (!saved.record || saved.report.verdict == Verdict::unverified || saved.report.level < options.level ||
+      !std::ranges::all_of(options.adapters, was_checked))
+    return std::nullopt;
+  return saved.report;
 }
 
 int refusal(const Report& report, const Options& options) {

@@ -10,8 +10,11 @@ RecordChoice choose_record(const Options& options);
 // For the devices of --device, or else for every visible one.
 Saved saved_for(const Options& options);
 
+// For a check that stands in for an earlier one: without its adapters, their engines would drop out unseen.
+Options with_earlier_adapters(const Options& options);
+
 // With --if-stale, the saved report, if it answers the same question at that level or a higher one.
-std::optional<Report> verdict_that_holds(Options options);
+std::optional<Report> verdict_that_holds(const Options& options);
 
 // The exit code, after saying why when it is not zero.
 int refusal(const Report& report, const Options& options);

@@ -39,6 +39,7 @@ std::string why_not_planned(const CaseId& id, const RunOptions& run) {
   }
   if (id.impl.starts_with("plugin."))
     return fmt::format("no --plugin gives {} the implementation {}", id.op, id.impl);
+  if (names.empty()) return fmt::format("nothing here implements {}; an --adapter can", id.op);
   return fmt::format("unknown implementation '{}', which is none of {}", id.impl, join(names, ", "));
 }
 

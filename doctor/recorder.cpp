@@ -22,6 +22,8 @@ Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerp
       m_settled{std::chrono::system_clock::now(), setup.host.python.path},
       m_enabled(!request.is_partial()) {
   if (!m_enabled) return;
+  for (const std::string& path : request.adapters)
+    m_adapters.push_back(fs::absolute(path).lexically_normal());
   if (const auto problem = prepare_directory(m_store.directory()); problem && variable("FMOE_STATE_DIR"))
     throw UsageError(
         fmt::format("FMOE_STATE_DIR: cannot write {}: {}", m_store.directory().string(), *problem));
@@ -117,6 +119,7 @@ std::optional<std::string> Recorder::update(const RecordStore::Edit& edit) {
     record.python = m_setup.host.python;
     if (record.implementations.empty()) record.implementations = builtin_implementations();
     if (!m_running.empty()) record.api_version = m_setup.discovery.api_version;
+    for (const std::string& path : m_adapters) add_once(record.adapters, path);
     note_views(record);
     edit(record);
   };

@@ -35,6 +35,7 @@ class Recorder {
   bool m_is_of_a_layer;
   std::string m_name;  // Of the record: the back end, or a layout on it.
   LastRun m_last_run;
+  std::vector<std::string> m_adapters;
   Settled m_settled;
   bool m_enabled;
   std::string m_record_id;                                // Empty until a record has been chosen.

@@ -34,15 +34,11 @@ void from_json(const Json& json, DeviceRecord& value) {
 }
 
 void to_json(Json& json, const Record& value) {
-  json = {{"fingerprint", value.fingerprint},
-          {"python", value.python},
-          {"findings", value.findings},
-          {"views", value.views},
-          {"devices", value.devices},
-          {"implementations", value.implementations},
-          {"api_version", value.api_version},
-          {"stamps", value.stamps},
-          {"id", value.id}};
+  json = {{"fingerprint", value.fingerprint}, {"python", value.python},
+          {"findings", value.findings},       {"views", value.views},
+          {"devices", value.devices},         {"implementations", value.implementations},
+          {"api_version", value.api_version}, {"stamps", value.stamps},
+          {"adapters", value.adapters},       {"id", value.id}};
 }
 
 void from_json(const Json& json, Record& value) {
@@ -51,7 +47,7 @@ void from_json(const Json& json, Record& value) {
   json.at("findings").get_to(value.findings);
   json.at("views").get_to(value.views);
   json.at("devices").get_to(value.devices);
-  FMOE_READ_OPTIONAL(implementations, api_version, stamps, id)
+  FMOE_READ_OPTIONAL(implementations, api_version, stamps, adapters, id)
 }
 
 std::string view_key(const Variables& device_masks) { return dump_json(device_masks); }

@@ -44,8 +44,9 @@ struct Record {
   std::vector<Implementation> implementations;
   std::string api_version;
 
-  Stamps stamps;   // The rest of the stack: what the workers really used.
-  std::string id;  // Tells it from the records of other stacks.
+  Stamps stamps;                      // The rest of the stack: what the workers really used.
+  std::vector<std::string> adapters;  // The files of --adapter, which a check in its place needs too.
+  std::string id;                     // Tells it from the records of other stacks.
 };
 
 // The options of the last recorded run, which `status`, `env` and `run` reuse.

@@ -124,8 +124,12 @@ class Surroundings {
   std::string stamp(const std::string& subject) const {
     std::vector<std::string> parts;
     if (subject.starts_with(kFolder)) {
-      parts = names_in(subject.substr(kFolder.size()));
-      std::erase(parts, "__pycache__");
+      const fs::path folder = subject.substr(kFolder.size());
+      const bool is_glob = folder.filename().native().starts_with('*');
+      parts = names_in(is_glob ? folder.parent_path() : folder);
+      std::erase_if(parts, [&](const std::string& name) {
+        return name == "__pycache__" || (is_glob && !name.ends_with(folder.extension().native()));
+      });
       std::ranges::sort(parts);
     } else if (subject.starts_with(kLibrary)) {
       // A namesake there would be loaded in place of the library that was checked.

@@ -10,7 +10,8 @@ namespace {
 // A model outside the coverage is unverified.
 void weigh_model(Judgement& judgement, const DeviceReport& device, const Model& model) {
   // This comes first: such a model may share its name with one that is covered.
-  std::string why = model.beyond_our_kernels + ", which our own kernels cannot check";
+  std::string why = model.beyond_our_kernels +
+                    ", which our own kernels cannot check; --engine checks an engine's layer for it";
   if (model.beyond_our_kernels.empty()) {
     if (contains(device.coverage.models, model.name)) return;
     const auto gap = device.coverage.gaps.find(model.name);

@@ -34,7 +34,7 @@ SHORT = ("--level", "quick", "--only", "router/tuned/eager/*")
         ("explain nothing", {}, "nothing"),
         ("self-test --only nothing", {}, "no fault"),
         ("run", {}, "needs a command"),
-        ("check -- true", {}, "only run"),
+        ("check -- true", {}, "starts no server"),
         ("", {"FMOE_MOE_ALIGN_IMPL": "fast"}, "tuned, portable"),
         ("status", {"FMOE_MOE_ALIGN_IMPL": "fast"}, "tuned, portable"),
         ("", {"FMOE_ALIGN_IMPL": "tuned"}, "FMOE_MOE_ALIGN_IMPL"),

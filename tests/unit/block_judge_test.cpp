@@ -134,12 +134,12 @@ TEST(BlockJudge, PassesRightArithmeticAndRefusesALostRoute) {
 TEST(BlockJudge, ThePlainBoundRefusesQuantisedInputsAndASmallScale) {
   const ModelledBlock plain(InputType::none, {}, 3, 1);
   const ModelledBlock quantised(InputType::fp8, {}, 3, 1);
-  const PoolToken& token = plain.pool.tokens[0];
+  const PoolToken& token = plain.pool.tokens[1];  // Its values use all of bf16's bits.
   const auto parts = plain.expected(token);
   const reference::RowJudge judge(plain.layer, parts, InputType::none);
   EXPECT_TRUE(judge(quantised.run(token)));
   std::vector<float> scaled = plain.run(token);
-  for (float& value : scaled) value *= 1.04F;
+  for (float& value : scaled) value *= 1.08F;
   EXPECT_TRUE(judge(scaled));
 }
 

@@ -83,7 +83,8 @@ TEST(DeclaredArithmetic, Bf16ProductsStayInsideAcrossAClamp) {
   for (const uint64_t end = next_seed + 2; next_seed < end; ++next_seed) {
     for (const std::string act : {"swigluoai,limit=7", "silu_clamp,limit=10"}) {
       for (const std::string sizes : {"E=4,T=12,k=1,H=128,I=128", "E=2,T=40,k=2,H=96,I=80"}) {
-        const Case test = suite_of("experts_bf16").parse(sizes + ",ids=uniform,act=" + act);
+        const Case test =
+            suite_of("experts_bf16").parse(std::string(sizes).append(",ids=uniform,act=").append(act));
         EXPECT_EQ(judge_modelled(test, decode, decode, next_seed), std::nullopt)
             << test.parameters << ", seed " << next_seed;
       }

@@ -12,6 +12,7 @@ from ..runtime.protocol import Header
 from . import variables
 from .libraries import loaded_libraries
 from .places import Places
+from .start_up import places_that_would_shadow, start_up_files
 
 WRITING = os.O_WRONLY | os.O_RDWR
 
@@ -55,6 +56,7 @@ class Watcher:
         for module in list(sys.modules.values()):
             _add_path(self._code, getattr(module, "__dict__", {}).get("__file__"))
 
+        self._start_up = start_up_files()
         variables.watch(self._variables)
         stat: Any = _NotingStat(self._touched)
         for functions in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
@@ -111,6 +113,7 @@ class Watcher:
         if code or touched or listed or missed:
             places = Places(self._cache, self._written, self._scratch_folders)
             files = [*filter(os.path.isfile, code), *filter(places.is_data_file, touched)]
+            files += places_that_would_shadow(code)
             for root in filter(os.path.isdir, places.import_roots):
                 files += [f"{root}/{name}{ending}" for name in missed for ending in ("", ".py")]
             files = list(filter(places.is_lasting, files))
@@ -118,6 +121,8 @@ class Watcher:
             # Those were our own looks.
             self._touched.clear()
             self._listed.clear()
+        (first_files, first_folders), self._start_up = self._start_up, ([], [])
+        files, folders = files + first_files, folders + first_folders
         return {
             "files": [name for name in files if name.isprintable()],
             "folders": [name for name in folders if name.isprintable()],
