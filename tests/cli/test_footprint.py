@@ -58,7 +58,8 @@ def reported(tmp_path_factory):
     variables = {"HOME": home, "TMPDIR": home, "PYTHONPATH": f"{site}:{ROOT / 'python'}"}
     variables.update(MINE_CACHE_DIR=home / "kernels", MINE_TUNED=home / "tuned")
     variables.update(MINE_SET="1", NATIVE_SWITCH="1", NEVER_READ="1")
-    output = subprocess.check_output([sys.executable, "-B", "-c", WORKER], env=variables, cwd="/")
+    # -S keeps out whatever this host's .pth files would import.
+    output = subprocess.check_output([sys.executable, "-BS", "-c", WORKER], env=variables, cwd="/")
     return json.loads(output.decode().replace(f"{site}/", "@").replace(f"{home}/", "@"))
 
 
@@ -70,6 +71,8 @@ def test_files_are_those_loaded_or_looked_for(reported):
     assert ours(reported[0]["files"]) == {
         *("mine/__init__.py", "helper.py", "mine/libalias.so", "mine/table.json"),
         *("tuned/E=8.json", "faster_kernels", "faster_kernels.py"),
+        # Code in these places would run at the start, or in place of what was loaded.
+        *("sitecustomize.py", "helper", "fmoe_worker", "fmoe_worker.py"),
     }
     assert "/proc/cpuinfo" not in reported[0]["files"]
     assert ours(reported[0]["folders"]) == {"mine", "mine/configs"}

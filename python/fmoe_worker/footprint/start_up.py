@@ -30,8 +30,9 @@ def places_that_would_shadow(loaded: list[str]) -> list[str]:
         if root not in roots or not path.endswith(".py"):
             continue
         places += [f"{sooner}/{stem}{end}" for sooner in roots[: roots.index(root)] for end in ("", ".py")]
-        # In one folder, a package comes before a module.
-        places.append(name)
+        if path == f"{name}.py":
+            # In one folder, a package comes before a module.
+            places.append(name)
     return places
 
 
