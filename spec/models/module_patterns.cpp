@@ -1,6 +1,7 @@
 #include "spec/models/module_patterns.hpp"
 
 #include <charconv>
+#include <regex>
 #include <set>
 #include <unordered_map>
 
@@ -19,14 +20,25 @@ std::optional<std::string> expression_in(const std::string& text, PatternSyntax 
   return syntax == PatternSyntax::loose && looks_like_one ? std::optional(text) : std::nullopt;
 }
 
-std::optional<int> expert_named_in(const std::string& text) {
-  const size_t word = text.find(".experts");
-  const size_t digits = word == std::string::npos ? word : text.find_first_not_of("\\.(", word + 8);
-  int expert = 0;
-  if (digits == std::string::npos ||
-      std::from_chars(text.data() + digits, text.data() + text.size(), expert).ec != std::errc())
-    return std::nullopt;
-  return expert;
+// What a pattern has in the place of an expert's number, such as "12", "\d+" or "(3|5)".
+std::string expert_part_of(const std::string& text) {
+  const size_t word = text.rfind("experts");
+  const size_t first = word == std::string::npos ? word : text.find_first_not_of("\\.", word + 7);
+  if (first == std::string::npos) return "";
+  const std::string part = text.substr(first, text.find('.', first) - first);
+  return part.substr(0, part.find_last_not_of('\\') + 1);
+}
+
+std::optional<int> number_in(const std::string& part) {
+  int number = 0;
+  const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), number);
+  return error == std::errc() && end == part.data() + part.size() ? std::optional(number) : std::nullopt;
+}
+
+// "[0-9]" takes any digit, and a stack's projections are called "w1" and "w13".
+bool picks_by_digits(const std::string& part) {
+  static const std::regex neutral(R"(0-9|w\d+)");
+  return std::regex_replace(part, neutral, "").find_first_of("0123456789") != std::string::npos;
 }
 
 }  // namespace
@@ -39,6 +51,7 @@ struct ModulePatterns::Table {
   std::vector<WildPattern> wild;
   std::vector<int> named_experts;
   bool mentions_experts = false;
+  bool picks_among_experts = false;
 
   void add(const std::string& text) {
     const std::optional<std::string> expression = expression_in(text, syntax);
@@ -88,7 +101,12 @@ ModulePatterns::ModulePatterns(const Configuration& configuration, const Stated&
     } catch (const std::regex_error&) {
       configuration.fail(fmt::format("{} has an expression that cannot be read: {:.80}", patterns.key, text));
     }
-    if (const auto expert = expert_named_in(text)) experts.insert(*expert);
+    const std::string part = expert_part_of(text);
+    if (const auto expert = number_in(part)) {
+      experts.insert(*expert);
+    } else if (picks_by_digits(part)) {
+      m_table->picks_among_experts = true;
+    }
   }
   m_table->named_experts.assign(experts.begin(), experts.end());
 }
@@ -107,6 +125,7 @@ std::vector<std::string> ModulePatterns::matching(const ModuleNames& names) cons
 
 bool ModulePatterns::empty() const { return m_table->names.empty() && m_table->wild.empty(); }
 bool ModulePatterns::mentions_experts() const { return m_table->mentions_experts; }
+bool ModulePatterns::picks_among_experts() const { return m_table->picks_among_experts; }
 const std::vector<int>& ModulePatterns::named_experts() const { return m_table->named_experts; }
 
 }  // namespace fmoe::models

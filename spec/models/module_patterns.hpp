@@ -35,6 +35,8 @@ class ModulePatterns {
   bool mentions_experts() const;
   // The experts that they name by number.
   const std::vector<int>& named_experts() const;
+  // One of them chooses experts by an expression over their numbers, such as "[3-5]".
+  bool picks_among_experts() const;
 
  private:
   struct Table;

@@ -138,6 +138,8 @@ std::vector<int> StorageReader::experts_to_try(int experts) const {
   std::vector<int> tried = {0};
   add_once(tried, experts - 1);
   for (const auto& [key, patterns] : m_quantizer.patterns) {
+    for (int expert = 0; patterns.picks_among_experts() && expert < experts; ++expert)
+      add_once(tried, expert);
     const std::vector<int>& named = patterns.named_experts();
     if (named.empty()) continue;
     int first_unnamed = 0;

@@ -163,6 +163,11 @@ def test_a_variant_of_a_layout_is_not_read_as_the_usual_one(doctor, settings, ha
     assert ("does not yet take experts stored as" not in said) == has_descriptor
 
 
+def gptq_skipping(expression):
+    settings = {"quant_method": "gptq", "bits": 4, "group_size": 32, "dynamic": {f"-:{expression}": {}}}
+    return {**SMALL, "quantization_config": settings}
+
+
 def packed(targets=("Linear",), **more):
     group = {"targets": targets, "weights": {"num_bits": 4, "type": "int", "group_size": 32}}
     settings = {"quant_method": "compressed-tensors", "format": "pack-quantized", **more}
@@ -185,6 +190,9 @@ def packed(targets=("Linear",), **more):
         (packed(targets=["Qwen3MoeMLP"]), "class Qwen3MoeMLP"),
         (packed(ignore=["Qwen3MoeSparseMoeBlock"]), "class Qwen3MoeSparseMoeBlock"),
         (packed(transform_config={"config_groups": {}}), "transform_config"),
+        (gptq_skipping(r".*experts\.2\..*"), "experts.2"),
+        (gptq_skipping(r".*experts\.[2-4]\..*"), "experts.2"),
+        (gptq_skipping(r".*mlp.experts.(?:3|4).up_proj"), "experts.3"),
         ("[]", "not a JSON object"),
         ("{", "config.json"),
     ],
