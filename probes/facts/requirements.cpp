@@ -105,6 +105,23 @@ std::string all_specifiers_on(const std::string& pattern, const std::vector<Pin>
   return join(all, ",");
 }
 
+// When one package pins an exact version that others exclude, no version meets them all. The installer is
+// then given that version and the others' names, so that it finds releases of theirs that fit.
+std::string what_to_install(const std::string& name, const std::vector<Pin>& pins) {
+  for (const Pin& exact : pins) {
+    if (exact.on != name || !exact.specifiers.starts_with("==")) continue;
+    const std::string version = exact.specifiers.substr(2);
+    if (!Version::parse(version)) continue;
+    std::vector<std::string> at_odds;
+    for (const Pin& other : pins) {
+      if (other.on == name && meets_specifiers(version, other.specifiers) == false)
+        add_once(at_odds, other.by);
+    }
+    if (!at_odds.empty()) return shell_quote(name + exact.specifiers) + " " + join(at_odds, " ");
+  }
+  return shell_quote(name + all_specifiers_on(name, pins));
+}
+
 // NVIDIA's libraries stay compatible within a major version, and engines' images upgrade them past torch's
 // pins.
 bool is_compatible_upgrade(const Pin& pin, const std::string& installed) {
@@ -128,7 +145,7 @@ Json unmet_pins(const Installed& installed, const std::vector<Pin>& pins, const 
                      {"name", pin.on},
                      {"specifiers", pin.specifiers},
                      {"version", version},
-                     {"to_install", shell_quote(pin.on + all_specifiers_on(pin.on, pins))},
+                     {"to_install", what_to_install(pin.on, pins)},
                      {"compatible_upgrade", is_compatible_upgrade(pin, version)}});
   }
   return unmet;

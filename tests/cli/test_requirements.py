@@ -47,6 +47,13 @@ FAULTS = [
     ),
     (
         "requirement-unmet",
+        {**NVIDIA, **package("torch", "2.11.0+cu130"), **requires("vllm", "0.36.0", "torch==2.11.0")},
+        requires("torchvision", "0.29.2", "torch (>=2.14)"),
+        requires("torchvision", "0.26.0", "torch (==2.11.0)"),
+        "install torch==2.11.0 torchvision",
+    ),
+    (
+        "requirement-unmet",
         FLASHINFER,
         package("flashinfer_cubin", "0.6.16"),
         {**package("flashinfer_cubin", "0.6.16"), "$FLASHINFER_DISABLE_VERSION_CHECK": "1"},
