@@ -70,9 +70,10 @@ class Parser {
 
   int execute(const Handler& handler, const std::string& name) const {
     if (name == "run" && m_options.command.empty()) throw UsageError("run needs a command: run -- CMD...");
-    if (matches_any({"check", "status", "env"}, name)) return as_the_serve_command(m_options, handler);
-    if (name != "run" && !m_options.command.empty())
-      throw UsageError("only check, status, env and run take a command after --");
+    if (matches_any({"check", "status", "env", "bench"}, name))
+      return as_the_serve_command(m_options, handler);
+    if (name != "run" && name != "fleet" && !m_options.command.empty())
+      throw UsageError("only check, status, env, run, bench and fleet take a command after --");
     return handler(m_options);
   }
 
@@ -127,9 +128,11 @@ class Parser {
         .inject()
         .outputs({json});
     command("bench", "Time the implementations that passed, and select the faster", bench_command,
-            {"--json speed.json", "--model gpt-oss-120b", "--only 'moe_align/*'"})
+            {"-- vllm serve ~/models/my-moe", "--json speed.json", "--model gpt-oss-120b",
+             "--only 'moe_align/*'"})
         .host()
         .model()
+        .layer()
         .level()
         .cases()
         .filters()
@@ -142,6 +145,7 @@ class Parser {
         .outputs({json});
     command("fleet", "Check many nodes through Slurm, and merge their reports", fleet_command,
             {"--partition gpu --level quick --html fleet.html",
+             "--partition gpu -- vllm serve /models/my-moe -tp 8",
              "--nodes 'gpu[01-16]' --baseline good.json --reports nodes"})
         .fleet();
   }

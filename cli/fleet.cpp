@@ -34,6 +34,8 @@ Captured check_node(const Options& options, const SlurmNode& node) {
       fleet.program.empty() ? fs::read_symlink("/proc/self/exe").string() : fleet.program, "check",
       "--json=-"};
   check.insert(check.end(), fleet.check_arguments.begin(), fleet.check_arguments.end());
+  if (!options.command.empty()) check.emplace_back("--");
+  check.insert(check.end(), options.command.begin(), options.command.end());
   return run_captured(srun_command(fleet, node, check), fleet.deadline_seconds);
 }
 

@@ -10,6 +10,7 @@
 #include "doctor/user_engines.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
+#include "spec/serve_options.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
@@ -24,6 +25,11 @@ Requirement parse_requirement(const std::string& text, const std::vector<Impleme
   if (parts.size() != 2)
     throw UsageError(fmt::format("--require takes OP=IMPL, such as moe_align=tuned, not '{}'", text));
   if (find_suite(parts[0]) != nullptr && users_engine_in(parts[1])) return {parts[0], parts[1]};
+  if (parts[0] == "layer") {
+    const std::vector<std::string> names = split(parts[1], '.');
+    if (names.size() == 2 && contains(serving_engine_names(), names[0])) return {parts[0], parts[1]};
+    throw UsageError(fmt::format("--require {}: layer takes ENGINE.BACKEND, such as vllm.triton", text));
+  }
   std::vector<std::string> ops;
   std::vector<std::string> names;
   for (const Implementation& implementation : known) {
@@ -69,7 +75,7 @@ GateRules gate_rules(const Options& options) {
 void require_known_engines(const GateRules& rules, const Report& report) {
   for (const Requirement& required : rules.requirements) {
     const auto engine = users_engine_in(required.impl);
-    if (!engine || has_results_of(*engine, report) ||
+    if (!engine || required.op == "layer" || has_results_of(*engine, report) ||
         (rules.baseline && has_results_of(*engine, *rules.baseline)))
       continue;
     throw UsageError(fmt::format("--require {}={}: no engine called {} was checked (see: list impls)",

@@ -8,13 +8,12 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "cli/model_layers.hpp"
 #include "cli/output.hpp"
-#include "cli/saved.hpp"
 #include "cli/serve_command.hpp"
 #include "core/error.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
-#include "doctor/check.hpp"
 #include "doctor/command.hpp"
 #include "reports/terminal.hpp"
 #include "spec/engine.hpp"
@@ -81,13 +80,14 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
   if (const auto problem = read_what_is_served(options, invocation))
     return refusal({.reason = *problem}, options);
   options.python = interpreter_for(invocation, options);
-  if (options.if_stale ? !verdict_that_holds(options) : options.check_first) {
-    const Report report = perform_check(with_earlier_adapters(options));
-    std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
-    if (const int code = exit_code(report.verdict, options.strict); code != 0) return code;
+  if (options.if_stale || options.check_first) {
+    const Report report = check_or_recall(with_earlier_adapters(options));
+    if (!report.from_record) std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
+    if (const int code = exit_code(report.verdict, options.strict); code != 0)
+      return report.from_record ? refusal(report, options) : code;
     options.backend = report.backend;
   }
-  const Saved saved = saved_for(options);
+  const Saved saved = saved_with_layers(options);
   if (const int code = refusal(saved.report, options); code != 0) return code;
   if (!has_engine_arguments(saved, invocation)) return exit_code(Verdict::unsafe, false);
   if (saved.report.is_simulated()) std::cerr << "fmoe-doctor: the record is from a simulated runtime\n";

@@ -9,22 +9,18 @@
 
 #include "cli/commands.hpp"
 #include "cli/gating.hpp"
+#include "cli/model_layers.hpp"
 #include "core/text.hpp"
 #include "doctor/setup.hpp"
 
 namespace fmoe {
 
-namespace {
-
-// A check takes its back end and interpreter from the host, and not from the last run.
 Options as_a_check_takes_them(Options options) {
   if (options.backend.empty()) options.backend = "auto";
   if (options.python.empty()) options.python = find_interpreter("");
   if (options.python.empty()) options.python = "none";
   return options;
 }
-
-}  // namespace
 
 RecordChoice choose_record(const Options& options) {
   return {options.backend, options.python, [] { return likely_backend(probe_gpus(Tree("/"))); },
@@ -74,11 +70,11 @@ std::vector<std::string> caveats_of(const Report& report) {
 }
 
 int status_command(const Options& options) {
-  return deliver_report(options, [&] { return saved_for(options).report; });
+  return deliver_report(options, [&] { return saved_with_layers(options).report; });
 }
 
 int env_command(const Options& options) {
-  const Saved saved = saved_for(options);
+  const Saved saved = saved_with_layers(options);
   if (allows_start(saved.report.verdict)) {
     print(fmt::format("# fmoe-doctor: {}, scope: {}{}\n", name_of(saved.report.verdict), saved.report.scope(),
                       saved.report.is_simulated() ? ", simulated" : ""));

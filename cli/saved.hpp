@@ -5,6 +5,9 @@
 
 namespace fmoe {
 
+// A check takes its back end and interpreter from the host, and not from the last run.
+Options as_a_check_takes_them(Options options);
+
 RecordChoice choose_record(const Options& options);
 
 // For the devices of --device, or else for every visible one.

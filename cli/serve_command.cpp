@@ -33,10 +33,11 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
   if (!command && given.engine.empty()) {
     const bool names_layer_case =
         std::ranges::any_of(options.cases, [](const std::string& id) { return id.starts_with("layer/"); });
-    if (given != LayerOptions{} || names_layer_case)
+    if (!given.backend.empty() || names_layer_case)
+      throw UsageError("--moe-backend and a layer's --case need --engine, or a serve command after --");
+    if (given != LayerOptions{} && (!options.model || options.is_partial()))
       throw UsageError(
-          "--tp, --ep, --max-tokens, --moe-backend and a layer's --case need --engine, or a serve command "
-          "after --");
+          "--tp, --ep and --max-tokens need --engine, a serve command after --, or --model with no filter");
     return;
   }
   ServeCommand serve = command.value_or(ServeCommand{.layout = {.engine = given.engine}});

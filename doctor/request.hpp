@@ -36,6 +36,7 @@ struct Request {
   bool redact = false;
   bool no_guard_bands = false;
   bool fail_fast = false;
+  bool times_layers = false;  // Each back end of `serve` that passes is timed too.
 
   // How the work tells its caller where it is. `done == total` ends a stage.
   std::function<void(size_t done, size_t total, const std::string& what)> progress =

@@ -16,6 +16,15 @@
 namespace fmoe {
 namespace {
 
+// A processor's back ends decode the experts to 16 bits, and hold a second copy while they merge them.
+std::optional<std::string> why_too_large_for_processor(const MoeLayer& layer) {
+  const size_t needed = size_t{2} * 2 * 3 * layer.experts * layer.hidden * layer.intermediate;
+  const size_t free = available_host_memory().value_or(SIZE_MAX);
+  if (needed <= free) return std::nullopt;
+  return fmt::format("on the processor its layer needs {} MiB of memory, and {} MiB are free", needed >> 20,
+                     free >> 20);
+}
+
 std::optional<std::string> why_undrivable(const ServeCommand& command, const Model& model,
                                           const Setup& setup) {
   const ServeOptions& engine = serve_options_of(command.layout.engine);
@@ -25,7 +34,8 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   // A stand-in for the GPU, such as Triton's interpreter, is the one way to try such an engine without one.
   if (setup.targets.front().emulated() && !engine.runs_on_cpu && variable("TRITON_INTERPRET") != "1")
     return "its kernels need a GPU";
-  return why_layer_is_beyond_us(model);
+  if (auto beyond = why_layer_is_beyond_us(model)) return beyond;
+  return setup.targets.front().emulated() ? why_too_large_for_processor(model.layer) : std::nullopt;
 }
 
 std::string repeat_command(const Request& request, const ServeCommand& command, const RunOptions& run,
@@ -115,6 +125,7 @@ Report perform_served_check(const Request& request, const ServeCommand& command)
   RunOptions run = run_options(request);
   run.python = setup.host.python.executable;
   run.cases = request.cases;
+  run.times_layers = request.times_layers;
   run.stop_at_first_failure = request.fail_fast;
   std::mutex one_at_a_time;
   run.progress = [&](size_t done, size_t total, const std::string& what) {
@@ -149,6 +160,19 @@ Report perform_served_check(const Request& request, const ServeCommand& command)
   recorder.finish(report, watched_for_layer(std::move(used)),
                   [&](const Record& earlier) { return conclude_served(report, command, served, earlier); });
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+  return report;
+}
+
+Report perform_layer_bench(Request request, ServeCommand command) {
+  command.tries_every_backend = true;
+  request.times_layers = true;
+  Report report = perform_served_check(request, command);
+  const bool has_times =
+      std::ranges::any_of(report.served, [](const Served& result) { return !result.microseconds.empty(); });
+  if (allows_start(report.verdict) && !has_times) {
+    report.verdict = Verdict::unverified;
+    report.reason = "nothing was timed";
+  }
   return report;
 }
 

@@ -8,4 +8,7 @@ namespace fmoe {
 // record. Throws UsageError.
 Report perform_served_check(const Request& request, const ServeCommand& command);
 
+// Checks every back end that the engine offers, and times those that pass.
+Report perform_layer_bench(Request request, ServeCommand command);
+
 }  // namespace fmoe

@@ -12,6 +12,10 @@ namespace {
 // Enough to show a fault's edges. A back end that is wrong everywhere is not worth its whole envelope.
 constexpr int kMostLayerFailures = 12;
 
+constexpr std::array kTimedTokens = {1, 4, 16, 64, 256, 1024, 4096};
+// Batches with other routes take turns, so that the experts do not stay in cache.
+constexpr int kTimedBatches = 8;
+
 class LayerRunner {
  public:
   LayerRunner(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
@@ -32,6 +36,7 @@ class LayerRunner {
       for (const int rank : ranks) run_envelope(rank);
     }
     conclude();
+    if (m_options.times_layers && m_served.status == ServedStatus::pass) time_loaded_rank();
     // Wrong values leave the worker fit for the next back end. An error may have left the engine in any
     // state.
     const auto raised = [](const CaseResult& result) {
@@ -73,21 +78,21 @@ class LayerRunner {
     std::vector<std::string> arguments = m_layout.arguments;
     arguments.insert(arguments.end(), m_attempt.start_arguments.begin(), m_attempt.start_arguments.end());
     m_options.progress(0, 1, fmt::format("{} loads rank {} of {}", m_served.impl(), rank, m_layout.model));
-    const LayerReply reply = m_worker.load({{"folder", m_trial.folder()},
-                                            {"layer", layer.indices.front()},
-                                            {"dtype", layer.dtype},
-                                            {"hidden", layer.hidden},
-                                            {"experts", layer.experts},
-                                            {"top_k", layer.router.top_k},
-                                            {"routed_scale", layer.router.scale},
-                                            {"quantized", layer.storage.quantized},
-                                            {"tp", m_layout.tp},
-                                            {"ep", m_layout.ep},
-                                            {"rank", rank},
-                                            {"backend", m_attempt.command.backend},
-                                            {"max_tokens", m_attempt.command.max_tokens},
-                                            {"arguments", arguments}},
-                                           m_trial.encoded_pool());
+    LayerReply reply = m_worker.load({{"folder", m_trial.folder()},
+                                      {"layer", layer.indices.front()},
+                                      {"dtype", layer.dtype},
+                                      {"hidden", layer.hidden},
+                                      {"experts", layer.experts},
+                                      {"top_k", layer.router.top_k},
+                                      {"routed_scale", layer.router.scale},
+                                      {"quantized", layer.storage.quantized},
+                                      {"tp", m_layout.tp},
+                                      {"ep", m_layout.ep},
+                                      {"rank", rank},
+                                      {"backend", m_attempt.command.backend},
+                                      {"max_tokens", m_attempt.command.max_tokens},
+                                      {"arguments", arguments}},
+                                     m_trial.encoded_pool());
     const BuiltLayer& built = m_worker.built;
     if (m_served.backend.empty()) m_served.backend = built.backend;
     m_served.version = built.version;
@@ -99,6 +104,10 @@ class LayerRunner {
     m_refused = reply.refused;
     m_loaded_rank = rank;
     if (contains(m_attempt.already_run, m_served.backend)) return false;
+    if (reply.status == Status::skip && matches_any({"*memory*"}, lower(reply.detail))) {
+      reply.detail = fmt::format("a rank needs {} MiB for its weights, and more to load them: {}",
+                                 (m_trial.checkpoint_bytes() / m_layout.tp) >> 20, reply.detail);
+    }
     if (reply.status != Status::pass) add_result(blamed, reply.status, reply.detail);
     return reply.status == Status::pass;
   }
@@ -225,6 +234,28 @@ class LayerRunner {
     wrong = m_trial.judge(rows, output, others, declared);
     if (!wrong) m_inputs = declared;
     return wrong;
+  }
+
+  // As a server would run each size: replayed if it captures that one, else eagerly.
+  void time_loaded_rank() {
+    std::vector<int> replayed;
+    for (const int tokens : kTimedTokens) {
+      if (tokens <= m_served.max_tokens && contains(m_worker.built.capture_sizes, tokens))
+        replayed.push_back(tokens);
+    }
+    if (!replayed.empty() && m_worker.capture(replayed).status != Status::pass) return m_worker.stop();
+    for (const int tokens : kTimedTokens) {
+      if (tokens > m_served.max_tokens) return;
+      const LayerCall call{m_loaded_rank, tokens, Rows::uniform,
+                           contains(replayed, tokens) ? Mode::replay : Mode::eager};
+      const LayerReply reply =
+          m_worker.time(call, rows_of({.tokens = tokens * kTimedBatches}), kStartSeconds);
+      if (reply.status != Status::pass) {
+        add_result(call, reply.status, "while it was timed: " + reply.detail);
+        return conclude();
+      }
+      m_served.microseconds[tokens] = reply.seconds * 1e6;
+    }
   }
 
   void conclude() {

@@ -25,7 +25,7 @@ LayerReply LayerWorker::ask(const Message& message, double seconds) {
     Deadline deadline = deadline_in(seconds);
     const auto [header, blobs] = ask_worker(*m_process, message, deadline, &footprint);
     reply = {header.at("status"), header.value("detail", ""), header.value("refused", false),
-             blobs.empty() ? Buffer() : blobs.front()};
+             blobs.empty() ? Buffer() : blobs.front(), header.value("seconds", 0.0)};
     if (header.contains("built")) built = header["built"];
     tuned_sizes = header.value("tuned_sizes", tuned_sizes);
     if (reply.status != Status::crash) return reply;
@@ -69,6 +69,11 @@ LayerReply LayerWorker::capture(const std::vector<int>& sizes) {
 
 LayerReply LayerWorker::call(const LayerCall& call, const std::vector<int32_t>& rows, double seconds) {
   return ask({{{"do", "forward"}, {"mode", call.mode}, {"compiled", call.compiled}}, {Buffer::of(rows)}},
+             seconds);
+}
+
+LayerReply LayerWorker::time(const LayerCall& call, const std::vector<int32_t>& batches, double seconds) {
+  return ask({{{"do", "time"}, {"mode", call.mode}, {"tokens", call.tokens}}, {Buffer::of(batches)}},
              seconds);
 }
 

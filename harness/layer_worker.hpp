@@ -26,6 +26,7 @@ struct LayerReply {
   std::string detail;
   bool refused = false;  // The engine does not offer that back end here.
   Buffer output;
+  double seconds = 0;  // Of one timed call.
 };
 
 // An engine's Python worker on one device. It starts at the first request, and again after it was lost.
@@ -37,6 +38,8 @@ class LayerWorker {
   LayerReply load(const Json& request, const Buffer& pool);
   LayerReply capture(const std::vector<int>& sizes);
   LayerReply call(const LayerCall& call, const std::vector<int32_t>& rows, double seconds);
+  // `batches` holds several of the call's size, one after another, which take turns.
+  LayerReply time(const LayerCall& call, const std::vector<int32_t>& batches, double seconds);
 
   // False once the worker, and so the loaded layer, is gone.
   bool is_running() const { return m_process != nullptr; }

@@ -35,6 +35,7 @@ struct RunOptions {
   std::vector<Unrun> left_out;       // Engines that are installed, and cannot run on any of the devices.
   std::vector<CaseResult> earlier_failures;  // Those of the record. Advice is confirmed for them too.
   bool guard_bands = true;
+  bool times_layers = false;
   bool stop_at_first_failure = false;  // Of each implementation.
   // The handshake for a device's CPU experts, given the results so far. With none, each worker probes for
   // one.

@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "reports/gate_findings.hpp"
 #include "reports/gate_requirements.hpp"
+#include "reports/served.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
 
@@ -26,13 +27,33 @@ bool comparable(const DeviceReport& a, const DeviceReport& b) {
          (a.evidence == b.evidence || a.evidence.empty() || b.evidence.empty());
 }
 
+// An engine changes its default back end between releases, and a way round is not tried once the default is
+// mended. Neither is a loss if the same layout passed a check that was as thorough.
+bool is_superseded(const Served& before, const Report& baseline, const Report& report,
+                   const std::string& device) {
+  bool has_successor = false;
+  for (const Served& after : report.served) {
+    if (after.device != device || layout_name(after) != layout_name(before)) continue;
+    if (after.impl() == before.impl()) return false;
+    has_successor = has_successor || (after.status == ServedStatus::pass &&
+                                      (after.covers_default_tokens || after.max_tokens >= before.max_tokens));
+  }
+  return has_successor && !report.partial && report.level >= baseline.level;
+}
+
 // One device against its counterpart in the baseline. An empty id stands for a device that is not there.
 class DeviceComparison {
  public:
   DeviceComparison(const Report& baseline, const std::string& was, const Report& report,
                    const std::string& is, const std::vector<std::string>& best_first)
       : m_device(is.empty() ? was : is), m_best_first(best_first) {
+    std::set<std::string> superseded;
+    for (const Served& before : baseline.served) {
+      if (before.device == was && is_superseded(before, baseline, report, is))
+        superseded.insert(before.impl());
+    }
     for (const CaseResult& result : baseline.cases) {
+      if (result.op == "layer" && superseded.contains(result.impl)) continue;
       if (result.device == was) keep_worst(m_cases[result.id].first, result);
     }
     for (const CaseResult& result : report.cases) {
@@ -119,8 +140,11 @@ class DeviceComparison {
       // Timings differ between hosts. Had the other one failed, its cases would say so.
       if (after->by_speed)
         return add(ChangeKind::note, fmt::format("went from {} to {}, which is faster", was, is));
-      const bool better =
-          after->impl && (!before.impl || is_better(before.op + "/" + is, before.op + "/" + was));
+      if (before.op == "layer" && before.verdict == Verdict::safe && after->verdict == Verdict::safe)
+        return add(ChangeKind::note, fmt::format("went from {} to {}, which passes too", was, is));
+      const bool is_mended = before.op == "layer" && after->verdict < before.verdict;
+      const bool better = after->impl && (!before.impl || is_mended ||
+                                          is_better(before.op + "/" + is, before.op + "/" + was));
       if (better && before.by_speed)
         return add(ChangeKind::note, fmt::format("went from {}, which was chosen for speed, to {}", was, is));
       add(better ? ChangeKind::fix : ChangeKind::fallback,

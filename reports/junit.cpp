@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "reports/escape.hpp"
+#include "reports/served.hpp"
 #include "reports/summary.hpp"
 
 namespace fmoe {
@@ -85,6 +86,21 @@ JunitTests tests_beyond_cases(const Report& report) {
   return tests;
 }
 
+JunitTests tests_of_served(const Report& report) {
+  JunitTests tests;
+  for (const Served& result : report.served) {
+    Status status = result.status == ServedStatus::pass ? Status::pass : Status::skip;
+    if (result.status == ServedStatus::fail) status = Status::fail;
+    const bool has_way_round = status == Status::fail && layer_verdict(report, result) == Verdict::degraded;
+    tests.add("served." + result.engine,
+              fmt::format("{} {}: {}", result.device, layout_name(result), served_name(result)),
+              {.status = status,
+               .detail = result.reason +
+                         (has_way_round ? "; start it with " + served_advice(report, result.engine) : "")});
+  }
+  return tests;
+}
+
 // A suite without tests, so that the counts are those of the cases.
 std::string not_checked_suite(const std::vector<NotChecked>& omissions) {
   if (omissions.empty()) return "";
@@ -102,6 +118,7 @@ std::string not_checked_suite(const std::vector<NotChecked>& omissions) {
 std::string render_junit(const Report& report) {
   JunitTests all;
   all.add_suite("fmoe-doctor", report.created, tests_beyond_cases(report));
+  all.add_suite("served", report.created, tests_of_served(report));
   for (const CaseGroup& group : group_cases(report)) {
     JunitTests tests;
     for (const CaseResult* result : group.cases)

@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "reports/not_checked.hpp"
+#include "reports/served.hpp"
 #include "reports/summary.hpp"
 
 namespace fmoe {
@@ -42,6 +43,7 @@ std::vector<MatrixResult> operation_results(const Report& report) {
     return found == entries.end() ? entries.emplace_back(Entry{subject_of(choice)}) : *found;
   };
   for (const Choice& choice : report.selection) {
+    if (choice.op == "layer") continue;
     Entry& entry = entry_for(choice);
     add_once(entry.chosen,
              choice.impl.value_or("none") + (choice.arguments.empty() ? "" : " without graphs"));
@@ -50,7 +52,7 @@ std::vector<MatrixResult> operation_results(const Report& report) {
   for (const CaseGroup& group : group_cases(report)) {
     const size_t dot = group.impl.find('.');
     const bool is_plugin = group.impl.starts_with("plugin.");
-    if (group.failures.empty() && !is_plugin) continue;
+    if (group.op == "layer" || (group.failures.empty() && !is_plugin)) continue;
     Entry& entry =
         entry_for({.op = group.op, .engine = dot == std::string::npos ? "" : group.impl.substr(0, dot)});
     add_once(group.failures.empty() ? entry.chosen : entry.failed,
@@ -61,6 +63,24 @@ std::vector<MatrixResult> operation_results(const Report& report) {
   for (const auto& [subject, chosen, failed, verdict] : entries) {
     const std::string failures = failed.empty() ? "" : " (" + join(failed, ", ") + " failed)";
     results.push_back({subject, (chosen.empty() ? "none" : join(chosen, ", ")) + failures, verdict});
+  }
+  return results;
+}
+
+// One result for each layout, so that hosts which checked different models are never taken for alike.
+std::vector<MatrixResult> layer_results(const Report& report) {
+  std::vector<MatrixResult> results;
+  for (const Served& layout : report.served) {
+    if (std::ranges::count(results, layout_name(layout), &MatrixResult::subject) > 0) continue;
+    std::vector<std::string> parts;
+    for (const Served& result : report.served) {
+      if (result.engine == layout.engine && result.status != ServedStatus::unavailable)
+        add_once(parts, served_name(result) + " " + served_status_cell(result.status).text);
+    }
+    const std::string advice = served_advice(report, layout.engine);
+    if (!advice.empty()) parts.push_back("needs " + advice);
+    results.push_back({layout_name(layout), parts.empty() ? "unavailable" : join(parts, ", "),
+                       layer_verdict(report, layout)});
   }
   return results;
 }
@@ -76,7 +96,8 @@ HostSummary summarise_host(const Report& report, const std::string& source) {
                    .answered = !report.fingerprint.empty() || is_probe(report),
                    .stack = stack_of(report),
                    .results = {{"verdict", name_of(report.verdict), report.verdict}},
-                   .not_checked = report.not_checked};
+                   .not_checked = report.not_checked,
+                   .served = report.served};
   if (host.name.empty()) host.name = source;
   std::erase_if(host.stack, [&](const StackPart& part) { return part.value.empty() || !host.answered; });
   // It differs from job to job, and the programs that it finds have versions of their own.
@@ -101,6 +122,7 @@ HostSummary summarise_host(const Report& report, const std::string& source) {
       add_once(omitted, omission.what);
   }
   if (!omitted.empty()) host.results.push_back({"not checked", join(omitted, ", "), Verdict::unverified});
+  std::ranges::move(layer_results(report), std::back_inserter(host.results));
   std::ranges::move(operation_results(report), std::back_inserter(host.results));
   return host;
 }
@@ -245,7 +267,8 @@ Json HostMatrix::json() const {
     for (const size_t member : m_groups[group].members) {
       const HostSummary& host = m_hosts[member];
       hosts[member] = {{"name", host.name},     {"source", host.source},           {"verdict", host.verdict},
-                       {"reason", host.reason}, {"not_checked", host.not_checked}, {"group", group}};
+                       {"reason", host.reason}, {"not_checked", host.not_checked}, {"group", group},
+                       {"served", host.served}};
       entry["hosts"].push_back(host.name);
     }
     for (const StackPart& part : sample(group).stack) entry["stack"][part.name] = part.value;

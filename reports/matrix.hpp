@@ -24,6 +24,7 @@ struct HostSummary {
   Stack stack;
   std::vector<MatrixResult> results;
   std::vector<NotChecked> not_checked;
+  std::vector<Served> served;
 };
 
 HostSummary summarise_host(const Report& report, const std::string& source);

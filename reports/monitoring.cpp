@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "reports/escape.hpp"
+#include "reports/served.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
 
@@ -96,6 +97,19 @@ std::string render_prometheus(const Report& report) {
                 {"impl", choice.impl.value_or("")}},
                choice.impl ? 1 : 0);
   }
+  gauges.start("served", "1 when a back end of an engine's layer passed for the model, else 0.");
+  for (const Served& result : report.served) {
+    gauges.add({{"device", result.device},
+                {"engine", result.engine},
+                {"model", result.model},
+                {"tp", std::to_string(result.tp)},
+                {"ep", fmt::to_string(result.ep)},
+                {"backend", result.backend},
+                {"eager", fmt::to_string(result.eager)},
+                {"default", fmt::to_string(result.is_default)},
+                {"status", name_of(result.status)}},
+               result.status == ServedStatus::pass ? 1 : 0);
+  }
   gauges.start("cases", "Cases by result. A saved record has only the failed ones.");
   for (const CaseGroup& group : group_cases(report)) {
     const auto add = [&](const char* result, size_t count) {
@@ -132,6 +146,12 @@ std::string render_labels(const Report& report, const std::string& known_at) {
     const std::string name =
         as_label((choice.engine.empty() ? "op" : "engine." + choice.engine) + "." + choice.op);
     if (details.try_emplace(name, impl).first->second != impl) details[name] = "mixed";
+  }
+  for (const Served& result : report.served) {
+    // The model comes last, since a long name is cut.
+    const std::string name =
+        fmt::format("served.{}.{}{}.{}", result.engine, result.ep ? "ep" : "tp", result.tp, result.model);
+    details[as_label(name)] = name_of(layer_verdict(report, result));
   }
   std::vector<std::pair<std::string, std::string>> labels = {
       {"verdict", name_of(report.verdict)},

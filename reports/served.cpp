@@ -7,6 +7,19 @@
 namespace fmoe {
 namespace {
 
+std::string model_and_ranks(const Served& result) {
+  return result.model + (result.tp > 1 ? fmt::format(", {} {}", result.ep ? "EP" : "TP", result.tp) : "");
+}
+
+}  // namespace
+
+bool is_of_a_layer(const Report& report) {
+  return !report.served.empty() &&
+         std::ranges::count(report.selection, "layer", &Choice::op) == std::ssize(report.selection);
+}
+
+std::string layout_name(const Served& result) { return result.engine + ", " + model_and_ranks(result); }
+
 TableCell served_status_cell(ServedStatus status) {
   if (status == ServedStatus::pass) return {"passes", Verdict::safe};
   if (status == ServedStatus::fail) return {"fails", Verdict::unsafe};
@@ -18,22 +31,34 @@ std::string served_name(const Served& result) {
          (result.is_default && !result.backend.empty() ? " (default)" : "");
 }
 
-}  // namespace
+Verdict layer_verdict(const Report& report, const Served& result) {
+  std::optional<Verdict> worst;
+  for (const Choice& choice : report.selection) {
+    if (choice.op == "layer" && choice.engine == result.engine)
+      worst = std::max(worst.value_or(Verdict::safe), choice.verdict);
+  }
+  return worst.value_or(Verdict::unverified);
+}
 
 std::string served_headline(const Report& report) {
   if (report.served.empty()) return "";
-  const Served& first = report.served.front();
-  std::vector<std::string> parts = {trim(first.engine + " " + first.version), first.model};
-  if (first.tp > 1) parts.push_back(fmt::format("{} {}", first.ep ? "EP" : "TP", first.tp));
+  Variables versions;
+  for (const Served& result : report.served)
+    versions[result.engine] = std::max(versions[result.engine], result.version);
+  std::vector<std::string> parts;
+  for (const Served& result : report.served)
+    add_once(parts, trim(result.engine + " " + versions[result.engine]));
+  parts.push_back(model_and_ranks(report.served.front()));
   for (const DeviceReport& device : report.devices)
     add_once(parts, "on " + (report.backend == "cpu" ? "the processor" : device.name));
   return join(parts, ", ");
 }
 
 Table served_table(const Report& report) {
-  Table table{"The engine's layer", {"Device", "Back end", "Result", "Kernel", "Why"}};
+  Table table{"The engine's layer", {"Device", "Engine", "Back end", "Result", "Kernel", "Why"}};
   for (const Served& result : report.served) {
     table.rows.push_back({{result.device},
+                          {result.engine},
                           {served_name(result)},
                           served_status_cell(result.status),
                           code_cell(result.kernel),
@@ -42,9 +67,10 @@ Table served_table(const Report& report) {
   return table;
 }
 
-std::string served_advice(const Report& report) {
+std::string served_advice(const Report& report, const std::string& engine) {
   for (const Choice& choice : report.selection) {
-    if (choice.op == "layer" && !choice.arguments.empty()) return join(choice.arguments, " ");
+    if (choice.op == "layer" && choice.engine == engine && !choice.arguments.empty())
+      return join(choice.arguments, " ");
   }
   return "";
 }

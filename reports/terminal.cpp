@@ -19,11 +19,10 @@ class Screen {
  public:
   Screen(const Report& report, bool colour)
       : m_report(report), m_groups(group_cases(report)), m_colour(colour) {
-    const bool is_of_a_layer = !report.served.empty();
-    is_of_a_layer ? describe_layer() : describe_host();
+    is_of_a_layer(report) ? describe_layer() : describe_host();
     text += render_findings(report.findings, colour);
     failures();
-    if (is_of_a_layer) layer_advice();
+    if (is_of_a_layer(report)) layer_advice();
     if (report.gate) text += "\n" + to_terminal(gate_document(*report.gate), colour);
   }
 
@@ -54,7 +53,7 @@ class Screen {
 
   void layer_advice() {
     text += "\n";
-    if (const std::string advice = served_advice(m_report); !advice.empty())
+    if (const std::string advice = served_advice(m_report, m_report.served.front().engine); !advice.empty())
       line("  Start it with:  {}", advice);
     if (m_report.from_record)
       line("  Checked:        {}, level {}", m_report.created, name_of(m_report.level));
@@ -69,6 +68,7 @@ class Screen {
     if (!m_report.reason.empty()) line("{}", m_report.reason);
     text += "\n";
 
+    if (!m_report.served.empty()) line("layer   {}", served_headline(m_report));
     if (const std::string host = fact(m_report, "/host/name"); !host.empty())
       line("host    {}, {}", host, fact(m_report, "/host/os"));
     if (const std::string stack = stack_in_brief(m_report); !stack.empty()) line("stack   {}", stack);

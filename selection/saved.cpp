@@ -75,7 +75,7 @@ void pass_on_arguments(const Choice& choice, Saved& saved) {
   saved.variables.insert(choice.variables.begin(), choice.variables.end());
   if (choice.arguments.empty()) return;
   saved.arguments[choice.engine] = choice.arguments;
-  saved.variables["FMOE_" + upper(choice.engine) + "_ARGS"] = join(choice.arguments, " ");
+  saved.variables[arguments_variable(choice.engine)] = join(choice.arguments, " ");
 }
 
 void choose_for_all(const std::vector<std::vector<Outcome>>& outcomes, const std::string& model, Saved& saved,
@@ -162,6 +162,8 @@ Judgement judge_devices(const Record& record, const Question& question, Saved& s
 }
 
 }  // namespace
+
+std::string arguments_variable(const std::string& engine) { return "FMOE_" + upper(engine) + "_ARGS"; }
 
 RecordChoice::RecordChoice(std::string backend_option, const std::string& python_option,
                            std::string (*guess_backend)(), const std::optional<ServeCommand>& serve)

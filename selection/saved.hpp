@@ -44,6 +44,9 @@ struct Saved {
   std::map<std::string, std::vector<std::string>> arguments;  // That each engine needs.
 };
 
+// The variable in which `env` gives the arguments that the engine needs.
+std::string arguments_variable(const std::string& engine);
+
 // Throws UsageError for a bad override.
 Saved load_saved(const RecordChoice& choice, const Question& question);
 

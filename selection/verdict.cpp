@@ -11,7 +11,7 @@ namespace {
 void weigh_model(Judgement& judgement, const DeviceReport& device, const Model& model) {
   // This comes first: such a model may share its name with one that is covered.
   std::string why = model.beyond_our_kernels +
-                    ", which our own kernels cannot check; --engine checks an engine's layer for it";
+                    ", which our own kernels cannot check, and no engine's layer has passed for it";
   if (model.beyond_our_kernels.empty()) {
     if (contains(device.coverage.models, model.name)) return;
     const auto gap = device.coverage.gaps.find(model.name);
@@ -45,7 +45,7 @@ Judgement judge_device(const DeviceRecord& known, const Overrides& overrides,
   const Decision decision = decide(device, known.outcomes, overrides, weighed_model(device, model));
   Judgement judgement = decision.judgement;
   device.verdict = judgement.verdict;
-  if (model) weigh_model(judgement, device, *model);
+  if (model && !model->covered_by_layers) weigh_model(judgement, device, *model);
   weigh_findings(judgement, known.findings);
 
   report.selection.insert(report.selection.end(), decision.choices.begin(), decision.choices.end());

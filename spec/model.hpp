@@ -35,6 +35,7 @@ struct Model {
   std::string beyond_our_kernels;
   bool shapes_are_exact =
       true;  // False where the cause is the router or the activation, not only the format.
+  bool covered_by_layers = false;  // Engines' own layers passed for it, so our kernels need not cover it.
 
   // Our own layout that holds the same values, or else the label of the storage.
   std::string format_name() const;

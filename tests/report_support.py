@@ -46,6 +46,29 @@ def broken(**options):
     return report
 
 
+def layer_report(statuses, model="my-moe", tp=4):
+    """Of vLLM's layer, given each back end's status. The first is the default, and one of them passes."""
+    report = healthy()
+    case, default = report["cases"][0], next(iter(statuses))
+    chosen = next(name for name, status in statuses.items() if status == "pass")
+    verdict = "safe" if chosen == default else "degraded"
+    layout = {"device": "hip:0", "engine": "vllm", "model": model, "tp": tp, "ep": False, "variables": {}}
+    report.update(verdict=verdict, served=[], cases=[], selection=report["selection"][:1])
+    for name, status in statuses.items():
+        result = {"backend": name, "default": name == default, "status": status, "reason": "a reason"}
+        report["served"].append({**layout, **result, "arguments": ["--moe-backend", name]})
+        if status != "unavailable":
+            case_id = f"layer/vllm.{name}/eager/model={model},tp={tp},rank=0,T=16,rows=uniform"
+            report["cases"].append(
+                {**case, "id": case_id, "op": "layer", "impl": f"vllm.{name}", "status": status}
+            )
+    arguments = [] if chosen == default else ["--moe-backend", chosen]
+    report["selection"][0].update(
+        op="layer", engine="vllm", impl=f"vllm.{chosen}", verdict=verdict, arguments=arguments
+    )
+    return report
+
+
 def on_devices(report, *ids):
     for name, key in (("devices", "id"), ("cases", "device"), ("selection", "device")):
         report[name] = [{**item, key: device} for device in ids for item in report[name]]

@@ -7,6 +7,9 @@ inputs:
   level:
     description: quick, standard or deep.
     default: standard
+  command:
+    description: A serve command, such as vllm serve MODEL -tp 4. Its MoE layer is checked, and it is not started.
+    default: ""
   baseline:
     description: An earlier report to gate on.
     default: ""
@@ -20,6 +23,9 @@ outputs:
   verdict:
     description: safe, degraded, unverified or unsafe. Empty after bad usage.
     value: ${{ steps.check.outputs.verdict }}
+  arguments:
+    description: What to add to the command when the verdict is degraded, such as --moe-backend triton.
+    value: ${{ steps.check.outputs.arguments }}
 runs:
   using: composite
   steps:
@@ -29,6 +35,7 @@ runs:
       env:
         BACKEND: ${{ inputs.backend }}
         LEVEL: ${{ inputs.level }}
+        COMMAND: ${{ inputs.command }}
         BASELINE: ${{ inputs.baseline }}
         ARGUMENTS: ${{ inputs.arguments }}
         NAME: ${{ inputs.name }}

@@ -9,6 +9,9 @@ mkdir -p fmoe-reports
 rm -f "$report".{json,xml,html}
 read -r -d '' -a words <<<"$ARGUMENTS" || true
 [[ -z $BASELINE ]] || words+=(--baseline "$BASELINE")
+# fmoe-doctor reads a shell's command line without running it.
+served=()
+[[ -z $COMMAND ]] || served=(-- bash -c "$COMMAND")
 
 # What a driver or compiler printed must not be taken for a workflow command.
 token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
@@ -16,12 +19,14 @@ echo "::stop-commands::$token"
 status=0
 {
   "$doctor" check --backend "$BACKEND" --level "$LEVEL" "${words[@]}" --json "$report.json" --junit "$report.xml" \
-    --html "$report.html" --markdown - >>"$GITHUB_STEP_SUMMARY"
+    --html "$report.html" --markdown - "${served[@]}" >>"$GITHUB_STEP_SUMMARY"
 } 2>&1 || status=$?
 echo "::$token::"
 
 verdict=
 [[ ! -f $report.json ]] || verdict=$(sed -n 's/^  "verdict": "\([a-z]*\)",$/\1/p' "$report.json")
 echo "verdict=$verdict" >>"$GITHUB_OUTPUT"
+[[ $verdict != degraded ]] ||
+  "$doctor" render "$report.json" | sed -n 's/^  Start it with:  /arguments=/p' >>"$GITHUB_OUTPUT"
 ((status == 0)) || echo "::error title=fmoe-doctor::Exit $status, verdict ${verdict:-none}. See the job's summary and log."
 exit "$status"

@@ -19,6 +19,7 @@ class BlockTrial {
 
   const MoeLayer& layer() const { return m_layer; }
   const fs::path& folder() const { return *m_folder; }
+  size_t checkpoint_bytes() const { return m_writer.bytes(); }
   int pool_size() const { return static_cast<int>(m_pool.tokens.size()); }
   // One scale for a whole batch would rightly be ruined by an infinity in any row.
   bool takes_infinity() const { return m_pool.largest_input == 0; }

@@ -1,5 +1,6 @@
 """What deploy/ ships: checked against the real schemas, and its commands run."""
 
+import json
 import os
 import pathlib
 import shlex
@@ -9,7 +10,7 @@ import sys
 
 import pytest
 import yaml
-from report_support import TINY
+from report_support import TINY, layer_report, save
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 DEPLOY = ROOT / "deploy"
@@ -90,12 +91,13 @@ def test_the_action_and_its_example_are_valid(tmp_path):
 def test_the_action_reports_and_exits_as_the_check_does(doctor):
     (step,) = yaml.safe_load((DEPLOY / "action/action.yml").read_text())["runs"]["steps"]
 
-    def run(name, arguments="", baseline=""):
+    def run(name, arguments="", baseline="", command=""):
         inputs = {
             "BACKEND": "cpu",
             "LEVEL": "quick",
             "NAME": name,
             "BASELINE": baseline,
+            "COMMAND": command,
             "ARGUMENTS": " ".join(TINY[-2:]) + "\n" + arguments,
         }
         assert set(inputs) == set(step["env"])
@@ -123,3 +125,16 @@ def test_the_action_reports_and_exits_as_the_check_does(doctor):
     assert run("good", "--typo").returncode == 2
     assert (doctor.home / "output").read_text() == "verdict=safe\nverdict=degraded\nverdict=\n"
     assert "## fmoe-doctor: degraded, gate failed" in (doctor.home / "summary").read_text()
+
+    serve = "vllm serve mixtral-8x7b \\\n  -tp 2 --served-model-name 'a b'"
+    assert run("layer", "--python none", command=serve).returncode == 3
+    (served,) = json.loads((doctor.home / "fmoe-reports/layer.json").read_text())["served"]
+    assert (served["model"], served["tp"], served["status"]) == ("mixtral-8x7b", 2, "unverified")
+
+    report = save(doctor, "worked-round", layer_report({"triton": "fail", "humming": "pass"}))
+    checked = f'[ "$1" = check ] && set -- render {report} --json fmoe-reports/layer.json\n'
+    script(doctor.home / "fmoe-doctor", f'{checked}exec {doctor.program} "$@"\n')
+    run("layer", command=serve)
+    assert (
+        (doctor.home / "output").read_text().endswith("verdict=degraded\narguments=--moe-backend humming\n")
+    )

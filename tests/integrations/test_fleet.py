@@ -141,6 +141,15 @@ def test_every_kind_of_silence_is_unverified(doctor, fleet):
     assert [len(group["hosts"]) for group in again["groups"]] == [5, 3, 1]
 
 
+def test_each_node_checks_the_layer_of_a_serve_command(doctor, fleet):
+    serve = ("--", "vllm", "serve", "mixtral-8x7b", "-tp", 2)
+    out = doctor("fleet", *TINY[:4], "--partition", "other", "--json", "-", *serve, expect=3).stdout
+    (host,) = json.loads(out)["hosts"]
+    assert [(result["engine"], result["model"], result["tp"]) for result in host["served"]] == [
+        ("vllm", "mixtral-8x7b", 2)
+    ]
+
+
 def test_nodes_are_chosen_and_gated(doctor, fleet):
     hosts, _ = fleet("--partition", "other", "--reports", "nodes", "--fail-fast", expect=0)
     assert list(hosts) == ["n3"]

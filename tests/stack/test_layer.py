@@ -95,6 +95,47 @@ def test_a_failing_default_is_degraded_and_the_record_holds_the_way_round(doctor
     doctor("status", *chosen, expect=3, **planted)
 
 
+def test_a_model_alone_brings_in_the_installed_engines_layer(doctor):
+    # Our kernels cannot run fp16 experts, so only the layer can cover this model.
+    (doctor.home / "config.json").write_text(json.dumps({**DEEPSEEK, "torch_dtype": "float16"}))
+    asked = ("--backend", "cpu", "--python", sys.executable, "--model", "config.json")
+    planted = {"PYTHONPATH": PLANTED, "PLANT": "shared twice"}
+    quick = (*asked, "--level", "quick", "--if-stale")
+    doctor(*quick[:4], "--level", "quick")
+    doctor("status", *asked, expect=3)
+
+    report = doctor.report(*quick)
+    assert (report["verdict"], statuses(report)) == ("safe", {"auto": "pass"})
+    assert {case["op"] for case in report["cases"]} == {"layer"}, "the kernels' record held"
+    assert {"router", "layer"} < set(report["chosen"])
+    assert "transformers" in doctor("status", *asked).stdout
+
+    report = doctor.report(*quick, expect=1, **planted)
+    assert report["reason"].startswith("the layer of transformers")
+    assert "router" in {case["op"] for case in report["cases"]}
+    doctor("status", *asked, expect=1, **planted)
+    doctor("run", *asked, "--", "true", expect=1, **planted)
+    doctor("status", **planted)
+
+
+def test_bench_ranks_the_back_ends_that_passed(doctor):
+    quick = options(doctor, DEEPSEEK, "--level", "quick", "--max-tokens", 16)
+    result = json.loads(doctor("bench", *quick, "--json", "-", PYTHONPATH=PLANTED, PLANT="back ends").stdout)
+    ranked = [entry["backend"] for entry in result["ranking"]]
+    assert set(ranked) == {name for name, status in statuses(result).items() if status == "pass"}
+    assert "eager" in ranked and "scaled_twice" not in ranked
+    relative = [entry["relative_time"] for entry in result["ranking"]]
+    assert relative == sorted(relative) and relative[0] == 1
+    assert [time["tokens"] for time in result["ranking"][0]["times"]] == [1, 4, 16]
+
+
+def test_a_layer_that_does_not_fit_says_what_it_needs(doctor):
+    huge = options(
+        doctor, {**DEEPSEEK, "hidden_size": 32768, "moe_intermediate_size": 32768, "n_routed_experts": 512}
+    )
+    assert "needs 6291456 MiB of memory" in doctor(*huge, expect=3).stdout
+
+
 @pytest.mark.parametrize(
     ("plant", "code", "words"),
     [("shared twice", 1, "nothing else passed"), ("renamed", 3, "no tensor of our checkpoint reached")],

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import gc
 import importlib
+import itertools
 import os
 import sys
 from typing import Callable, Iterator
@@ -15,6 +16,7 @@ import torch
 from ..runtime.memory import POISON, poison_free_memory
 from ..runtime.obstacles import failed_build
 from ..runtime.protocol import Header, Message, Violation, describe
+from ..runtime.timing import median_seconds
 from .block import Block, Built, Forward, Refused, Undrivable
 from .tuned_tables import TunedTables
 
@@ -60,7 +62,10 @@ class LayerSession:
             if self._request["do"] == "capture":
                 self._capture(request.header["sizes"])
                 return Message({"status": "pass"})
-            output = self._call(request.header, torch.frombuffer(request.blobs[0], dtype=torch.int32))
+            rows = torch.frombuffer(request.blobs[0], dtype=torch.int32)
+            if self._request["do"] == "time":
+                return Message({"status": "pass", "seconds": self._seconds(request.header, rows)})
+            output = self._call(request.header, rows)
         self._has_answered = True
         return Message({"status": "pass", "tuned_sizes": self._tables.sizes()}, [output])
 
@@ -137,6 +142,21 @@ class LayerSession:
         content = bytearray(x.numel() * x.element_size())
         torch.frombuffer(content, dtype=x.dtype).copy_(y.reshape(-1))
         return content
+
+    def _seconds(self, request: Header, rows: torch.Tensor) -> float:
+        """For one call, with the copy of its input, which the experts may overwrite."""
+        tokens = request["tokens"]
+        batches = itertools.cycle(self._pool[rows.to(self._device).long()].split(tokens))
+
+        def replay() -> None:
+            self._graph_input[:tokens].copy_(next(batches))
+            self._graphs[tokens][0].replay()
+
+        def call() -> None:
+            with self._block.context(tokens):
+                self._block.forward(next(batches).clone())
+
+        return median_seconds(replay if request["mode"] == "replay" else call)
 
     def _compile(self) -> Forward:
         if self._compiled is None:
