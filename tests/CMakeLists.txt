@@ -27,6 +27,13 @@ target_compile_options(fmoe-unit-tests PRIVATE -O1)
 include(GoogleTest)
 gtest_discover_tests(fmoe-unit-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
+# ThreadSanitizer is for these, and building them alone spares it every layer above the kernels.
+if(FMOE_SANITIZE STREQUAL thread)
+  add_executable(fmoe-executor-tests unit/executor_test.cpp)
+  target_link_libraries(fmoe-executor-tests PRIVATE fmoe_kernels GTest::gtest_main)
+  add_test(NAME threads.executor COMMAND fmoe-executor-tests)
+endif()
+
 file(GLOB command_line_tests CONFIGURE_DEPENDS cli/test_*.py)
 foreach(file IN LISTS command_line_tests)
   get_filename_component(name ${file} NAME_WE)

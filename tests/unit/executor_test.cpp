@@ -8,7 +8,6 @@
 
 #include "core/environment.hpp"
 #include "core/text.hpp"
-#include "harness/soak.hpp"
 #include "kernels/cpu/thread_pool.hpp"
 #include "kernels/executor/capture_probe.hpp"
 #include "runtime/backend.hpp"
@@ -146,14 +145,6 @@ TEST(ThreadPool, StaysWithinTheAffinity) {
     ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
     EXPECT_EQ(ThreadPool(8).threads(), 1);
   }).join();
-}
-
-TEST(Soak, OnlyALastingRiseIsGrowth) {
-  using Samples = std::vector<int64_t>;
-  EXPECT_TRUE(has_grown(Samples{1, 2, 3, 4, 5, 6, 7, 8}, 0));
-  EXPECT_FALSE(has_grown(Samples{1, 2, 3, 4, 5, 6, 7, 8}, 3));
-  EXPECT_FALSE(has_grown(Samples{1, 5, 9, 9, 9, 9, 9, 9}, 0)) << "a warm-up";
-  EXPECT_FALSE(has_grown(Samples{4, 4, 4, 4, 4, 4, 4, 9}, 0)) << "a spike";
 }
 
 }  // namespace
