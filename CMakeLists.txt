@@ -35,6 +35,7 @@ if(FMOE_SANITIZE)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Fmt.cmake)
 include(cmake/Layers.cmake)
 
 set(layers core formats spec runtime reference kernels probes python suites harness selection reports doctor cli library)

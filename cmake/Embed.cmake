@@ -17,15 +17,15 @@ ${symbol}: .incbin \"${path}\"
   string(APPEND entries "      {\"${name}\", {${symbol}, ${bytes}}},\n")
   math(EXPR index "${index} + 1")
 endforeach()
-file(WRITE ${OUTPUT} "#include <vector>
+file(WRITE ${OUTPUT} "#include <array>
 
 #include \"core/embedded.hpp\"
 
 ${sections}
 namespace fmoe {
 std::span<const EmbeddedFile> ${FUNCTION}() {
-  static const std::vector<EmbeddedFile> files = {
-${entries}  };
+  static constexpr std::array<EmbeddedFile, ${index}> files = {{
+${entries}  }};
   return files;
 }
 }  // namespace fmoe

@@ -3,8 +3,6 @@ fmoe_layer(kernels USES spec runtime SOURCES
   cpu/cpu_experts.cpp cpu/isa.cpp cpu/row_inputs.cpp cpu/rows_scalar.cpp cpu/thread_pool.cpp
   executor/capture_probe.cpp executor/coordinator.cpp executor/executor.cpp executor/handshake.cpp
   executor/hybrid.cpp)
-# The launchers use the same private names.
-set_source_files_properties(align.cpp experts.cpp router.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Nothing else may be built with these flags, since the executable must start on any x86-64.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   set(avx2 -mavx2 -mfma -mf16c -ffp-contract=fast)

@@ -11,7 +11,7 @@
 namespace fmoe {
 namespace {
 
-constexpr const char* kProgram = "moe_align";
+constexpr const char* kAlignProgram = "moe_align";
 constexpr int kMostThreads = 1024;
 // Two counters for each bin must fit in shared memory.
 constexpr int kMostTunedExperts = 4096;
@@ -23,8 +23,8 @@ int portable_chunks(const AlignShape& shape) { return std::clamp(ceil_div(shape.
 
 size_t counts_bytes(const AlignShape& shape, int chunks) { return sizeof(int) * (chunks + 1) * shape.bins(); }
 
-AlignArguments arguments(const AlignShape& shape, const AlignBuffers& buffers, std::byte* workspace,
-                         int chunks) {
+AlignArguments align_arguments(const AlignShape& shape, const AlignBuffers& buffers, std::byte* workspace,
+                               int chunks) {
   const auto block = static_cast<unsigned>(shape.block);
   return {.ids = buffers.ids,
           .sorted_ids = buffers.sorted_ids,
@@ -41,32 +41,32 @@ AlignArguments arguments(const AlignShape& shape, const AlignBuffers& buffers, s
           .chunk_routes = ceil_div(shape.routes(), chunks)};
 }
 
-void launch_tuned(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers,
-                  std::byte* workspace) {
+void align_tuned(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers,
+                 std::byte* workspace) {
   if (launcher.planted(KernelFault::launch_segfaults)) std::raise(SIGSEGV);
   while (launcher.planted(KernelFault::launch_hangs)) pause();
-  const AlignArguments a = arguments(shape, buffers, workspace, tuned_chunks(shape));
+  const AlignArguments a = align_arguments(shape, buffers, workspace, tuned_chunks(shape));
   const size_t bin_bytes = sizeof(int) * a.bins;
   const size_t scan_bytes = sizeof(int) * kAlignWaveTotals + bin_bytes;
   if (a.routes <= kMostThreads * kAlignRoutesPerThread) {
     const int threads = a.routes <= 256 && a.bins <= 1024 ? 256 : kMostThreads;
-    launcher.launch(kProgram, "align_tuned_small", 1, threads, scan_bytes, a, Start::early);
+    launcher.launch(kAlignProgram, "align_tuned_small", 1, threads, scan_bytes, a, Start::early);
     return;
   }
-  launcher.launch(kProgram, "align_tuned_count", a.chunks, kMostThreads, bin_bytes, a, Start::early);
-  launcher.launch(kProgram, "align_tuned_scatter", a.chunks, kMostThreads, scan_bytes + bin_bytes, a,
+  launcher.launch(kAlignProgram, "align_tuned_count", a.chunks, kMostThreads, bin_bytes, a, Start::early);
+  launcher.launch(kAlignProgram, "align_tuned_scatter", a.chunks, kMostThreads, scan_bytes + bin_bytes, a,
                   Start::early);
 }
 
-void launch_portable(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers,
-                     std::byte* workspace) {
+void align_portable(Launcher& launcher, const AlignShape& shape, const AlignBuffers& buffers,
+                    std::byte* workspace) {
   constexpr int kThreads = 256;
-  const AlignArguments a = arguments(shape, buffers, workspace, portable_chunks(shape));
+  const AlignArguments a = align_arguments(shape, buffers, workspace, portable_chunks(shape));
   const int blocks = ceil_div(a.chunks * a.bins, kThreads);
-  launcher.launch(kProgram, "align_portable_count", blocks, kThreads, 0, a);
-  launcher.launch(kProgram, "align_portable_rank", ceil_div(a.bins, kThreads), kThreads, 0, a);
-  launcher.launch(kProgram, "align_portable_offsets", 1, launcher.wave(), 0, a);
-  launcher.launch(kProgram, "align_portable_place", blocks, kThreads, 0, a);
+  launcher.launch(kAlignProgram, "align_portable_count", blocks, kThreads, 0, a);
+  launcher.launch(kAlignProgram, "align_portable_rank", ceil_div(a.bins, kThreads), kThreads, 0, a);
+  launcher.launch(kAlignProgram, "align_portable_offsets", 1, launcher.wave(), 0, a);
+  launcher.launch(kAlignProgram, "align_portable_place", blocks, kThreads, 0, a);
 }
 
 }  // namespace
@@ -79,14 +79,14 @@ const AlignPath kAlignTuned = {
       return std::nullopt;
     },
     .workspace_bytes = [](const AlignShape& shape) { return counts_bytes(shape, tuned_chunks(shape)); },
-    .launch = launch_tuned,
+    .launch = align_tuned,
 };
 
 const AlignPath kAlignPortable = {
     .name = "portable",
     .description = "fixed-size buffers, no histogram or atomics",
     .workspace_bytes = [](const AlignShape& shape) { return counts_bytes(shape, portable_chunks(shape)); },
-    .launch = launch_portable,
+    .launch = align_portable,
 };
 
 }  // namespace fmoe

@@ -5,7 +5,7 @@
 namespace fmoe {
 namespace {
 
-constexpr const char* kProgram = "router";
+constexpr const char* kRouterProgram = "router";
 
 Score score_of(const RouterShape& shape) {
   switch (shape.kind) {
@@ -24,7 +24,8 @@ Score score_of(const RouterShape& shape) {
 
 size_t token_key_bytes(const RouterShape& shape) { return sizeof(u32) * (shape.experts + shape.groups); }
 
-RouterArguments arguments(const RouterShape& shape, const RouterBuffers& buffers, std::byte* workspace) {
+RouterArguments router_arguments(const RouterShape& shape, const RouterBuffers& buffers,
+                                 std::byte* workspace) {
   return {.logits = buffers.logits,
           .bias = buffers.bias,
           .expert_scale = buffers.expert_scale,
@@ -45,20 +46,20 @@ RouterArguments arguments(const RouterShape& shape, const RouterBuffers& buffers
           .scale = shape.scale};
 }
 
-void launch_tuned(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,
-                  std::byte* workspace) {
+void route_tuned(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,
+                 std::byte* workspace) {
   if (shape.tokens == 0) return;
   const int waves = shape.experts <= 1024 ? 4 : 1;
-  launcher.launch(kProgram, "router_tuned", ceil_div(shape.tokens, waves), waves * launcher.wave(),
-                  waves * token_key_bytes(shape), arguments(shape, buffers, workspace), Start::early);
+  launcher.launch(kRouterProgram, "router_tuned", ceil_div(shape.tokens, waves), waves * launcher.wave(),
+                  waves * token_key_bytes(shape), router_arguments(shape, buffers, workspace), Start::early);
 }
 
-void launch_portable(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,
-                     std::byte* workspace) {
+void route_portable(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,
+                    std::byte* workspace) {
   constexpr int kThreads = 64;
   if (shape.tokens == 0) return;
-  launcher.launch(kProgram, "router_portable", ceil_div(shape.tokens, kThreads), kThreads, 0,
-                  arguments(shape, buffers, workspace));
+  launcher.launch(kRouterProgram, "router_portable", ceil_div(shape.tokens, kThreads), kThreads, 0,
+                  router_arguments(shape, buffers, workspace));
 }
 
 }  // namespace
@@ -73,14 +74,14 @@ const RouterPath kRouterTuned = {
       return std::nullopt;
     },
     .workspace_bytes = [](const RouterShape&) { return size_t{0}; },
-    .launch = launch_tuned,
+    .launch = route_tuned,
 };
 
 const RouterPath kRouterPortable = {
     .name = "portable",
     .description = "one thread for each token",
     .workspace_bytes = [](const RouterShape& shape) { return shape.tokens * token_key_bytes(shape); },
-    .launch = launch_portable,
+    .launch = route_portable,
 };
 
 }  // namespace fmoe

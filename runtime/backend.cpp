@@ -1,6 +1,6 @@
 #include "runtime/backend.hpp"
 
-#include <regex>
+#include <regex.h>
 
 #include "runtime/cpu/cpu_device.hpp"
 #include "runtime/cuda/cuda_code.hpp"
@@ -9,6 +9,18 @@
 #include "runtime/hip/hip_device.hpp"
 
 namespace fmoe {
+namespace {
+
+// With glibc's matcher, since std::regex takes seconds to compile.
+bool matches_expression(const char* expression, const std::string& text) {
+  regex_t compiled;
+  if (regcomp(&compiled, expression, REG_EXTENDED | REG_NOSUB) != 0) throw std::bad_alloc();
+  const bool matches = regexec(&compiled, text.c_str(), 0, nullptr, 0) == 0;
+  regfree(&compiled);
+  return matches;
+}
+
+}  // namespace
 
 DeviceList list_devices(const DeviceRequest& request) {
   if (request.backend == "cuda") return cuda::list_devices(request);
@@ -29,9 +41,9 @@ std::unique_ptr<Attachment> attach_device(const AttachRequest& request) {
 }
 
 std::optional<std::string> backend_of_target(const std::string& target) {
-  if (std::regex_match(target, std::regex("sm_[0-9]{2,3}"))) return "cuda";
+  if (matches_expression("^sm_[0-9]{2,3}$", target)) return "cuda";
   if (target.size() < 40 &&
-      std::regex_match(target, std::regex("gfx([0-9a-f]{3,4}|[0-9-]+-generic)(:sramecc[+-])?(:xnack[+-])?")))
+      matches_expression("^gfx([0-9a-f]{3,4}|[0-9-]+-generic)(:sramecc[+-])?(:xnack[+-])?$", target))
     return "hip";
   return std::nullopt;
 }

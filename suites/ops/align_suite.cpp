@@ -50,7 +50,7 @@ void add_align_sweep(std::vector<Case>& all) {
   add({.E = 96, .T = 131101, .k = 8, .B = 128});
 }
 
-std::vector<Case> cases(const std::vector<Model>& models) {
+std::vector<Case> align_cases(const std::vector<Model>& models) {
   using enum AlignIds;
   std::vector<Case> all;
   const auto add = [&](Level level, std::initializer_list<AlignSpec> specs, Reach reach = Reach::everywhere) {
@@ -123,7 +123,7 @@ std::vector<Case> cases(const std::vector<Model>& models) {
   return all;
 }
 
-std::vector<Benchmark> benchmarks(const std::optional<Model>& model) {
+std::vector<Benchmark> align_benchmarks(const std::optional<Model>& model) {
   ExpertsShape layer = benchmark_model(model).experts;
   std::vector<Benchmark> all;
   for (const int tokens : {1, 16, 128, 1024, 4096, 16384}) {
@@ -138,15 +138,15 @@ std::vector<Benchmark> benchmarks(const std::optional<Model>& model) {
   return all;
 }
 
-AlignBuffers buffers(const Addresses& at) {
+AlignBuffers align_buffers(const Addresses& at) {
   return {at.get<int32_t>("ids"), at.get<int32_t>("sorted_ids"), at.get<int32_t>("expert_ids"),
           at.get<int32_t>("num_post_pad")};
 }
 
-int call_plugin(void* function, const Json& json, const Addresses& addresses, void* stream) {
+int call_align_plugin(void* function, const Json& json, const Addresses& addresses, void* stream) {
   using Entry = int(const int32_t*, int32_t, int32_t, int32_t, int32_t, int32_t*, int32_t*, int32_t*, void*);
   const auto shape = json.get<AlignShape>();
-  const AlignBuffers b = buffers(addresses);
+  const AlignBuffers b = align_buffers(addresses);
   return reinterpret_cast<Entry*>(function)(b.ids, shape.tokens, shape.top_k, shape.experts, shape.block,
                                             b.sorted_ids, b.expert_ids, b.num_post_pad, stream);
 }
@@ -156,13 +156,14 @@ int call_plugin(void* function, const Json& json, const Addresses& addresses, vo
 Suite align_suite() {
   return {.op = kAlignOp,
           .description = "Sorts routes into padded blocks by expert. Exact, in any order within an expert.",
-          .cases = cases,
+          .cases = align_cases,
           .parse = parse_align,
-          .paths = {own_path(kAlignOp, kAlignTuned, buffers), own_path(kAlignOp, kAlignPortable, buffers)},
-          .benchmarks = benchmarks,
+          .paths = {own_path(kAlignOp, kAlignTuned, align_buffers),
+                    own_path(kAlignOp, kAlignPortable, align_buffers)},
+          .benchmarks = align_benchmarks,
           .plugin_symbol = "fmoe_plugin_moe_align",
           .plugin_takes = [](const Json&) { return true; },
-          .call_plugin = call_plugin};
+          .call_plugin = call_align_plugin};
 }
 
 }  // namespace fmoe

@@ -62,7 +62,7 @@ void add_router_sweep(std::span<const RouterShape> routers, std::vector<Case>& a
     add({.kind = softmax, .tokens = 3, .top_k = top_k, .experts = 8 * top_k}, false, Audience::not_engines);
 }
 
-std::vector<Case> cases(const std::vector<Model>& models) {
+std::vector<Case> router_cases(const std::vector<Model>& models) {
   using enum RouterKind;
   std::vector<Case> all;
   const auto add = [&](Level level, std::initializer_list<RouterShape> shapes) {
@@ -146,7 +146,7 @@ std::vector<Case> cases(const std::vector<Model>& models) {
   return all;
 }
 
-std::vector<Benchmark> benchmarks(const std::optional<Model>& model) {
+std::vector<Benchmark> router_benchmarks(const std::optional<Model>& model) {
   RouterShape shape = benchmark_model(model).router;
   std::vector<Benchmark> all;
   for (const int tokens : {1, 128, 4096}) {
@@ -157,7 +157,7 @@ std::vector<Benchmark> benchmarks(const std::optional<Model>& model) {
   return all;
 }
 
-RouterBuffers buffers(const Addresses& at) {
+RouterBuffers router_buffers(const Addresses& at) {
   return {at.get<float>("logits"),      at.get<float>("bias"),    at.get<float>("expert_scale"),
           at.get<int32_t>("token_ids"), at.get<int32_t>("table"), at.get<int32_t>("real_tokens"),
           at.get<float>("weights"),     at.get<int32_t>("ids")};
@@ -166,14 +166,14 @@ RouterBuffers buffers(const Addresses& at) {
 }  // namespace
 
 Suite router_suite() {
-  return {
-      .op = kRouterOp,
-      .description =
-          "Chooses each token's experts and weights. Any tied choice is right; weights are within 2^-15.",
-      .cases = cases,
-      .parse = parse_router,
-      .paths = {own_path(kRouterOp, kRouterTuned, buffers), own_path(kRouterOp, kRouterPortable, buffers)},
-      .benchmarks = benchmarks};
+  return {.op = kRouterOp,
+          .description =
+              "Chooses each token's experts and weights. Any tied choice is right; weights are within 2^-15.",
+          .cases = router_cases,
+          .parse = parse_router,
+          .paths = {own_path(kRouterOp, kRouterTuned, router_buffers),
+                    own_path(kRouterOp, kRouterPortable, router_buffers)},
+          .benchmarks = router_benchmarks};
 }
 
 }  // namespace fmoe
