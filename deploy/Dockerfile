@@ -7,7 +7,8 @@ FROM ${BASE} AS build
 # hadolint ignore=DL3002
 USER root
 COPY . /source
-RUN /source/scripts/doctor --version
+# No GPU is visible while an image is built.
+RUN FMOE_GPUS=all /source/scripts/doctor --version
 
 FROM ${BASE}
 COPY --from=build /source/build/bin/fmoe-doctor /usr/local/bin/fmoe-doctor

@@ -2,6 +2,18 @@
 
 set(FMOE_AMD_TARGETS gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1151 gfx1200 gfx1201
     CACHE STRING "AMD targets to embed code objects for")
+set(FMOE_GPUS all CACHE STRING "The GPUs to embed code for: all, or a list of nvidia and AMD targets")
+if(FMOE_TESTS)
+  # The tests stage hosts of every kind.
+  set_property(CACHE FMOE_GPUS PROPERTY VALUE all)
+endif()
+set(amd_targets "")
+foreach(arch IN LISTS FMOE_AMD_TARGETS)
+  if("all" IN_LIST FMOE_GPUS OR arch IN_LIST FMOE_GPUS)
+    list(APPEND amd_targets ${arch})
+  endif()
+endforeach()
+
 set(programs moe_align router experts_bf16 experts_mxfp4 experts_ds_fp4 experts_q4_0 experts_nvfp4
              experts_fp8_block handshake hybrid grouped_lora limits)
 set(prebuilt_files "")
@@ -21,7 +33,9 @@ macro(prebuild ending)
 endmacro()
 
 find_program(FMOE_PTX_COMPILER NAMES clang++ clang++-22 clang++-19 clang++-18 clang++-16 clang++-14)
-if(FMOE_PTX_COMPILER)
+if(NOT ("all" IN_LIST FMOE_GPUS OR "nvidia" IN_LIST FMOE_GPUS))
+  message(STATUS "FMOE_GPUS leaves out the PTX")
+elseif(FMOE_PTX_COMPILER)
   foreach(arch sm_60 sm_80)
     # The path that does not exist stops an installed toolkit from raising the PTX version.
     set(command ${FMOE_PTX_COMPILER} -x cuda -nocudalib -nocudainc --cuda-path=/nonexistent --cuda-gpu-arch=${arch}
@@ -37,7 +51,7 @@ endif()
 find_program(FMOE_AMD_COMPILER NAMES clang++-22)
 find_program(FMOE_AMD_LINKER NAMES ld.lld-22)
 if(FMOE_AMD_COMPILER AND FMOE_AMD_LINKER)
-  foreach(arch IN LISTS FMOE_AMD_TARGETS)
+  foreach(arch IN LISTS amd_targets)
     # As in runtime/hip/architecture.hpp.
     set(wave 32)
     set(tiles 0)
@@ -50,7 +64,7 @@ if(FMOE_AMD_COMPILER AND FMOE_AMD_LINKER)
     prebuild(${arch}.co ${FMOE_AMD_COMPILER} -x hip -nogpulib -nogpuinc --no-gpu-bundle-output --offload-arch=${arch}
              -mcode-object-version=5 -O2 -DFMOE_AMD -DFMOE_WAVE=${wave} -DFMOE_HAS_TILES=${tiles} -DFMOE_PLANTABLE=0)
   endforeach()
-elseif(FMOE_AMD_TARGETS)
+elseif(amd_targets)
   message(WARNING "clang++-22 and lld-22 were not found: this build needs hipRTC to check an AMD GPU.")
 endif()
 

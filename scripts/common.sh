@@ -3,9 +3,10 @@
 
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
 
-# clang emits the embedded PTX; no CUDA toolkit is needed.
-build_packages=(g++ clang cmake ninja-build libcli11-dev nlohmann-json3-dev libfmt-dev libboost-context-dev
+host_code_packages=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libfmt-dev libboost-context-dev
   libxxhash-dev libelf-dev zlib1g-dev libzstd-dev liblz4-dev rapidjson-dev)
+# clang emits the embedded PTX; no CUDA toolkit is needed.
+build_packages=("${host_code_packages[@]}" clang)
 # shellcheck disable=SC2034
 test_packages=("${build_packages[@]}" libgtest-dev libbenchmark-dev python3-pytest python3-jsonschema
   python3-pip python3-dev)

@@ -51,7 +51,8 @@ gpu::Code embedded_ptx(const Program& program, const CodeTarget& target) {
       return {fmt::format("embedded PTX for sm_{}", arch), *image};
     }
   }
-  throw DeviceError(fmt::format("this build has no PTX for sm_{}", target.arch));
+  throw DeviceError(
+      fmt::format("this build has no PTX for sm_{} (build it with clang and FMOE_GPUS=all)", target.arch));
 }
 
 }  // namespace fmoe::cuda

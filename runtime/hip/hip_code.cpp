@@ -31,7 +31,9 @@ gpu::Code embedded_code(const Program& program, const std::string& target, bool 
   if (auto image = gpu::prebuilt_image(program, plantable, target + ".co"))
     return {"embedded code object for " + target, *image};
   throw DeviceError(
-      fmt::format("this build has no code object for {}{}", target, plantable ? " with planted faults" : ""));
+      fmt::format("this build has no code object for {} {}", target,
+                  plantable ? "with planted faults"
+                            : "(build it with clang 22, and that target in FMOE_GPUS and FMOE_AMD_TARGETS)"));
 }
 
 }  // namespace fmoe::hip

@@ -1,4 +1,4 @@
-"""The set-up scripts, on a staged Debian with nothing installed and no root."""
+"""The set-up scripts, on a staged Debian with nothing installed."""
 
 import os
 import pathlib
@@ -10,16 +10,19 @@ import pytest
 
 SCRIPTS = pathlib.Path(__file__).parents[2] / "scripts"
 STAND_INS = {
-    "id": "echo 1000",
+    "id": "echo $USER_ID",
     "apt-cache": "true",
     "dpkg-query": 'case " $INSTALLED " in *" $4 "*) echo installed ;; esac',
-    "cmake": "echo cmake was reached >&2; exit 1",
+    "apt-get": "echo apt-get $* >&2",
+    "cmake": "echo cmake was reached with $* >&2; exit 1",
+    "ninja": "echo ninja was reached >&2; exit 1",
 }
 
 
-@pytest.mark.parametrize("script", ["doctor", "test"])
-def test_one_install_command_is_enough(tmp_path, script):
+@pytest.fixture
+def run(tmp_path):
     shutil.copytree(SCRIPTS, tmp_path / "scripts")
+    (tmp_path / "scripts/host_gpus.sh").write_text("host_gpus() { echo $HOST_GPUS; }\n")
     for folder in ("tests/peers", "build-peers"):
         (tmp_path / folder).mkdir(parents=True)
         (tmp_path / folder / "requirements.txt").touch()
@@ -27,15 +30,83 @@ def test_one_install_command_is_enough(tmp_path, script):
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
 
-    def run(installed):
-        variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "INSTALLED": installed}
-        return subprocess.run(
-            [tmp_path / "scripts" / script], env=variables, capture_output=True, text=True, check=False
-        )
+    def run(script, *arguments, **variables):
+        variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "USER_ID": "1000", **variables}
+        command = [tmp_path / "scripts" / script, *arguments]
+        done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+        assert done.returncode == 2
+        return done.stderr
 
-    first = run("")
-    assert first.returncode == 2
-    (asked_for,) = re.findall(r"--no-install-recommends (.*)'", first.stderr)
-    second = run(asked_for)
-    assert "apt-get" not in second.stderr
-    assert "cmake was reached" in second.stderr
+    return run
+
+
+def configured_gpus(printed):
+    found = re.search(r"cmake was reached .*-DFMOE_GPUS=(.*)", printed)
+    return found and found[1]
+
+
+@pytest.mark.parametrize("script", ["doctor", "test"])
+def test_without_root_one_install_command_is_enough(run, script):
+    (asked_for,) = re.findall(r"--no-install-recommends (.*)'", run(script, HOST_GPUS="nvidia gfx942"))
+    second = run(script, HOST_GPUS="nvidia gfx942", INSTALLED=asked_for)
+    assert "apt-get" not in second
+    assert "cmake was reached" in second
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "gpus", "compilers"),
+    [
+        ((), {}, "", set()),
+        ((), {"HOST_GPUS": "nvidia"}, "nvidia", {"clang"}),
+        ((), {"HOST_GPUS": "gfx942 gfx942"}, "gfx942", {"clang-22"}),
+        ((), {"FMOE_GPUS": "nvidia,gfx90a"}, "gfx90a;nvidia", {"clang", "clang-22"}),
+        (("fleet",), {}, "all", {"clang", "clang-22"}),
+    ],
+)
+def test_only_what_the_host_needs_is_installed_and_built(run, arguments, variables, gpus, compilers):
+    printed = run("doctor", *arguments, USER_ID="0", **variables)
+    assert configured_gpus(printed) == gpus
+    assert set(re.findall(r"clang\S*", printed)) == compilers
+
+
+@pytest.mark.parametrize(
+    ("built", "host", "gpus"),
+    [("nvidia", "gfx942", "gfx942;nvidia"), ("nvidia", "", None), ("all", "gfx942", None), ("", "", None)],
+)
+def test_a_build_folder_keeps_the_gpus_that_it_has(run, tmp_path, built, host, gpus):
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/build.ninja").touch()
+    (tmp_path / "build/CMakeCache.txt").write_text(f"FMOE_GPUS:STRING={built}\n")
+    printed = run("doctor", USER_ID="0", HOST_GPUS=host)
+    assert configured_gpus(printed) == gpus
+    assert ("ninja was reached" in printed) == (gpus is None)
+
+
+def test_a_misspelt_gpu_is_refused(run):
+    assert "not 'sm_90'" in run("doctor", FMOE_GPUS="sm_90")
+
+
+def kfd_nodes(*versions):
+    return {
+        f"sys/class/kfd/kfd/topology/nodes/{node}/properties": f"simd_count 4\ngfx_target_version {version}\n"
+        for node, version in enumerate(versions)
+    }
+
+
+@pytest.mark.parametrize(
+    ("files", "override", "gpus"),
+    [
+        ({"sys/bus/pci/devices/0000:00:00.0/vendor": "0x8086\n", **kfd_nodes(0)}, "11.0.0", []),
+        ({"sys/bus/pci/devices/0000:01:00.0/vendor": "0x10de\n"}, "", ["nvidia"]),
+        ({"dev/nvidiactl": "", **kfd_nodes(0, 120001)}, "", ["nvidia", "gfx1201"]),
+        (kfd_nodes(0, 90010, 90402), "", ["gfx90a", "gfx942"]),
+        (kfd_nodes(0, 100301), "10.3.0", ["gfx1031", "gfx1030"]),
+    ],
+)
+def test_the_hosts_gpus_are_found(tmp_path, files, override, gpus):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    command = ["bash", "-euc", 'source "$0"; host_gpus "$1"', SCRIPTS / "host_gpus.sh", tmp_path]
+    variables = {"PATH": os.environ["PATH"], "HSA_OVERRIDE_GFX_VERSION": override}
+    assert subprocess.check_output(command, env=variables, text=True).split() == gpus

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 from installed import assert_works, run
@@ -39,3 +40,15 @@ def test_missing_libraries_are_named_together(doctor):
     without = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CLI11", "Boost")]
     message = run("cmake", "-S", doctor.root, "-B", doctor.home / "build", *without, expect=1)
     assert "apt-get install libcli11-dev libboost-context-dev" in message
+
+
+def test_code_is_embedded_for_the_named_gpus_and_for_all_once_tests_are_built(doctor):
+    def targets(*options):
+        run("cmake", "-S", doctor.root, "-B", doctor.home / "build", "-G", "Ninja", *options)
+        return set(re.findall(r"router\.(\w+)\.(?:co|ptx)", (doctor.home / "build/build.ninja").read_text()))
+
+    # Nothing is compiled, so any program will do for the compilers.
+    tools = [f"-DFMOE_{name}=/bin/true" for name in ("PTX_COMPILER", "AMD_COMPILER", "AMD_LINKER")]
+    assert targets(*tools, "-DFMOE_GPUS=gfx942;gfx1036") == {"gfx942"}
+    assert targets("-DFMOE_GPUS=nvidia") == {"sm_60", "sm_80"}
+    assert targets("-DFMOE_TESTS=ON") > {"sm_60", "sm_80", "gfx942", "gfx1201"}
