@@ -69,6 +69,11 @@ class FactLines {
           when("/behaviour/c_compiler/works", "C builds"), when("/behaviour/nvcc/works", "nvcc builds"),
           when("/behaviour/peers_work", "peer writes arrive"),
           any_fact(m_report, "/triton/histogram_folds") == false ? "Triton does not fold histograms" : ""});
+    std::vector<std::string> builders;
+    for (const std::string& builder : items("/behaviour/builders")) {
+      if (any_fact(m_report, builder + "/works") == true) builders.push_back(value(builder + "/name"));
+    }
+    show("built with", builders);
     if (!items("/request/targets").empty() && any_fact(m_report, "/behaviour/triton").is_null())
       show("not tried", {"Triton's histogram: it needs this host's own interpreter, with Triton installed"});
     for (const std::string& device : items("/behaviour/devices")) {

@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." && pwd)
 
 host_code_packages=(g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libfmt-dev libboost-context-dev
-  libxxhash-dev libelf-dev zlib1g-dev libzstd-dev liblz4-dev rapidjson-dev)
+  libxxhash-dev libelf-dev zlib1g-dev libzstd-dev liblz4-dev rapidjson-dev python3-packaging)
 # clang emits the embedded PTX; no CUDA toolkit is needed.
 build_packages=("${host_code_packages[@]}" clang)
 # shellcheck disable=SC2034

@@ -12,6 +12,7 @@ void from_json(const Json& json, Builder& builder) {
   Declaration(json)
       .required("name", builder.name)
       .required("module", builder.module)
+      .optional("marker", builder.marker)
       .optional("through_tvm_ffi", builder.through_tvm_ffi)
       .optional("prebuilt", builder.prebuilt)
       .optional("nvcc_variable", builder.nvcc_variable)
@@ -20,6 +21,7 @@ void from_json(const Json& json, Builder& builder) {
       .optional("only_for", builder.only_for)
       .optional("is_optional", builder.is_optional)
       .optional("runs_ninja", builder.runs_ninja)
+      .optional("is_only_tried", builder.is_only_tried)
       .finish();
 }
 

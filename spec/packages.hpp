@@ -15,14 +15,16 @@ FMOE_NAMES(Shown, "never", "by_probe", "always")
 struct Builder {
   std::string name;  // For people. Empty for a package that builds nothing.
   std::string module;
+  std::string marker = "__init__.py";  // What that module holds, in the releases that this describes.
   bool through_tvm_ffi = false;
   std::string prebuilt;       // A package of kernels that spares it most builds.
   std::string nvcc_variable;  // Names a compiler in place of the toolkit's.
   std::string header;         // One that it includes, and that a bare compiler lacks.
   std::string oldest_nvcc = "0";
-  std::string only_for = "sm_*";
+  std::string only_for = "*";
   bool is_optional = false;  // Engines run without it.
   bool runs_ninja = true;
+  bool is_only_tried = false;  // Files do not say whether it has all that it needs.
 };
 
 // A Python package that bears on MoE work.

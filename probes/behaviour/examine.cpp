@@ -2,8 +2,10 @@
 
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "probes/behaviour/builder_trials.hpp"
 #include "probes/behaviour/devices.hpp"
 #include "probes/behaviour/python_probes.hpp"
+#include "probes/behaviour/requirements.hpp"
 #include "probes/behaviour/transformer_engine.hpp"
 #include "probes/facts/facts.hpp"
 
@@ -43,7 +45,8 @@ class Probes {
   std::vector<std::pair<std::string, std::function<Json()>>> m_probes;
 };
 
-Json try_behaviour(const Host& host, const Examination& examination, const Json& facts, const Json& driver) {
+Json try_behaviour(const Installation& installation, const Host& host, const Examination& examination,
+                   const Json& facts, const Json& driver) {
   const Interpreter python{.executable = host.python.executable,
                            .timeout_seconds = std::max(examination.timeout_seconds, 5.0),
                            .cache_directory = examination.cache_directory};
@@ -65,6 +68,11 @@ Json try_behaviour(const Host& host, const Examination& examination, const Json&
     const std::string libcuda =
         text_at(facts, "/torch/vendor") == "amd" ? "" : text_at(facts, "/nvidia/libcuda/folder");
     ask("c_compiler", {{"libcuda_folder", libcuda}});
+  }
+  if (examination.opens_devices && examination.compiles && !python.executable.empty()) {
+    probes.add("builders", [python, builds = builder_trials(installation, facts)] {
+      return try_builders(python, builds);
+    });
   }
   if (trials.indices.empty()) return probes.run();
   trials.pin_bound_mib = pin_bound_mib(facts["system"], trials.indices.size());
@@ -109,6 +117,8 @@ Json failed_imports(const Json& imports) {
 
 Json examine(const Installation& installation, const Host& host, const Examination& examination) {
   const Tree& tree = installation.tree;
+  const Interpreter parser{examination.parser, examination.timeout_seconds, true};
+  std::future<Json> judgement = judge_requirements(installation, host, parser);
   Json facts = installation_facts(installation, host, examination.targets);
   const Json driver = tree.remember(
       "the driver", [&] { return examination.driver.valid() ? examination.driver.get() : Json(); });
@@ -120,8 +130,9 @@ Json examine(const Installation& installation, const Host& host, const Examinati
   const std::string triton_target = target_for_triton(facts, examination);
   if (!facts["triton"].is_null() && !triton_target.empty()) facts["triton"]["target"] = triton_target;
 
-  Json behaviour = tree.remember("behaviour for " + triton_target,
-                                 [&] { return try_behaviour(host, examination, facts, driver); });
+  Json behaviour = tree.remember("behaviour for " + triton_target, [&] {
+    return try_behaviour(installation, host, examination, facts, driver);
+  });
   if (!driver.is_null()) {
     behaviour[text_at(driver, "/backend") + "_works"] = !driver.at("devices").empty();
     behaviour["driver_error"] = driver.at("error");
@@ -130,8 +141,8 @@ Json examine(const Installation& installation, const Host& host, const Examinati
   if (const Json::json_pointer imports("/stack/imports"); behaviour.contains(imports))
     behaviour["failed_imports"] = failed_imports(behaviour[imports]);
   facts["behaviour"] = behaviour;
-  facts["transformer_engine"] = transformer_engine_facts(
-      installation, facts["packages"], {examination.parser, examination.timeout_seconds, true});
+  facts["requirements"] = requirement_facts(installation, facts, std::move(judgement));
+  facts["transformer_engine"] = transformer_engine_facts(installation, facts["packages"], parser);
   facts["unknown"] = unknown_facts(installation);
   return facts;
 }

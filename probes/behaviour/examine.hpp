@@ -13,11 +13,11 @@ struct Examination {
   // or null. It may still be starting while the files are read.
   std::shared_future<Json> driver;
   std::vector<std::string> targets;  // In place of the host's GPUs.
-  std::string parser;                // An interpreter that only parses source. Empty for none.
+  std::string parser;                // An interpreter that only parses source and metadata. Empty for none.
   std::string cache_directory;       // Empty for no cache.
   double timeout_seconds = 120;
   bool compiles = false;       // With the host's interpreter and compilers.
-  bool opens_devices = false;  // Makes contexts, pins memory, and imports the engines.
+  bool opens_devices = false;  // Makes contexts, pins memory, imports the engines and runs their builders.
 };
 
 Json examine(const Installation& installation, const Host& host, const Examination& examination);

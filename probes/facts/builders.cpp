@@ -6,7 +6,6 @@
 #include "probes/facts/facts.hpp"
 #include "probes/facts/nvidia_targets.hpp"
 #include "probes/host/site_packages.hpp"
-#include "spec/packages.hpp"
 
 namespace fmoe {
 namespace {
@@ -65,8 +64,7 @@ bool is_in_use(const Installation& installation, const Builder& builder, const J
                          return glob_match(builder.only_for, text_at(target, "/name"));
                        });
   const bool has_own_nvcc = !builder.nvcc_variable.empty() && installation.variable(builder.nvcc_variable);
-  return has_gpu && !has_own_nvcc && find_module(installation, builder.module) &&
-         (!builder.through_tvm_ffi || find_module(installation, "tvm_ffi"));
+  return has_gpu && !has_own_nvcc && !builder.is_only_tried && builder_folder(installation, builder);
 }
 
 // From 1.0, SGLang takes the nvcc that its wheels install when the host has none.
@@ -103,6 +101,15 @@ void add_unknown_target(const Builder& builder, const Json& nvcc, const Json& ta
 
 }  // namespace
 
+std::optional<fs::path> builder_folder(const Installation& installation, const Builder& builder) {
+  if (builder.through_tvm_ffi && !find_module(installation, "tvm_ffi")) return std::nullopt;
+  return find_module(installation, builder.module, builder.marker);
+}
+
+bool is_prebuilt(const Installation& installation, const Builder& builder) {
+  return !builder.prebuilt.empty() && find_module(installation, builder.prebuilt, ".");
+}
+
 Json builder_facts(const Installation& installation, const Json& facts) {
   if (facts["nvidia"]["gpu_count"] == 0 || text_at(facts, "/torch/vendor") != "nvidia") return nullptr;
   const ToolkitChoice toolkit = builders_toolkit(installation);
@@ -114,9 +121,10 @@ Json builder_facts(const Installation& installation, const Json& facts) {
   std::vector<std::string> names;
   std::vector<std::string> without_nvcc;
   for (const Builder& builder : known_builders()) {
-    if (!is_in_use(installation, builder, facts["targets"])) continue;
+    // Of the entries for a builder's releases, the first that fits describes it.
+    if (contains(names, builder.name) || !is_in_use(installation, builder, facts["targets"])) continue;
     names.emplace_back(builder.name);
-    if (!builder.prebuilt.empty() && find_module(installation, builder.prebuilt, ".")) continue;
+    if (is_prebuilt(installation, builder)) continue;
     if (has_nvcc) {
       add_missing_parts(installation, builder, toolkit.home, result);
       add_unknown_target(builder, facts["toolchain"].value("nvcc", Json()), facts["targets"], result);

@@ -7,6 +7,8 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "probes/binary/elf.hpp"
+#include "probes/facts/code_fit.hpp"
+#include "probes/facts/extension_code.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/host/libraries.hpp"
 #include "probes/host/site_packages.hpp"
@@ -21,6 +23,9 @@ struct Cache {
   bool is_written = true;      // By every engine that has this builder.
   int depth = 0;               // How many folders down its products lie. 0 when they are not looked at.
   const char* lock = nullptr;  // A glob over the files whose mere presence makes a build wait.
+  // A glob over the products that are loaded by name, whichever GPU they were built for.
+  const char* loaded_blindly = nullptr;
+  bool is_in_package = false;
 };
 
 // The variable's folder, or else `usual` under the variable `base`, or under HOME.
@@ -77,9 +82,23 @@ std::vector<Cache> caches_in_use(const Installation& installation, const Json& f
                       false, 2, waits ? "lock" : nullptr});
   }
   if (const auto aiter = find_module(installation, "aiter")) {
-    for (const Place& place :
-         {folder("AITER_JIT_DIR", "", ".aiter"), Place{&installation.package_tree, *aiter / "jit"}})
-      caches.push_back({"AITER", "AITER_JIT_DIR", place, false, 2, "lock_*"});
+    // Later releases read a module's targets, and build it again.
+    const bool checks_targets = std::ranges::any_of(
+        installation.package_tree.list(*aiter / "jit", "*.py"), [&](const fs::path& source) {
+          return mentions(installation.package_tree, source, "_offload_archs(");
+        });
+    const char* modules = checks_targets ? nullptr : "module_*.so";
+    const bool is_moved = !installation.variable("AITER_JIT_DIR").value_or("").empty();
+    caches.push_back(
+        {"AITER", "AITER_JIT_DIR", folder("AITER_JIT_DIR", "", ".aiter"), false, 2, "lock_*", modules});
+    caches.push_back({"AITER",
+                      "AITER_JIT_DIR",
+                      {&installation.package_tree, *aiter / "jit"},
+                      false,
+                      2,
+                      "lock_*",
+                      is_moved ? nullptr : modules,
+                      true});
   }
   // Without HOME, each asks the system for the account's.
   std::erase_if(caches, [](const Cache& cache) { return !cache.folder.path.is_absolute(); });
@@ -135,6 +154,28 @@ bool triton_passes_over(const Installation& installation, const fs::path& file, 
   }
 }
 
+// A cache's fact `foreign`, but for the file's name. Null when the library serves every GPU of its vendor.
+Json foreign_code(const fs::path& file, const Json& targets) {
+  const std::optional<GpuLibrary> library = read_gpu_library(Tree("/"), file);
+  if (!library || library->code.units.empty()) return nullptr;
+  for (const Json& target : targets) {
+    const std::string gpu = target["name"];
+    const auto serves = [&](const auto& unit) {
+      return fit_of(unit, gpu).native || fit_of(unit, gpu).ptx_isa;
+    };
+    if (gpu.starts_with("sm_") == (library->vendor() == "nvidia") &&
+        std::ranges::none_of(library->code.units, serves))
+      return {{"built_for", describe_targets({*library})}, {"gpu", gpu}};
+  }
+  return nullptr;
+}
+
+// A wheel's own modules have no build folder beside them. The rules on extensions judge those.
+bool was_built_here(const Cache& cache, const fs::path& file) {
+  std::error_code error;
+  return !cache.is_in_package || fs::exists(file.parent_path() / "build" / file.stem(), error);
+}
+
 // Walked outside the tree, so that a snapshot does not name the user's kernels.
 void add_bad_files(const Installation& installation, const Cache& cache, const Json& facts, Json& found) {
   using namespace std::chrono_literals;
@@ -161,6 +202,12 @@ void add_bad_files(const Installation& installation, const Cache& cache, const J
       // A product at the top of a cache has no folder of its own to remove.
       const fs::path entry = it.depth() == 0 ? file : file.parent_path();
       found["entry"] = shell_quote((cache.folder.path / entry.lexically_relative(top)).string());
+    } else if (cache.loaded_blindly != nullptr && glob_match(cache.loaded_blindly, name) &&
+               !found.contains("foreign") && was_built_here(cache, file)) {
+      if (Json foreign = foreign_code(file, facts["targets"]); !foreign.is_null()) {
+        foreign["file"] = cache.folder.path / file.lexically_relative(top);
+        found["foreign"] = foreign;
+      }
     }
   }
 }

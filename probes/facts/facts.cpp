@@ -4,7 +4,6 @@
 #include "probes/facts/builders.hpp"
 #include "probes/facts/caches.hpp"
 #include "probes/facts/pci.hpp"
-#include "probes/facts/requirements.hpp"
 #include "probes/facts/variables.hpp"
 
 namespace fmoe {
@@ -71,12 +70,11 @@ Json installation_facts(const Installation& installation, const Host& host,
   // An empty list would say that no rule about a GPU can match.
   if (facts["targets"].empty() && facts["nvidia"]["gpu_count"] > 0 && !hiding_mask(host.masks, "cuda"))
     facts["targets"] = nullptr;
-  facts["requirements"] =
-      kept_whole(installation, "the requirements", [&] { return requirement_facts(installation, facts); });
   facts["toolchain"] = toolchain_facts(installation, facts);
   facts["builders"] = kept_whole(installation, "the builders for " + dump_json(facts["targets"]),
                                  [&] { return builder_facts(installation, facts); });
-  facts["caches"] = kept_whole(installation, "the caches", [&] { return cache_facts(installation, facts); });
+  facts["caches"] = kept_whole(installation, "the caches for " + dump_json(facts["targets"]),
+                               [&] { return cache_facts(installation, facts); });
   facts["bad_variables"] = kept_whole(installation, "the bad variables for " + dump_json(facts["targets"]),
                                       [&] { return bad_variable_facts(installation, facts); });
   facts["extensions"] = extension_facts(installation, facts);

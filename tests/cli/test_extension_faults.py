@@ -250,3 +250,14 @@ def test_ptx_that_is_too_new_outside_the_moe_library_is_a_warning(doctor):
     (found,) = probe(doctor, "old", host)["findings"]
     assert (found["severity"], "every kernel in _fa2.so" in found["message"]) == ("warning", True)
     assert probe(doctor, "new", {**NVIDIA, **cuda_code("sm_90"), **attention})["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("device", "says"), [("0x2330", "not vLLM's default"), ("0x2b85", "--attention-backend")]
+)
+def test_vllms_attention_ptx_is_advised_on_by_gpu(doctor, device, says):
+    attention = cuda_code("sm_80", "compute_80/9.2", path=f"{SITE}/vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so")
+    (found,) = probe(doctor, "host", {**NVIDIA, **chip(device), **cuda_code("sm_90", "sm_120"), **attention})[
+        "findings"
+    ]
+    assert (found["severity"], says in found["fix"]) == ("warning", True)

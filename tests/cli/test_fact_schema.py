@@ -6,13 +6,14 @@ import shutil
 
 import fact_schema
 import te_sources
+import test_builder_trials
 import test_extension_faults
 import test_field_faults
 import test_first_use_faults
 import test_loader_faults
 import test_requirements
 from fault_pairs import toolkit
-from staged_hosts import AMD, NODES, NVIDIA, PORT, SITE, package, run_probe, stage
+from staged_hosts import AMD, NODES, NVIDIA, PORT, SITE, package, probe, run_probe, stage
 from test_behaviour import TORCH, TRITON, loading, stand_in_driver, try_driver, try_packages  # noqa: F401
 from test_probe import RULE
 
@@ -68,6 +69,7 @@ def staged_reports(doctor):
     yield run_probe(
         doctor, "--root", "all", "--rules", "all/rules.json", **stage(doctor.home / "all", FURNISHED)
     )
+    yield probe(doctor, "unread", test_requirements.UNMET, "--python", "none")
     yield run_probe(
         doctor,
         "--root",
@@ -92,6 +94,7 @@ def tried_reports(doctor):
         {**TORCH, **TRITON, f"{SITE}/mori/__init__.py": "raise OSError"}, "--target", "gfx942", CC="false"
     )
     yield trial({**TORCH, f"{SITE}/torch/__init__.py": "raise OSError"})
+    yield trial(test_builder_trials.FLASHINFER, "--target", "sm_90")
 
 
 def checked_reports(doctor):

@@ -3,7 +3,7 @@
 import pytest
 from fault_pairs import CUDA_12, TOOLKIT, assert_one_root_cause, assert_snapshot_agrees, chip, toolkit
 from staged_hosts import AMD, NVIDIA, SITE
-from stub_libraries import shared_object
+from stub_libraries import offload_bundle, shared_object
 
 
 def modules(*names):
@@ -35,6 +35,9 @@ VLLM_TABLE = {
     "VLLM_LENIENT": lambda: int(os.getenv("VLLM_LENIENT", "1")) if is_number() else 0,
 }""",
 }
+AITER = {**AMD, **modules("aiter")}
+AITER_JIT = f"{SITE}/aiter/jit"
+FOR_GFX942 = shared_object(offload_bundle("gfx942"))
 
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
@@ -89,6 +92,44 @@ FAULTS = [
         {},
         chip("0x26b9"),
         "DeepGEMM needs nvcc 12.3",
+    ),
+    *(
+        (
+            "nvcc-too-old",
+            {**CUDA_12, **modules(folder), **whole_toolkit("12.8.93")},
+            {f"{SITE}/{folder}/{marker}": LIBRARY},
+            {},
+            "DeepGEMM needs nvcc 12.9",
+        )
+        for folder, marker in [
+            ("deep_gemm", "include/deep_jit/jit.hpp"),
+            ("vllm/third_party/deep_gemm", "_C_extension.abi3.so"),
+        ]
+    ),
+    *(
+        (
+            "cache-for-other-gpu",
+            {**AITER, "$AITER_JIT_DIR": "/shared", "shared/module_moe.so": FOR_GFX942},
+            {},
+            healthy,
+            "/shared/module_moe.so is built for gfx942, and AITER would load it on gfx1201",
+        )
+        for healthy in [
+            {"shared/module_moe.so": shared_object(offload_bundle("gfx942", "gfx1201"))},
+            {"shared/module_moe.so": LIBRARY},
+            {f"{AITER_JIT}/core.py": "built = _so_offload_archs(path)"},
+        ]
+    ),
+    (
+        "cache-for-other-gpu",
+        {
+            **AITER,
+            f"{AITER_JIT}/module_moe.so": FOR_GFX942,
+            f"{AITER_JIT}/module_norm.so": shared_object(offload_bundle("gfx1201")),
+        },
+        {f"{AITER_JIT}/build/module_moe/build.ninja": ""},
+        {},
+        "AITER_JIT_DIR",
     ),
     *(
         (

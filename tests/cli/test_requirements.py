@@ -1,11 +1,11 @@
 """What packages ask of each other, and advice that can be followed where it is given."""
 
-import random
+import re
+import sys
 
 import pytest
 from fault_pairs import assert_one_root_cause, assert_snapshot_agrees
-from packaging.requirements import Requirement
-from staged_hosts import NVIDIA, SITE, package, probe
+from staged_hosts import NVIDIA, SITE, package, probe, run_probe, stage
 
 FLASHINFER = {**NVIDIA, **package("flashinfer_python", "0.6.16.post3")}
 
@@ -74,6 +74,13 @@ FAULTS = [
         "the later 2.30.7",
     ),
     (
+        "library-newer-than-pin",
+        {**NVIDIA, **requires("vllm", "0.36.0", "setuptools>=77,<81")},
+        package("setuptools", "82.0.1"),
+        package("setuptools", "80.9.0"),
+        "the later 82.0.1",
+    ),
+    (
         "package-hidden",
         {**NVIDIA, **package("vllm", "0.36.0"), "$PYTHONPATH": "/old"},
         elsewhere("old", package("vllm", "0.17.0")),
@@ -133,57 +140,59 @@ def test_a_fix_installs_into_that_environment(doctor, change, command):
     assert f"run: {command} install" in found["fix"]
 
 
-def draw_version(draw, final=False):
-    release = ".".join(str(draw.randrange(2)) for _ in range(draw.randint(2, 3)))
-    suffixes = [["a1", "rc1", ".RC.2", "beta"], [".post1", "-2", "rev1"], [".dev1", "dev"]]
-    ending = "".join(draw.choice(spellings) for spellings in suffixes if draw.random() < 0.25)
-    return draw.choice(["", "", "", "", "1!"]) + release + ("" if final else ending)
+@pytest.mark.parametrize(
+    ("line", "version", "finding"),
+    [
+        ("openai>=2,<3", "1.99", "requirement-unmet"),
+        ("openai!=2.1", "2.1", "requirement-unmet"),
+        ("openai===2.1", "2.1.0", "requirement-unmet"),
+        ("openai==2.*", "3.0", "library-newer-than-pin"),
+        ("transformers<5", "5.1", "requirement-unmet"),
+        ("nvidia-nccl-cu13==2.28.9", "3.0.1", "requirement-unmet"),
+        ("nvidia-nccl-cu13==2.28.9", "2.27.0", "requirement-unmet"),
+        ("flashlib==0.4", "0.4.post1", "requirement-unmet"),
+        ("flashlib==0.4", "0.4.0+cu130", None),
+        ("flashlib>=0.4", "0.5rc1", None),
+        ("flashlib>=1; python_version >= '3.12' and 'Lin' in platform_system", "0.4", "requirement-unmet"),
+        ("flashlib>=1; python_version < '3.12'", "0.4", None),
+        ("flashlib @ file:///flashlib.whl", "0.4", None),
+        ("flashlib>=1; no such marker", "0.4", None),
+        ("flashlib>=1", "custom", None),
+    ],
+)
+def test_how_grave_a_pin_is(doctor, line, version, finding):
+    name = re.match(r"[\w-]+", line)[0].replace("-", "_")
+    report = probe(doctor, "host", {**NVIDIA, **requires("vllm", "1.0", line), **package(name, version)})
+    assert [found["id"] for found in report["findings"]] == ([finding] if finding else [])
+    assert "unread" not in report["facts"]["requirements"]
 
 
-def draw_clause(draw):
-    sign = draw.choice(["==", "!=", "<=", ">=", "~=", "<", ">", "==*", "!=*", "==+"])
-    # Releases of `packaging` disagree about `<` and `>` with a bound that is no final release.
-    version = draw_version(draw, final=sign in ("<", ">", "~=") or sign.endswith("*"))
-    return sign.rstrip("*+") + version + {"*": ".*", "+": "+cu130"}.get(sign[-1], "")
+def test_a_package_that_many_pin_is_one_finding(doctor):
+    host = {**NVIDIA, **package("torch", "2.11.0"), **requires("vllm", "1.0", "torch==2.14.0")}
+    (found,) = probe(doctor, "host", {**host, **requires("torchvision", "0.29", "torch>=2.14")})["findings"]
+    assert "torch>=2.14,==2.14.0" in found["fix"]
 
 
-def draw_marker(draw, depth=0):
-    if depth < 2 and draw.random() < 0.4:
-        parts = (draw_marker(draw, depth + 1) for _ in range(3))
-        return "({} {} {} {} {})".format(
-            next(parts), draw.choice(["and", "or"]), next(parts), draw.choice(["and", "or"]), next(parts)
-        )
-    return draw.choice(
-        [
-            f"python_version {draw.choice(['<', '>=', '==', '!=', '~='])} '3.{draw.choice([9, 12, 15])}'",
-            f'sys_platform{draw.choice(["==", "!="])}"{draw.choice(["linux", "win32"])}"',
-            f"'Lin' {draw.choice(['in', 'not in'])} platform_system",
-            "extra == 'dev'",
-        ]
+UNMET = {**NVIDIA, **requires("vllm", "1.0", "triton==3.5.0")}
+
+
+def test_with_no_python_the_requirements_are_unknown(doctor):
+    report = probe(doctor, "host", UNMET, "--python", "none")
+    assert [found["id"] for found in report["findings"]] == ["requirements-unread"]
+    assert "unmet" not in report["facts"]["requirements"]
+    assert probe(doctor, "asks-nothing", NVIDIA, "--python", "none")["findings"] == []
+
+
+def test_only_a_live_environment_lends_its_packaging_and_a_broken_one_is_passed_over(doctor):
+    ran = doctor.home / "ran"
+    stage(
+        doctor.home / "host", {**UNMET, f"{SITE}/packaging/__init__.py": f"open('{ran}', 'w')\nraise OSError"}
     )
-
-
-def test_requirements_are_read_as_the_packaging_library_reads_them(doctor):
-    draw = random.Random(440)
-    versions = {f"p{n}": draw_version(draw) + draw.choice(["", "+cu130"]) for n in range(60)}
-    lines = [
-        f"{draw.choice(list(versions))} {draw_clause(draw)}" + draw.choice(["", f" ; {draw_marker(draw)}"])
-        for _ in range(500)
-    ]
-    # Its 23.0 matches a prefix wrongly where there is an epoch.
-    lines = [
-        line for line in lines if "!" not in versions[line.split()[0]] or not set("~*") & set(line.split()[1])
-    ]
-    environment = {"python_version": "3.12", "extra": ""}
-    expected = [
-        (wanted.name, str(wanted.specifier))
-        for wanted in map(Requirement, lines)
-        if (not wanted.marker or wanted.marker.evaluate(environment))
-        and not wanted.specifier.contains(versions[wanted.name], prereleases=True)
-    ]
-    host = {**NVIDIA, **requires("vllm", "1.0", *lines)}
-    for name, version in versions.items():
-        host.update(package(name, version))
-    unmet = probe(doctor, "host", host)["facts"]["requirements"]["unmet"]
-    assert [(one["name"], one["specifiers"]) for one in unmet] == expected
-    assert 100 < len(expected) < 400
+    site = doctor.home / "host" / SITE
+    python = doctor.home / "python"
+    python.write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"')
+    python.chmod(0o755)
+    for arguments, is_live in ((("--site-packages", site), False), (("--python", python), True)):
+        report = run_probe(doctor, *arguments, PYTHONPATH=site)
+        assert [one["name"] for one in report["facts"]["requirements"]["unmet"]] == ["triton"]
+        assert ran.exists() == is_live

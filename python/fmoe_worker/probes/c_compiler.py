@@ -6,33 +6,16 @@ import importlib.util
 import os
 import pathlib
 import shutil
-import subprocess
 import sysconfig
 import tempfile
-from typing import Sequence
 
 from ..runtime.protocol import Header
+from .compiler import run_compiler
 
 SOURCE = """#include <Python.h>
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "fmoe_trial", NULL, -1, NULL};
 PyMODINIT_FUNC PyInit_fmoe_trial(void) { return PyModule_Create(&definition); }
 """
-
-
-def run_compiler(command: Sequence[str]) -> str | None:
-    """The line that says what went wrong, or None."""
-    try:
-        done = subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-        )
-    except OSError as error:
-        return f"{command[0]}: {error.strerror}"
-    if done.returncode == 0:
-        return None
-    lines = done.stdout.strip().splitlines() or [f"it exited with status {done.returncode}"]
-    return next(
-        (line for line in lines if any(word in line for word in ("error", "fatal", "cannot"))), lines[-1]
-    )[:400]
 
 
 def _headers() -> str:

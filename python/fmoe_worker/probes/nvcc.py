@@ -6,7 +6,7 @@ import pathlib
 import tempfile
 
 from ..runtime.protocol import Header
-from .c_compiler import run_compiler
+from .compiler import run_compiler
 
 SOURCE = "__global__ void mark(int* flag) { *flag = 1; }\nvoid launch(int* flag) { mark<<<1, 1>>>(flag); }\n"
 

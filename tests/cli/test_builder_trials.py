@@ -1,0 +1,116 @@
+"""Each first-use builder's trial, on stand-ins. scripts/real-environments has the real ones."""
+
+import pytest
+from staged_hosts import SITE, torch
+from test_behaviour import TORCH, try_packages
+
+# It keeps its arguments, and fails as a build tool does: with its command first, and a summary last.
+COMPILER = """#!/bin/sh
+echo "$@" >> "$HOME/compiled"
+[ -z "$BROKEN" ] && exit
+printf '%s\\n' "[1/2] $0 -Werror" 'crt/host_config.h:1:2: error: planted' 'ninja: build stopped.'
+exit 1"""
+BUILD = """import os, subprocess
+def compile(*arguments):
+    done = subprocess.run([os.environ["CUDA_HOME"] + "/bin/nvcc", *arguments], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError("Error building: " + done.stdout)
+"""
+
+
+def module(name, source=""):
+    return {f"{SITE}/{name.split('/')[0]}/__init__.py": "", f"{SITE}/{name}.py": source}
+
+
+CUDA = {**TORCH, "bin/nvcc": COMPILER, "bin/hipcc": COMPILER}
+FLASHINFER = {
+    **CUDA,
+    **module(
+        "flashinfer/jit/core",
+        f"""{BUILD}
+class gen_jit_spec:
+    def __init__(self, name, sources):
+        self.source = sources[0].read_text()
+    def write_ninja(self):
+        pass
+    def build(self, verbose):
+        assert os.environ["FLASHINFER_WORKSPACE_BASE"] != os.environ["HOME"]
+        assert "curand_kernel.h" in self.source
+        compile(os.environ["FLASHINFER_CUDA_ARCH_LIST"])""",
+    ),
+}
+TVM_FFI = module(
+    "tvm_ffi/cpp",
+    f"{BUILD}def build_inline(name, **options):\n    compile(os.environ['TVM_FFI_CUDA_ARCH_LIST'])",
+)
+SGLANG_TOOLCHAIN = module(
+    "sglang/kernels/jit/utils/compile/toolchain",
+    """import os
+compilers = lambda: [os.environ["CUDA_HOME"] + "/bin/nvcc"] * 2
+base_cuda_flags = base_include_paths = list
+base_link_flags = lambda with_device: ["-lcudart"]""",
+)
+TORCH_BUILDER = {
+    f"{SITE}/torch/utils/cpp_extension.py": f"""{BUILD}
+CUDA_HOME = os.environ["CUDA_HOME"]
+def load(name, sources, **options):
+    compile(os.environ["TORCH_CUDA_ARCH_LIST"])"""
+}
+AITER = {
+    **CUDA,
+    **torch(hip="7.2.1"),
+    **module("aiter/jit/utils/cpp_extension", "import os\nROCM_HOME = os.environ['CUDA_HOME']"),
+}
+DEEP_GEMM = {**CUDA, **module("deep_gemm/__init__")}
+
+# The builder, its packages, the target, and what its compiler must be given.
+BUILDERS = [
+    ("FlashInfer", FLASHINFER, "sm_120", "12.0"),
+    ("FreeToken", {**CUDA, **TVM_FFI, **module("freetoken/__init__")}, "sm_90", "9.0"),
+    ("SGLang", {**CUDA, **TVM_FFI, **module("sglang/__init__")}, "sm_100", "10.0"),
+    ("SGLang", {**CUDA, **TVM_FFI, **SGLANG_TOOLCHAIN}, "sm_90", "-lcudart"),
+    ("DeepGEMM", DEEP_GEMM, "sm_90", "-arch=sm_90a"),
+    ("AITER", AITER, "gfx942", "--offload-arch=gfx942"),
+    ("torch", {**CUDA, **TORCH_BUILDER}, "sm_89", "8.9"),
+]
+
+
+def try_builders(doctor, files, target, **variables):
+    variables = {"CUDA_HOME": doctor.home / "packages", **variables}
+    report = try_packages(doctor, files, "--target", target, **variables)
+    found = [one for one in report["findings"] if one["id"] in ("builder-fails", "builder-untried")]
+    return report["facts"]["behaviour"]["builders"], found
+
+
+@pytest.mark.parametrize(("name", "files", "target", "given"), BUILDERS, ids=[row[0] for row in BUILDERS])
+def test_a_builder_compiles_for_the_target(doctor, name, files, target, given):
+    assert try_builders(doctor, files, target) == ([{"name": name, "target": target, "works": True}], [])
+    assert given in (doctor.home / "compiled").read_text().split()
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "target"), [row[:3] for row in BUILDERS], ids=[row[0] for row in BUILDERS]
+)
+def test_a_builder_that_fails_gives_its_compilers_complaint(doctor, name, files, target):
+    _, (found,) = try_builders(doctor, files, target, BROKEN=1)
+    assert (found["id"], found["severity"]) == ("builder-fails", "note" if name == "torch" else "warning")
+    assert found["message"].startswith(name) and found["message"].endswith("error: planted")
+
+
+def test_a_builder_with_another_signature_is_neither_a_pass_nor_an_alarm(doctor):
+    files = {**FLASHINFER, **module("flashinfer/jit/core", "gen_jit_spec = lambda: 0")}
+    (tried,), (found,) = try_builders(doctor, files, "sm_90")
+    assert (found["id"], found["severity"], "works" in tried) == ("builder-untried", "note", False)
+
+
+@pytest.mark.parametrize(
+    ("files", "target", "variables"),
+    [
+        ({**FLASHINFER, **module("flashinfer_jit_cache/__init__")}, "sm_90", {}),
+        (FLASHINFER, "sm_90", {"FLASHINFER_DISABLE_JIT": 1}),
+        (DEEP_GEMM, "sm_89", {}),
+        ({**DEEP_GEMM, **TORCH_BUILDER, "bin/nvcc": None}, "sm_90", {}),
+    ],
+)
+def test_a_builder_with_no_work_here_is_left_alone(doctor, files, target, variables):
+    assert try_builders(doctor, files, target, BROKEN=1, **variables) == ([], [])
