@@ -141,8 +141,12 @@ class CommandReader {
     const std::string text = head_of(program);
     if (!text.starts_with("#!") || depth >= kDeepestScript) return;
     const std::vector<std::string> shebang = split(trim(text.substr(2, text.find('\n') - 2)), ' ');
-    if (std::ranges::none_of(shebang, [](const fs::path& word) { return is_shell(word.filename()); }))
-      return read(shebang, depth + 1);
+    if (std::ranges::none_of(shebang, [](const fs::path& word) { return is_shell(word.filename()); })) {
+      // The interpreter must not come between a console script and its subcommand.
+      const size_t words_before = invocation.words.size();
+      read(shebang, depth + 1);
+      return invocation.words.resize(words_before);
+    }
     // How installers write a console script whose interpreter's path is long, or must follow a move.
     if (text.find("\n'''exec' \"$(dirname") != std::string::npos) {
       found(fs::canonical(program, m_ignored).replace_filename("python"));

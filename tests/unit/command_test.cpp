@@ -52,6 +52,12 @@ TEST_F(RunsCommand, LeadsToItsInterpreter) {
   EXPECT_EQ(read({"true", "x"}).interpreter, "");
 }
 
+TEST_F(RunsCommand, KeepsAConsoleScriptNextToItsSubcommand) {
+  program("active/bin/vllm", "#!" + m_other + "\nimport vllm\n");
+  const std::vector<std::string> command = {"vllm", "serve", "model"};
+  EXPECT_EQ(read(command).words, command);
+}
+
 TEST_F(RunsCommand, SaysWhenItCannotTell) {
   EXPECT_NE(read({"uv", "run", "python"}).obstacle, "");
   EXPECT_NE(read({"bash", "-c", "conda activate x; python"}).obstacle, "");
