@@ -156,6 +156,7 @@ class Parser {
         .host()
         .model()
         .layer()
+        .accept()
         .require()
         .strict()
         .redact()
@@ -164,12 +165,14 @@ class Parser {
         .host()
         .model()
         .layer()
+        .accept()
         .strict();
     command("run", "Start a command with those variables: run -- CMD...", run_command,
             {"--check -- python serve.py"})
         .host()
         .model()
         .layer()
+        .accept()
         .strict()
         .level()
         .cases()
@@ -184,6 +187,7 @@ class Parser {
     command("diff", "Compare a report with a baseline; exit 1 on what got worse", diff_command,
             {"good.json new.json --markdown -"})
         .reports("The baseline, then the new report")
+        .accept()
         .require()
         .strict()
         .outputs({json, markdown, html});

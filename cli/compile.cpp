@@ -26,7 +26,7 @@ int compile_command(const Options& options) {
                     {"programs", result.programs},
                     {"seconds", result.seconds}});
   }
-  const auto& [verdict, reason] = report.judgement;
+  const auto& [verdict, reason, also_unverified] = report.judgement;
   const Json json = {{"schema_version", kSchemaVersion},
                      {"verdict", verdict},
                      {"reason", reason},

@@ -61,12 +61,14 @@ Report report_of_node(const Options& options, const SlurmNode& node, const Captu
     return silent_node(node, error.what());
   }
   if (report.from_record) return silent_node(node, "its answer was written by status, and not by a check");
+  const bool lacks_a_gpu = report.backend == "cpu" && options.backend != "cpu";
+  if (lacks_a_gpu && report.verdict == Verdict::unsafe) report.also_unverified = "the job saw no GPU";
   if (!allows_start(report.verdict)) return report;
   if (*run.status != 0)
     return silent_node(node, fmt::format("the check ended with exit {} after its report", *run.status),
                        run.complaint);
   if (report.cases.empty()) return silent_node(node, "no case ran in its report");
-  if (report.backend == "cpu" && options.backend != "cpu") {
+  if (lacks_a_gpu) {
     report.verdict = Verdict::unverified;
     report.reason = "the job saw no GPU; --backend cpu accepts a check of the CPU paths alone";
   }
@@ -95,6 +97,7 @@ int fleet_command(const Options& options) {
       const Captured run = check_node(options, nodes[i]);
       const std::lock_guard lock(one_report_in_memory);
       Report report = report_of_node(options, nodes[i], run);
+      accept_known_failures(options, report);
       // A node that could not be checked is unverified, and has not regressed.
       if (!report.cases.empty()) report.gate = apply_gate(rules, report);
       const std::string file = folder.empty() ? "" : (folder / (nodes[i].name + ".json")).string();

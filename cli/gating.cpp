@@ -10,6 +10,7 @@
 #include "doctor/user_engines.hpp"
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
+#include "selection/accept.hpp"
 #include "spec/serve_options.hpp"
 #include "suites/catalog.hpp"
 
@@ -83,10 +84,16 @@ void require_known_engines(const GateRules& rules, const Report& report) {
   }
 }
 
+void accept_known_failures(const Options& options, Report& report) {
+  const std::string now = utc_now();
+  apply_acceptances(options.acceptances, now.substr(0, now.find('T')), report);
+}
+
 int deliver_report(const Options& options, const std::function<Report()>& make) {
   const Output output(options);
   GateRules rules = gate_rules(options);
   Report report = make();
+  accept_known_failures(options, report);
   if (options.redact) redact(report);
   // The gate quotes both.
   if (options.redact && rules.baseline) redact(*rules.baseline);

@@ -16,6 +16,9 @@ Report read_whole_report(const std::string& path);
 // Also refuses one in which nothing ran, and keeps only the models that its own passes earn.
 Report read_baseline(const std::string& path);
 
+// Applies --accept, as of today.
+void accept_known_failures(const Options& options, Report& report);
+
 // Gates and writes the report that `make` returns, and gives the exit code. Bad options show before it is
 // called.
 int deliver_report(const Options& options, const std::function<Report()>& make);

@@ -110,7 +110,7 @@ OptionGroups& OptionGroups::check() {
   run();
   flag("--no-guard-bands", &Options::no_guard_bands, "Allocate exactly, for a memory checker; not recorded");
   flag("--if-stale", &Options::if_stale, "Give the saved verdict instead, if one holds");
-  return redact().baseline().require().strict().every_output();
+  return redact().accept().baseline().require().strict().every_output();
 }
 
 OptionGroups& OptionGroups::fleet() {
@@ -130,7 +130,7 @@ OptionGroups& OptionGroups::fleet() {
   text("--program", "EXE", "fmoe-doctor, as the nodes see it. Default: this file", fleet.program);
   texts("--srun-arg", "ARG", "Such as --srun-arg=--account=ops. Repeatable", fleet.srun_arguments);
   text("--reports", "DIR", "Keep each node's report as DIR/NODE.json", fleet.reports);
-  baseline().require().strict().outputs({OutputKind::json, OutputKind::markdown, OutputKind::html});
+  accept().baseline().require().strict().outputs({OutputKind::json, OutputKind::markdown, OutputKind::html});
   m_app.option_defaults()->group(kNodeGroup);
   run();
   return *this;
@@ -277,6 +277,16 @@ OptionGroups& OptionGroups::diagnosis() {
 
 OptionGroups& OptionGroups::redact() {
   return flag("--redact", &Options::redact, "Leave out host and user names and GPU serials");
+}
+
+OptionGroups& OptionGroups::accept() {
+  values("--accept", "FILE",
+         "Known failures, each with a reason and a last day; they only degrade. Repeatable",
+         [](Options& options, const std::string& text) {
+           options.acceptance_files.push_back(text);
+           std::ranges::move(read_acceptances(text), std::back_inserter(options.acceptances));
+         });
+  return *this;
 }
 
 OptionGroups& OptionGroups::baseline() {

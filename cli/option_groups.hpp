@@ -36,6 +36,7 @@ class OptionGroups {
   OptionGroups& installation();
   OptionGroups& diagnosis();
   OptionGroups& redact();
+  OptionGroups& accept();
   OptionGroups& baseline();
   OptionGroups& require();
   OptionGroups& strict();

@@ -35,6 +35,7 @@ struct LayerOptions {
 struct Options : Request {
   std::map<OutputKind, std::string> outputs;
   std::string baseline;
+  std::vector<std::string> acceptance_files;
   std::vector<std::string> requirements;
   std::vector<std::string> reports;  // Of `diff`, `matrix` and `render`.
   FleetOptions fleet;

@@ -38,6 +38,7 @@ void print(std::string_view text) {
 Output::Output(const Options& options)
     : m_paths(options.outputs), m_inputs(options.reports), m_reads_saved_reports(!options.reports.empty()) {
   if (!options.baseline.empty()) m_inputs.push_back(options.baseline);
+  m_inputs.insert(m_inputs.end(), options.acceptance_files.begin(), options.acceptance_files.end());
   for (const auto& [kind, path] : m_paths) {
     if (path == "-" || path == "/dev/stdout") {
       if (m_owner_of_stdout) {

@@ -12,6 +12,7 @@
 #include "reports/saved_report.hpp"
 #include "reports/summary.hpp"
 #include "reports/terminal.hpp"
+#include "selection/accept.hpp"
 
 namespace fmoe {
 namespace {
@@ -38,11 +39,17 @@ int diff_command(const Options& options) {
   const Output output(options);
   GateRules rules = gate_rules(options);
   rules.baseline = read_baseline(options.reports.at(0));
-  const Report report = read_whole_report(options.reports.at(1));
+  Report report = read_whole_report(options.reports.at(1));
+  accept_known_failures(options, report);
   require_known_engines(rules, report);
   const GateResult gate = apply_gate(rules, report).value_or(GateResult{});
   Document document = gate_document(gate);
   document.reason = "verdict: " + name_of(rules.baseline->verdict) + " -> " + name_of(report.verdict);
+  Table accepted{"--accept"};
+  for (const Finding& finding : report.findings) {
+    if (is_about_acceptance(finding)) accepted.rows.push_back({{finding.id}, {finding.message}});
+  }
+  document.tables.push_back(accepted);
   Table omitted{"Not checked"};
   for (const std::string& line : not_checked_in_brief(report.not_checked)) omitted.rows.push_back({{line}});
   document.tables.push_back(omitted);

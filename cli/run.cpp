@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "cli/commands.hpp"
+#include "cli/gating.hpp"
 #include "cli/model_layers.hpp"
 #include "cli/output.hpp"
 #include "cli/serve_command.hpp"
@@ -81,15 +82,20 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
     return refusal({.reason = *problem}, options);
   options.python = interpreter_for(invocation, options);
   if (options.if_stale || options.check_first) {
-    const Report report = check_or_recall(with_earlier_adapters(options));
+    Report report = check_or_recall(with_earlier_adapters(options));
+    accept_known_failures(options, report);
     if (!report.from_record) std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
     if (const int code = exit_code(report.verdict, options.strict); code != 0)
       return report.from_record ? refusal(report, options) : code;
     options.backend = report.backend;
   }
-  const Saved saved = saved_with_layers(options);
+  Saved saved = saved_with_layers(options);
+  accept_known_failures(options, saved.report);
   if (const int code = refusal(saved.report, options); code != 0) return code;
-  if (!has_engine_arguments(saved, invocation)) return exit_code(Verdict::unsafe, false);
+  const bool needs_no_way_round =
+      saved.report.has_only_accepted_failures() && saved.report.also_unverified.empty();
+  if (!needs_no_way_round && !has_engine_arguments(saved, invocation))
+    return exit_code(Verdict::unsafe, false);
   if (saved.report.is_simulated()) std::cerr << "fmoe-doctor: the record is from a simulated runtime\n";
   for (const std::string& caveat : caveats_of(saved.report)) std::cerr << "fmoe-doctor: " << caveat << '\n';
   exports = saved.variables;

@@ -12,6 +12,7 @@
 #include "cli/model_layers.hpp"
 #include "core/text.hpp"
 #include "doctor/setup.hpp"
+#include "selection/accept.hpp"
 
 namespace fmoe {
 
@@ -46,6 +47,9 @@ std::optional<Report> verdict_that_holds(const Options& options) {
   const auto was_checked = [&](const std::string& adapter) {
     return contains(saved.record->adapters, fs::absolute(adapter).lexically_normal().string());
   };
+  // A layer that was given up after its failures can be finished.
+  if (options.serve && !options.acceptances.empty() && !saved.report.also_unverified.empty())
+    return std::nullopt;
   if (!saved.record || saved.report.verdict == Verdict::unverified || saved.report.level < options.level ||
       !std::ranges::all_of(options.adapters, was_checked))
     return std::nullopt;
@@ -62,6 +66,9 @@ int refusal(const Report& report, const Options& options) {
 std::vector<std::string> caveats_of(const Report& report) {
   std::vector<std::string> lines;
   if (report.verdict == Verdict::degraded) lines.push_back("degraded: " + one_line(report.reason));
+  for (const Finding& finding : report.findings) {
+    if (is_about_acceptance(finding)) lines.push_back(finding.id + ": " + one_line(finding.message));
+  }
   for (const NotChecked& omission : report.not_checked) {
     if (omission.kind == Omission::engine)
       lines.push_back(one_line(fmt::format("not checked: {} ({})", omission.what, omission.why)));
@@ -74,7 +81,8 @@ int status_command(const Options& options) {
 }
 
 int env_command(const Options& options) {
-  const Saved saved = saved_with_layers(options);
+  Saved saved = saved_with_layers(options);
+  accept_known_failures(options, saved.report);
   if (allows_start(saved.report.verdict)) {
     print(fmt::format("# fmoe-doctor: {}, scope: {}{}\n", name_of(saved.report.verdict), saved.report.scope(),
                       saved.report.is_simulated() ? ", simulated" : ""));

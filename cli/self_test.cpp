@@ -26,7 +26,7 @@ int self_test_command(const Options& options) {
                             one_line(row["detail"].get<std::string>())));
   };
   const SelfTestReport report = perform_self_test(options, {show_device, show_row});
-  const auto& [verdict, reason] = report.judgement;
+  const auto& [verdict, reason, also_unverified] = report.judgement;
   const bool passed = allows_start(verdict);
   const Json json = {{"schema_version", kSchemaVersion},
                      {"passed", passed},

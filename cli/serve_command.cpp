@@ -52,6 +52,7 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
   }
   layout.model = options.model->name;
   serve.layer_digest = digest_of(options.model->layer);
+  for (const MoeLayer& kind : options.model->other_layers) serve.layer_digest += digest_of(kind);
   if (given.tp > 0) layout.tp = given.tp;
   // One rank holds every expert either way.
   layout.ep = (layout.ep || given.ep) && layout.tp > 1;

@@ -44,7 +44,7 @@ Json soak_json(const SoakedDevice& soaked) {
 int soak_command(const Options& options) {
   const Output output(options);
   const SoakReport report = perform_soak(options);
-  const auto& [verdict, reason] = report.judgement;
+  const auto& [verdict, reason, also_unverified] = report.judgement;
   std::string text = options.inject ? "fault   " + *options.inject + " (injected)\n" : "";
   Json devices = Json::array();
   for (const SoakedDevice& soaked : report.devices) {

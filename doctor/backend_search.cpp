@@ -9,11 +9,11 @@ namespace {
 
 class BackendSearch {
  public:
-  BackendSearch(const ServeCommand& command, const BlockTrial& trial, const Target& target,
+  BackendSearch(const ServeCommand& command, const BlockTrials& trials, const Target& target,
                 const RunOptions& options, const std::vector<Outcome>& earlier)
       : m_command(command),
         m_serve(serve_options_of(command.layout.engine)),
-        m_trial(trial),
+        m_trials(trials),
         m_target(target),
         m_options(options),
         m_earlier(earlier),
@@ -57,7 +57,7 @@ class BackendSearch {
     LayerAttempt how{m_command, m_serve.arguments_for(backend, eager), tried(eager)};
     how.command.backend = backend;
     how.command.eager = eager;
-    LayerOutcome outcome = run_layer(how, m_trial, m_target, m_options, m_worker);
+    LayerOutcome outcome = run_every_kind(how, m_trials, m_target, m_options, m_worker);
     for (const std::string& name : outcome.backends) add_once(m_offered, name);
     m_uses_graphs = m_uses_graphs || outcome.uses_graphs;
     Served& served = outcome.served;
@@ -67,7 +67,8 @@ class BackendSearch {
       same->is_default = true;
       return same->status;
     }
-    served.arguments = m_serve.arguments_for(served.backend, eager);
+    served.arguments =
+        m_serve.arguments_for(is_mixed_backend(served.backend) ? "auto" : served.backend, eager);
     m_results.cases.insert(m_results.cases.end(), outcome.cases.begin(), outcome.cases.end());
     m_results.served.push_back(served);
     return has_standing_failure(served, outcome.cases) ? ServedStatus::fail : served.status;
@@ -81,7 +82,7 @@ class BackendSearch {
 
   const ServeCommand& m_command;
   const ServeOptions& m_serve;
-  const BlockTrial& m_trial;
+  const BlockTrials& m_trials;
   const Target& m_target;
   const RunOptions& m_options;
   const std::vector<Outcome>& m_earlier;
@@ -93,9 +94,9 @@ class BackendSearch {
 
 }  // namespace
 
-SearchResults search_backends(const ServeCommand& command, const BlockTrial& trial, const Target& target,
+SearchResults search_backends(const ServeCommand& command, const BlockTrials& trials, const Target& target,
                               const RunOptions& options, const std::vector<Outcome>& earlier) {
-  return BackendSearch(command, trial, target, options, earlier).run();
+  return BackendSearch(command, trials, target, options, earlier).run();
 }
 
 }  // namespace fmoe

@@ -52,6 +52,11 @@ DeviceRecord gather(const DeviceReport& device, const Evidence& evidence, const 
   now.outcomes = tally(device.id, implementations, report.cases);
   keep_timings(before.outcomes, now.outcomes);
   now.device.hindered = hindrance_on(device.id, evidence, cases);
+  for (const CaseResult& result : report.cases) {
+    if (result.device == device.id && result.status == Status::skip &&
+        result.detail.starts_with("not run after "))
+      now.device.cut_short = "some cases were " + result.detail;
+  }
   now.device.coverage = coverage_of(now, cases, evidence.overrides, before);
   now.not_checked = device_omissions(now.device, now.outcomes, evidence.unrun);
   std::ranges::copy_if(evidence.omissions, std::back_inserter(now.not_checked),
@@ -77,8 +82,7 @@ Conclusion conclude(Report& report, const Evidence& evidence, const Record& earl
     conclusion.devices.push_back(std::move(now));
   }
   weigh_named_cases(whole, report, {.cases = evidence.named_cases});
-  report.verdict = whole.verdict;
-  report.reason = whole.reason;
+  whole.give_to(report);
   return conclusion;
 }
 

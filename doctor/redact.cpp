@@ -14,9 +14,9 @@ void redact(Report& report) {
   report.facts = redactor.of_json(report.facts);
   if (report.facts.contains(host)) report.facts[host] = "host";
   const auto clean = [&](auto&... texts) { ((texts = redactor(texts)), ...); };
-  clean(report.reason);
+  clean(report.reason, report.also_unverified);
   for (Finding& finding : report.findings) {
-    clean(finding.message, finding.fix);
+    clean(finding.message, finding.fix, finding.accepted);
     finding.evidence = redactor.of_json(finding.evidence);
   }
   for (DeviceReport& device : report.devices) {
@@ -30,7 +30,7 @@ void redact(Report& report) {
   }
   for (Served& result : report.served) clean(result.reason);
   for (NotChecked& omission : report.not_checked) clean(omission.what, omission.why);
-  for (CaseResult& result : report.cases) clean(result.detail, result.reproduce);
+  for (CaseResult& result : report.cases) clean(result.detail, result.reproduce, result.accepted);
   for (Choice& choice : report.selection) clean(choice.reason);
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "spec/acceptance.hpp"
 #include "spec/model.hpp"
 #include "spec/report.hpp"
 
@@ -27,6 +28,7 @@ struct Request {
   std::vector<std::string> adapters;
   std::vector<std::string> targets;
   std::vector<std::string> rules;
+  std::vector<Acceptance> acceptances;
   std::string root;
   std::vector<std::string> site_packages;
   std::string workload = "serve";

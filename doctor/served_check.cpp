@@ -34,7 +34,9 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   // A stand-in for the GPU, such as Triton's interpreter, is the one way to try such an engine without one.
   if (setup.targets.front().emulated() && !engine.runs_on_cpu && variable("TRITON_INTERPRET") != "1")
     return "its kernels need a GPU";
-  if (auto beyond = why_layer_is_beyond_us(model)) return beyond;
+  for (const Model& kind : one_model_for_each_kind(model)) {
+    if (auto beyond = why_layer_is_beyond_us(kind)) return beyond;
+  }
   return setup.targets.front().emulated() ? why_too_large_for_processor(model.layer) : std::nullopt;
 }
 
@@ -52,7 +54,7 @@ std::string repeat_command(const Request& request, const ServeCommand& command, 
   if (layout.tp > 1) add({"--tp", std::to_string(layout.tp)});
   if (layout.ep) add({"--ep"});
   if (command.max_tokens > 0) add({"--max-tokens", std::to_string(command.max_tokens)});
-  if (!served.backend.empty()) add({"--moe-backend", served.backend});
+  if (!served.backend.empty() && !is_mixed_backend(served.backend)) add({"--moe-backend", served.backend});
   // A replay, or a crash, may need the calls and graphs that came before it.
   const bool stands_alone =
       failure.status == Status::fail && failure.mode == Mode::eager && !failure.intermittent;
@@ -77,11 +79,12 @@ std::vector<SearchResults> search_on_each(const ServeCommand& command, const Mod
   std::vector<SearchResults> results(setup.targets.size());
   if (std::ranges::none_of(setup.targets, &Target::usable)) return results;
   std::optional<std::string> obstacle = why_undrivable(command, model, setup);
-  std::unique_ptr<BlockTrial> trial;
+  BlockTrials trials;
   try {
     run.progress(0, 1, "drawing the weights of " + model.name);
-    if (!obstacle)
-      trial = std::make_unique<BlockTrial>(model, run.seed, setup.targets.front().request.cache_directory);
+    for (const Model& kind : obstacle ? std::vector<Model>{} : one_model_for_each_kind(model))
+      trials.push_back(
+          std::make_unique<BlockTrial>(kind, run.seed, setup.targets.front().request.cache_directory));
   } catch (const std::bad_alloc&) {
     obstacle = "there is not enough host memory to draw its experts";
   } catch (const std::runtime_error& error) {
@@ -94,24 +97,27 @@ std::vector<SearchResults> search_on_each(const ServeCommand& command, const Mod
   parallel_for(results.size(), results.size(), [&](size_t i) {
     const Target& target = setup.targets[i];
     if (!target.usable()) return;
-    if (trial) {
-      results[i] = search_backends(command, *trial, target, run, earlier[i]);
+    if (!obstacle) {
+      results[i] = search_backends(command, trials, target, run, earlier[i]);
     } else {
       results[i].served = {command.untried(target.report.id)};
-      results[i].served.back().reason = obstacle.value_or("");
+      results[i].served.back().reason = *obstacle;
     }
   });
   run.progress(0, 0, "");
   return results;
 }
 
-void require_usable_filters(const Request& request, const ServeCommand& command) {
+void require_usable_filters(const Request& request, const Model& model, const ServeCommand& command) {
   if (request.inject || !request.plugins.empty() || !request.adapters.empty())
     throw UsageError(
         "--inject, --plugin and --adapter are for kernels, and do not go with an engine's layer");
   for (const std::string& id : request.cases) {
     if (!id.starts_with("layer/")) throw UsageError("--case " + id + " is no case of an engine's layer");
-    parse_layer_call(parse_case_id(id), command.layout);
+    const std::optional<int> layer = parse_layer_call(parse_case_id(id), command.layout).layer;
+    const auto is_that_kind = [&](const MoeLayer& kind) { return kind.indices.front() == layer; };
+    if (layer && std::ranges::none_of(model.other_layers, is_that_kind))
+      throw UsageError("--case " + id + ": layer must be the first of one of the model's rarer kinds");
   }
 }
 
@@ -119,13 +125,14 @@ void require_usable_filters(const Request& request, const ServeCommand& command)
 
 Report perform_served_check(const Request& request, const ServeCommand& command) {
   const Clock::time_point start = Clock::now();
-  require_usable_filters(request, command);
   if (!request.model) throw UsageError("--engine needs --model");
+  require_usable_filters(request, *request.model, command);
   const Setup setup = set_up(request);
   RunOptions run = run_options(request);
   run.python = setup.host.python.executable;
   run.cases = request.cases;
   run.times_layers = request.times_layers;
+  run.finds_every_failure = !request.acceptances.empty();
   run.stop_at_first_failure = request.fail_fast;
   std::mutex one_at_a_time;
   run.progress = [&](size_t done, size_t total, const std::string& what) {

@@ -88,8 +88,7 @@ Conclusion conclude_served(Report& report, const ServeCommand& command, const st
     conclusion.devices.push_back(std::move(now));
   }
   const Judgement whole = judge_served(command, conclusion.devices, report);
-  report.verdict = whole.verdict;
-  report.reason = whole.reason;
+  whole.give_to(report);
   return conclusion;
 }
 

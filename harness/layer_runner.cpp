@@ -29,14 +29,17 @@ class LayerRunner {
   }
 
   LayerOutcome run() {
-    if (run_pool_on_every_rank()) {
+    const bool ranks_add_up = run_pool_on_every_rank();
+    if (ranks_add_up) {
       std::vector<int> ranks = {m_layout.tp - 1};
       if (m_options.level != Level::quick) add_once(ranks, 0);
       for (const LayerCall& call : named_calls()) add_once(ranks, call.rank);
       for (const int rank : ranks) run_envelope(rank);
     }
+    m_served.cut_short = !ranks_add_up || should_stop();
     conclude();
-    if (m_options.times_layers && m_served.status == ServedStatus::pass) time_loaded_rank();
+    if (m_options.times_layers && !m_attempt.layer && m_served.status == ServedStatus::pass)
+      time_loaded_rank();
     // Wrong values leave the worker fit for the next back end. An error may have left the engine in any
     // state.
     const auto raised = [](const CaseResult& result) {
@@ -49,12 +52,14 @@ class LayerRunner {
  private:
   LayerCall pool_call() const { return {.tokens = m_trial.pool_size(), .rows = Rows::pool}; }
 
-  std::string id_of(const LayerCall& call) const {
+  std::string id_of(LayerCall call) const {
+    call.layer = m_attempt.layer;
     return CaseId{"layer", m_served.impl(), call.mode, layer_parameters(m_layout, call)}.text();
   }
 
   // The same for every back end, so that they can be compared case by case.
-  std::vector<int32_t> rows_of(const LayerCall& call) const {
+  std::vector<int32_t> rows_of(LayerCall call) const {
+    call.layer = m_attempt.layer;
     return draw_rows(call, m_trial.pool_size(), m_trial.takes_infinity(),
                      derive_seed(m_options.seed, name_of(call.mode) + layer_parameters(m_layout, call)));
   }
@@ -154,7 +159,9 @@ class LayerRunner {
     std::vector<LayerCall> calls;
     for (const std::string& id : m_options.cases)
       calls.push_back(parse_layer_call(parse_case_id(id), m_layout));
-    std::erase_if(calls, [](const LayerCall& call) { return call.rows == Rows::pool; });
+    std::erase_if(calls, [&](const LayerCall& call) {
+      return call.rows == Rows::pool || call.layer != m_attempt.layer;
+    });
     return calls;
   }
 
@@ -174,8 +181,9 @@ class LayerRunner {
   }
 
   bool should_stop() const {
-    return !m_worker.is_running() || std::ranges::count_if(m_outcome.cases, &CaseResult::failed) >=
-                                         (m_options.stop_at_first_failure ? 1 : kMostLayerFailures);
+    const auto failures = std::ranges::count_if(m_outcome.cases, &CaseResult::failed);
+    return !m_worker.is_running() || (m_options.stop_at_first_failure && failures > 0) ||
+           (!m_options.finds_every_failure && failures >= kMostLayerFailures);
   }
 
   void run_envelope(int rank) {
@@ -277,6 +285,7 @@ class LayerRunner {
     if (failure != cases.end()) {
       m_served.status = ServedStatus::fail;
       m_served.reason = failure->detail;
+      m_served.cut_short = m_served.cut_short || gap != cases.end();
     } else if (gap != cases.end()) {
       m_served.status = m_refused ? ServedStatus::unavailable : ServedStatus::unverified;
       m_served.reason = gap->detail;

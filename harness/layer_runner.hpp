@@ -10,6 +10,7 @@ struct LayerAttempt {
   ServeCommand command;
   std::vector<std::string> start_arguments;  // They choose the command's back end and mode.
   std::vector<std::string> already_run;  // If the engine builds one of these back ends, nothing is called.
+  std::optional<int> layer;              // As in LayerCall.
 };
 
 struct LayerOutcome {

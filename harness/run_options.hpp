@@ -36,6 +36,7 @@ struct RunOptions {
   std::vector<CaseResult> earlier_failures;  // Those of the record. Advice is confirmed for them too.
   bool guard_bands = true;
   bool times_layers = false;
+  bool finds_every_failure = false;    // A layer that fails often is not given up.
   bool stop_at_first_failure = false;  // Of each implementation.
   // The handshake for a device's CPU experts, given the results so far. With none, each worker probes for
   // one.

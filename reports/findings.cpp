@@ -49,6 +49,14 @@ std::span<const FindingText> finding_texts() {
        "The engine runs its default path. FREETOKEN_MOE_ALIGN_IMPL has no effect on FreeToken 0.1.2 to "
        "0.2.1, nor on\n"
        "any version when sgl_kernel is installed."},
+      {"failure-accepted", "an entry of --accept matches failures",
+       "They are still failures, and nothing that failed is selected. The verdict is degraded and not "
+       "unsafe\n"
+       "when every failed case and every error is accepted, and nothing else is unverified."},
+      {"acceptance-expired", "an entry of --accept is past its last day",
+       "It accepts nothing. The day is UTC's."},
+      {"acceptance-unused", "an entry of --accept matches no failed case and no error",
+       "The fault may be mended or not on this host, or the pattern may be mistyped."},
       {"state-unwritable", "the record could not be saved",
        "The verdict stands, but status, env and run can use neither it nor an earlier pass.\n"
        "Set FMOE_STATE_DIR to a writable folder."},

@@ -46,7 +46,9 @@ class DeviceComparison {
  public:
   DeviceComparison(const Report& baseline, const std::string& was, const Report& report,
                    const std::string& is, const std::vector<std::string>& best_first)
-      : m_device(is.empty() ? was : is), m_best_first(best_first) {
+      : m_device(is.empty() ? was : is),
+        m_best_first(best_first),
+        m_failures_are_accepted(report.has_only_accepted_failures()) {
     std::set<std::string> superseded;
     for (const Served& before : baseline.served) {
       if (before.device == was && is_superseded(before, baseline, report, is))
@@ -83,6 +85,7 @@ class DeviceComparison {
     const bool failed = before != nullptr && before->failed();
     const bool passed = before != nullptr && before->status == Status::pass;
     if (after != nullptr && after->failed()) {
+      if (!after->accepted.empty()) return Transition(known_failure, "fails, which is accepted");
       if (!failed) return Transition(failure, "now fails");
       return Transition(known_failure,
                         after->status == before->status ? "still fails" : "still fails, in another way");
@@ -129,6 +132,10 @@ class DeviceComparison {
 
   void compare_choice(const Choice& before, const Choice* after) {
     const auto add = [&](ChangeKind kind, const std::string& what) {
+      // A selection must avoid a failure, accepted or not.
+      if (kind == ChangeKind::fallback && m_failures_are_accepted && !after->forced &&
+          after->verdict != Verdict::safe && after->verdict != Verdict::unverified)
+        kind = ChangeKind::known_failure;
       changes.push_back({kind, m_device, subject_of(before) + " " + what});
     };
     if (after == nullptr) {
@@ -161,6 +168,7 @@ class DeviceComparison {
 
   std::string m_device;
   const std::vector<std::string>& m_best_first;
+  bool m_failures_are_accepted;
   std::map<std::string_view, std::pair<const CaseResult*, const CaseResult*>> m_cases;
   std::set<std::string> m_ops_with_missing_cases;
   std::set<std::string> m_failed_before;
@@ -212,7 +220,9 @@ void compare_coverage(const Report& baseline, const std::string& was, const Repo
     if (lost.empty()) return;
     named.insert(named.end(), lost.begin(), lost.end());
     const auto gap = now.gaps.find(lost.front());
-    changes.push_back({ChangeKind::missing, is,
+    // A pass that was lost for another reason shows among the cases.
+    changes.push_back({report.has_only_accepted_failures() ? ChangeKind::known_failure : ChangeKind::missing,
+                       is,
                        fmt::format("no longer covered{}: {}{}", whose, join(lost, ", "),
                                    gap == now.gaps.end() ? "" : " (" + gap->second + ")")});
   };

@@ -75,8 +75,13 @@ std::vector<Change> compare_findings(const std::vector<Finding>& baseline, const
       return true;
     });
   }
-  for (const Finding& finding : rest)
-    add(finding.severity == Severity::error ? ChangeKind::failure : ChangeKind::note, "new", finding);
+  for (const Finding& finding : rest) {
+    if (finding.accepted.empty()) {
+      add(finding.severity == Severity::error ? ChangeKind::failure : ChangeKind::note, "new", finding);
+    } else {
+      add(ChangeKind::known_failure, "accepted", finding);
+    }
+  }
   for (const Finding& known : unmatched) {
     if (std::ranges::none_of(rest, [&](const Finding& finding) { return is_same_fault(known, finding); }))
       changes.push_back(

@@ -20,6 +20,14 @@ std::string element_for(Status status) {
 // A run of tests, with the counts that their parent element carries.
 struct JunitTests {
   void add(const std::string& classname, const std::string& name, const CaseResult& result) {
+    // A reader would fail the job on any failure, whatever the exit code.
+    if (!result.accepted.empty()) {
+      return add(classname, name,
+                 {.status = Status::skip,
+                  .detail = fmt::format("accepted ({}): {}", result.accepted, result.detail),
+                  .seconds = result.seconds,
+                  .reproduce = result.reproduce});
+    }
     const std::string element = element_for(result.status);
     ++counts[element];
     seconds += result.seconds;
@@ -62,12 +70,14 @@ JunitTests tests_beyond_cases(const Report& report) {
   JunitTests tests;
   // Numbered where need be, since some readers keep only the first of equal names.
   std::map<std::string, int> uses;
-  const auto add = [&](const std::string& name, Status status, const std::string& detail) {
+  const auto add = [&](const std::string& name, Status status, const std::string& detail,
+                       const std::string& accepted = "") {
     const int use = ++uses[name];
     tests.add("fmoe-doctor", use > 1 ? fmt::format("{} #{}", name, use) : name,
-              {.status = status, .detail = detail});
+              {.status = status, .detail = detail, .accepted = accepted});
   };
-  const bool a_case_failed = std::ranges::any_of(report.cases, &CaseResult::failed);
+  const bool a_case_failed = std::ranges::any_of(
+      report.cases, [](const CaseResult& result) { return result.failed() && result.accepted.empty(); });
   if (report.verdict == Verdict::unverified && !is_probe(report)) {
     add("verdict", Status::crash, "unverified: " + report.reason);
   } else if (report.verdict == Verdict::unsafe && !a_case_failed) {
@@ -77,7 +87,7 @@ JunitTests tests_beyond_cases(const Report& report) {
   }
   for (const Finding& finding : report.findings) {
     if (finding.severity == Severity::error)
-      add("finding " + finding.id, Status::fail, finding.message + " " + finding.fix);
+      add("finding " + finding.id, Status::fail, finding.message + " " + finding.fix, finding.accepted);
   }
   for (const Change& change : report.gate.value_or(GateResult{}).changes) {
     if (change.fails_gate() && change.kind != ChangeKind::failure)
@@ -92,11 +102,13 @@ JunitTests tests_of_served(const Report& report) {
     Status status = result.status == ServedStatus::pass ? Status::pass : Status::skip;
     if (result.status == ServedStatus::fail) status = Status::fail;
     const bool has_way_round = status == Status::fail && layer_verdict(report, result) == Verdict::degraded;
-    tests.add("served." + result.engine,
-              fmt::format("{} {}: {}", result.device, layout_name(result), served_name(result)),
-              {.status = status,
-               .detail = result.reason +
-                         (has_way_round ? "; start it with " + served_advice(report, result.engine) : "")});
+    tests.add(
+        "served." + result.engine,
+        fmt::format("{} {}: {}", result.device, layout_name(result), served_name(result)),
+        {.status = status,
+         .detail =
+             result.reason + (has_way_round ? "; start it with " + served_advice(report, result.engine) : ""),
+         .accepted = status == Status::fail && report.has_only_accepted_failures() ? "see its cases" : ""});
   }
   return tests;
 }

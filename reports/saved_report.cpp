@@ -29,6 +29,7 @@ class ReportReader {
     list("devices", report.devices);
     field("tool_version", report.written_by);
     field("reason", report.reason);
+    field("also_unverified", report.also_unverified);
     field("backend", report.backend);
     field("created", report.created);
     field("level", report.level);

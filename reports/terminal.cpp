@@ -111,10 +111,13 @@ class Screen {
   void failures() {
     for (const CaseGroup& group : m_groups) {
       if (group.failures.empty()) continue;
-      const CaseResult& first = *group.failures.front();
+      // An accepted failure must not stand in front of a new one.
+      const auto unaccepted = std::ranges::find(group.failures, "", &CaseResult::accepted);
+      const CaseResult& first = unaccepted == group.failures.end() ? *group.failures.front() : **unaccepted;
       text += "\n" + paint(name_of(first.status), Verdict::unsafe, m_colour);
       line(" {} on {}", first.id, first.device);
       line("  {}", first.detail);
+      if (!first.accepted.empty()) line("  accepted: {}", first.accepted);
       if (!first.reached_by_presets) line("  no preset reaches it; --model says whether yours does");
       if (first.intermittent)
         line("  intermittent{}",
@@ -145,6 +148,7 @@ std::string render_findings(const std::vector<Finding>& findings, bool colour) {
     }
     text += fmt::format("\n{} {}: {}\n", paint(name_of(finding.severity), tone_of(finding.severity), colour),
                         one_line(finding.id), one_line(finding.message));
+    if (!finding.accepted.empty()) text += fmt::format("  accepted: {}\n", one_line(finding.accepted));
     if (!finding.fix.empty()) text += fmt::format("  fix: {}\n", one_line(finding.fix));
     if (const std::string link = text_at(finding.evidence, "/upstream"); !link.empty())
       text += fmt::format("  see: {}\n", one_line(link));

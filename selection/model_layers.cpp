@@ -40,7 +40,8 @@ bool layers_cover_model(const std::vector<Report>& layers) {
 }
 
 void add_layers(const std::vector<Report>& layers, Report& report) {
-  Judgement whole{report.verdict, report.reason};
+  Judgement whole{.also_unverified = report.also_unverified};
+  whole.worsen(report.verdict, report.reason);
   for (const Report& layer : layers) {
     const std::string name = fmt::format("the layer of {}", engine_of_layer(layer).engine);
     report.served.insert(report.served.end(), layer.served.begin(), layer.served.end());
@@ -55,11 +56,11 @@ void add_layers(const std::vector<Report>& layers, Report& report) {
     }
     if (!weighs_on_verdict(layer)) continue;
     whole.worsen(layer.verdict, fmt::format("{}: {}", name, layer.reason));
+    whole.note_gap(layer.also_unverified);
     add_layer_choices(layer, report);
   }
   std::ranges::stable_sort(report.not_checked, {}, &NotChecked::kind);
-  report.verdict = whole.verdict;
-  report.reason = whole.reason;
+  whole.give_to(report);
 }
 
 }  // namespace fmoe

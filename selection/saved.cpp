@@ -62,10 +62,10 @@ Judgement judge_incomplete(const DeviceRecord& known, const Question& question, 
   Judgement earlier = judge_device(known, saved.overrides, question.model, trial);
   const auto error = std::ranges::find(known.findings, Severity::error, &Finding::severity);
   if (error != known.findings.end()) earlier.worsen(Verdict::unsafe, error->message);
-  if (earlier.verdict != Verdict::unsafe) {
-    return {Verdict::unverified, "the record of " + known.device.id +
-                                     " is incomplete: its last check did not finish, or could not be saved"};
-  }
+  const std::string gap = "the record of " + known.device.id +
+                          " is incomplete: its last check did not finish, or could not be saved";
+  if (earlier.verdict != Verdict::unsafe) return {Verdict::unverified, gap};
+  earlier.note_gap(gap);
   add_new_findings(saved.report.findings, known.findings);
   add_standing_failures(known.device.id, known.outcomes, saved.report.cases);
   return earlier;
@@ -227,8 +227,7 @@ Saved load_saved(const RecordChoice& choice, const Question& question) {
     whole = choice.serve ? judge_layout(*saved.record, *choice.serve, question, saved)
                          : judge_devices(*saved.record, question, saved);
   }
-  saved.report.verdict = whole.verdict;
-  saved.report.reason = whole.reason;
+  whole.give_to(saved.report);
   return saved;
 }
 

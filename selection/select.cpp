@@ -267,6 +267,7 @@ Decision decide(const DeviceReport& device, const std::vector<Outcome>& outcomes
   if (!device.not_run.empty())
     judgement.worsen(Verdict::unverified, device.id + " was not checked: " + device.not_run);
   if (!device.hindered.empty()) judgement.worsen(Verdict::unverified, device.hindered);
+  judgement.note_gap(device.cut_short);
   if (outcomes.empty()) judgement.worsen(Verdict::unverified, "nothing ran on " + device.id);
 
   std::vector<std::pair<std::string, std::string>> keys;

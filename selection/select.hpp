@@ -9,11 +9,26 @@ namespace fmoe {
 struct Judgement {
   Verdict verdict = Verdict::safe;
   std::string reason;
+  std::string also_unverified;  // The first gap in the evidence, which a failure may outrank.
 
-  void worsen(Verdict other, const std::string& why) {
-    if (other > verdict) *this = {other, why};
+  void note_gap(const std::string& why) {
+    if (also_unverified.empty()) also_unverified = why;
   }
-  void worsen(const Judgement& other) { worsen(other.verdict, other.reason); }
+  void worsen(Verdict other, const std::string& why) {
+    if (other == Verdict::unverified) note_gap(why);
+    if (other <= verdict) return;
+    verdict = other;
+    reason = why;
+  }
+  void worsen(const Judgement& other) {
+    note_gap(other.also_unverified);
+    worsen(other.verdict, other.reason);
+  }
+  void give_to(Report& report) const {
+    report.verdict = verdict;
+    report.reason = reason;
+    report.also_unverified = verdict == Verdict::unverified ? "" : also_unverified;
+  }
 };
 
 struct Decision {

@@ -9,9 +9,20 @@
 namespace fmoe {
 namespace {
 
+bool reaches_longest_batch(const Served& result, const ServeCommand& command) {
+  return command.max_tokens == 0 ? result.covers_default_tokens : result.max_tokens >= command.max_tokens;
+}
+
 bool vouches_for(const Served& result, const ServeCommand& command) {
-  return result.status == ServedStatus::pass &&
-         (command.max_tokens == 0 ? result.covers_default_tokens : result.max_tokens >= command.max_tokens);
+  return result.status == ServedStatus::pass && reaches_longest_batch(result, command);
+}
+
+// Empty unless the command's own back end failed, and more failures may lie among cases that did not run.
+std::string gap_behind_failure(const ServeCommand& command, const DeviceRecord& known) {
+  const Served* own = result_for(command, known.served);
+  if (own == nullptr || own->status != ServedStatus::fail) return "";
+  if (known.complete && !own->cut_short && reaches_longest_batch(*own, command)) return "";
+  return own->impl() + " did not run all of its cases; check --accept goes on past wrong values";
 }
 
 // The first way to start the engine that has passed on every device, with graphs if there is one.
@@ -86,6 +97,7 @@ Judgement judge_served(const ServeCommand& command, const std::vector<DeviceReco
     const Choice& choice = report.selection.emplace_back(choose_for_command(command, known, other));
     report.devices.emplace_back(known.device).verdict = choice.verdict;
     whole.worsen(choice.verdict, choice.reason);
+    whole.note_gap(gap_behind_failure(command, known));
     weigh_findings(whole, known.findings);
     add_new_findings(report.findings, known.findings);
     for (Served result : known.served) {

@@ -13,7 +13,18 @@ int exit_code(Verdict verdict, bool strict) {
   return verdict == Verdict::unsafe || (strict && verdict == Verdict::degraded) ? 1 : 0;
 }
 
-FMOE_DEFINE_GROWING_JSON(Finding, severity, id, message, fix, evidence, caused_by)
+bool Report::has_only_accepted_failures() const {
+  size_t failures = std::ranges::count(devices, true, &DeviceReport::wedged);
+  size_t accepted = 0;
+  const auto tally = [&](bool failed, const std::string& reason) {
+    failures += failed ? 1 : 0;
+    accepted += failed && !reason.empty() ? 1 : 0;
+  };
+  for (const CaseResult& result : cases) tally(result.failed(), result.accepted);
+  for (const Finding& finding : findings) tally(finding.severity == Severity::error, finding.accepted);
+  return failures > 0 && accepted == failures;
+}
+
 FMOE_DEFINE_GROWING_JSON(Implementation, op, name, role, description, engine, replaces, variables, uses,
                          eager_arguments, only_if_forced, needs_replay)
 FMOE_DEFINE_JSON(Limits, device_read, arithmetic, upload, host_read, threads, device_memory, host_memory)
@@ -24,6 +35,18 @@ FMOE_DEFINE_JSON(Change, kind, device, message, cases)
 FMOE_DEFINE_JSON(StackChange, name, before, after)
 
 // Later fields are written only when they hold something, so that an earlier report renders as it was.
+void to_json(Json& json, const Finding& value) {
+  json = {{"severity", value.severity}, {"id", value.id},
+          {"message", value.message},   {"fix", value.fix},
+          {"evidence", value.evidence}, {"caused_by", value.caused_by}};
+  if (!value.accepted.empty()) json["accepted"] = value.accepted;
+}
+
+void from_json(const Json& json, Finding& value) {
+  value = {.severity = json.at("severity")};
+  FMOE_READ_OPTIONAL(id, message, fix, evidence, caused_by, accepted)
+}
+
 void to_json(Json& json, const Coverage& value) {
   json = {{"models", value.models}, {"gaps", value.gaps}, {"ranges", value.ranges}};
   if (!value.engines.empty()) json["engines"] = value.engines;
@@ -40,11 +63,13 @@ void to_json(Json& json, const DeviceReport& value) {
           {"code", value.code},       {"not_run", value.not_run},  {"wedged", value.wedged},
           {"verdict", value.verdict}, {"coverage", value.coverage}};
   if (!value.hindered.empty()) json["hindered"] = value.hindered;
+  if (!value.cut_short.empty()) json["cut_short"] = value.cut_short;
 }
 
 void from_json(const Json& json, DeviceReport& value) {
   value = {.id = json.at("id")};
-  FMOE_READ_OPTIONAL(name, uuid, pci, arch, evidence, code, not_run, wedged, verdict, coverage, hindered)
+  FMOE_READ_OPTIONAL(name, uuid, pci, arch, evidence, code, not_run, wedged, verdict, coverage, hindered,
+                     cut_short)
 }
 
 void to_json(Json& json, const GateResult& value) {
@@ -74,6 +99,7 @@ void to_json(Json& json, const CaseResult& value) {
     if (!value.wrong_at.cells.empty()) json["wrong_at"] = value.wrong_at;
     if (!value.out_of_reach_of.empty()) json["out_of_reach_of"] = value.out_of_reach_of;
     if (!value.reached_by_presets) json["reached_by_presets"] = false;
+    if (!value.accepted.empty()) json["accepted"] = value.accepted;
   }
 }
 
@@ -87,7 +113,8 @@ void from_json(const Json& json, CaseResult& value) {
            .detail = json.at("detail")};
   FMOE_READ_OPTIONAL(calls, seconds)
   if (!value.failed()) return;
-  FMOE_READ_OPTIONAL(seed, intermittent, in_graph, reproduce, wrong_at, out_of_reach_of, reached_by_presets)
+  FMOE_READ_OPTIONAL(seed, intermittent, in_graph, reproduce, wrong_at, out_of_reach_of, reached_by_presets,
+                     accepted)
 }
 
 void to_json(Json& json, const Outcome& value) {
@@ -151,6 +178,7 @@ void to_json(Json& json, const Report& report) {
           {"not_checked", report.not_checked},
           {"liberties", report.liberties}};
   if (!report.backend.empty()) json["backend"] = report.backend;
+  if (!report.also_unverified.empty()) json["also_unverified"] = report.also_unverified;
   if (report.gate) json["gate"] = *report.gate;
 }
 

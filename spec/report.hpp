@@ -52,6 +52,7 @@ struct Finding {
   std::string fix;
   Json evidence = Json::object();
   std::string caused_by;  // The id of the finding that explains it.
+  std::string accepted;   // The reason, where --accept matches an error.
 };
 
 // How an implementation takes part in the selection.
@@ -99,6 +100,7 @@ struct CaseResult {
   // A failure counts against every model unless doctor/reach.hpp has shown otherwise.
   std::vector<std::string> out_of_reach_of;
   bool reached_by_presets = true;
+  std::string accepted;  // The reason, where --accept matches a failure.
 
   bool failed() const { return status != Status::pass && status != Status::skip; }
 };
@@ -168,7 +170,8 @@ struct DeviceReport {
   bool wedged = false;  // A worker on it survived SIGKILL.
   Verdict verdict = Verdict::unverified;
   Coverage coverage;
-  std::string hindered;  // What kept cases from running that the verdict needs, such as a host limit.
+  std::string hindered;   // What kept cases from running that the verdict needs, such as a host limit.
+  std::string cut_short;  // Why some cases were not run after a failure, if so.
 };
 
 enum class ChangeKind { failure, fallback, missing, requirement, verdict, fix, known_failure, note };
@@ -203,6 +206,7 @@ struct GateResult {
 struct Report {
   Verdict verdict = Verdict::unverified;
   std::string reason;
+  std::string also_unverified;  // What would leave it unverified if its failures were accepted.
   std::string backend;
   std::string fingerprint;
   std::string created;
@@ -223,6 +227,8 @@ struct Report {
   std::optional<GateResult> gate;
   std::string written_by = tool_version();
 
+  // Something failed, and --accept matches all that did.
+  bool has_only_accepted_failures() const;
   bool is_simulated() const { return std::ranges::count(devices, "simulation", &DeviceReport::evidence) > 0; }
   std::string scope() const { return backend == "cpu" ? "cpu-only" : "gpu"; }
 };

@@ -21,6 +21,7 @@ void to_json(Json& json, const Served& value) {
           {"passed", value.passed},
           {"max_tokens", value.max_tokens},
           {"covers_default_tokens", value.covers_default_tokens}};
+  if (value.cut_short && value.status == ServedStatus::fail) json["cut_short"] = true;
 }
 
 void from_json(const Json& json, Served& value) {
@@ -33,7 +34,7 @@ void from_json(const Json& json, Served& value) {
            .is_default = json.at("default"),
            .status = json.at("status")};
   FMOE_READ_OPTIONAL(eager, reason, arguments, variables, version, kernel, inputs, passed, max_tokens,
-                     covers_default_tokens)
+                     covers_default_tokens, cut_short)
 }
 
 }  // namespace fmoe

@@ -47,6 +47,7 @@ struct Served {
   int passed = 0;
   int max_tokens = 0;
   bool covers_default_tokens = false;  // `max_tokens` is the engine's own longest batch.
+  bool cut_short = false;              // It failed, and some of its cases were then not run.
   std::map<int, double> microseconds;  // By tokens. `bench` measures them, and they are never saved.
 
   // The implementation's part of its case ids.

@@ -10,6 +10,9 @@ inputs:
   command:
     description: A serve command, such as vllm serve MODEL -tp 4. Its MoE layer is checked, and it is not started.
     default: ""
+  accept:
+    description: A file of known failures, each with a reason and a last day.
+    default: ""
   baseline:
     description: An earlier report to gate on.
     default: ""
@@ -36,6 +39,7 @@ runs:
         BACKEND: ${{ inputs.backend }}
         LEVEL: ${{ inputs.level }}
         COMMAND: ${{ inputs.command }}
+        ACCEPT: ${{ inputs.accept }}
         BASELINE: ${{ inputs.baseline }}
         ARGUMENTS: ${{ inputs.arguments }}
         NAME: ${{ inputs.name }}

@@ -8,6 +8,7 @@ mkdir -p fmoe-reports
 # An earlier job's report must not speak for this one.
 rm -f "$report".{json,xml,html}
 read -r -d '' -a words <<<"$ARGUMENTS" || true
+[[ -z $ACCEPT ]] || words+=(--accept "$ACCEPT")
 [[ -z $BASELINE ]] || words+=(--baseline "$BASELINE")
 # fmoe-doctor reads a shell's command line without running it.
 served=()

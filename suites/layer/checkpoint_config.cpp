@@ -13,7 +13,6 @@ std::optional<std::string> why_layer_is_beyond_us(const Model& model) {
       {has_shared && !layer.shared.storage.format, "a shared expert stored as " + layer.shared.storage.label},
       {layer.dtype != "bfloat16" && layer.dtype != "float16", "hidden states in " + layer.dtype},
       {layer.storage.inputs.type == InputType::int4, "inputs quantised to int4"},
-      {!model.other_layers.empty(), "MoE layers of more than one kind"},
       {layer.latent > 0, "latent experts"},
       {!layer.norms.empty(), "a norm inside the block"},
       {router.identity_experts > 0, "experts that return their input"},

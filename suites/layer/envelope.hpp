@@ -2,6 +2,8 @@
 
 // Which calls a layer's check makes. docs/layer.md gives the reasons.
 
+#include <optional>
+
 #include "spec/case_id.hpp"
 #include "spec/served.hpp"
 
@@ -22,6 +24,7 @@ struct LayerCall {
   Rows rows = Rows::uniform;
   Mode mode = Mode::eager;
   bool compiled = false;
+  std::optional<int> layer;  // Its index, unless it is of the model's commonest kind.
 
   auto operator<=>(const LayerCall&) const = default;
 };

@@ -91,13 +91,14 @@ def test_the_action_and_its_example_are_valid(tmp_path):
 def test_the_action_reports_and_exits_as_the_check_does(doctor):
     (step,) = yaml.safe_load((DEPLOY / "action/action.yml").read_text())["runs"]["steps"]
 
-    def run(name, arguments="", baseline="", command=""):
+    def run(name, arguments="", baseline="", command="", accept=""):
         inputs = {
             "BACKEND": "cpu",
             "LEVEL": "quick",
             "NAME": name,
             "BASELINE": baseline,
             "COMMAND": command,
+            "ACCEPT": accept,
             "ARGUMENTS": " ".join(TINY[-2:]) + "\n" + arguments,
         }
         assert set(inputs) == set(step["env"])
@@ -122,9 +123,15 @@ def test_the_action_reports_and_exits_as_the_check_does(doctor):
         ".json",
         ".xml",
     ]
+    shutil.copy(doctor.home / "fmoe-reports/good.json", doctor.home / "fmoe-reports/report.json")
     assert run("good", "--typo").returncode == 2
     assert (doctor.home / "output").read_text() == "verdict=safe\nverdict=degraded\nverdict=\n"
     assert "## fmoe-doctor: degraded, gate failed" in (doctor.home / "summary").read_text()
+
+    accepted = save(doctor, "accepted", [{"match": "moe_align/*", "reason": "r", "until": "2999-01-01"}])
+    assert (
+        run("known", "--inject histogram-fold", "fmoe-reports/report.json", accept=accepted).returncode == 0
+    )
 
     serve = "vllm serve mixtral-8x7b \\\n  -tp 2 --served-model-name 'a b'"
     assert run("layer", "--python none", command=serve).returncode == 3

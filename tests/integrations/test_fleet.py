@@ -10,7 +10,7 @@ import tempfile
 import time
 
 import pytest
-from report_support import TINY
+from report_support import TINY, save
 
 CLONE_NEWNET = 0x40000000
 # n1 and n2 are healthy, and so is n3, which is not in the default partition. n9 has no daemon.
@@ -157,6 +157,18 @@ def test_nodes_are_chosen_and_gated(doctor, fleet):
         "--nodes", "n[1,4],n1,typo", "--program", "./on-a-node", "--baseline", "nodes/n3.json", expect=1
     )
     assert list(hosts) == ["n1", "n4", "typo"]
+    accepted = save(doctor, "accepted", [{"match": "moe_align/*", "reason": "r", "until": "2999-01-01"}])
+    fleet(
+        "--nodes",
+        "n4",
+        "--program",
+        "./on-a-node",
+        "--baseline",
+        "nodes/n3.json",
+        "--accept",
+        accepted,
+        expect=0,
+    )
     assert "moe_align/tuned now fails" in hosts["n4"]["reason"]
     assert "no such node" in hosts["typo"]["reason"]
     for clash in ("--baseline", "--json"):

@@ -129,6 +129,37 @@ def test_bench_ranks_the_back_ends_that_passed(doctor):
     assert [time["tokens"] for time in result["ranking"][0]["times"]] == [1, 4, 16]
 
 
+def test_each_kind_of_layer_is_checked(doctor):
+    spared = {
+        "quant_method": "fp8",
+        "weight_block_size": [128, 128],
+        "modules_to_not_convert": ["model.layers.2.mlp"],
+    }
+    config = {**DEEPSEEK, "num_hidden_layers": 4, "quantization_config": spared}
+    quick = options(doctor, config, "--level", "quick", "--max-tokens", 4)
+    report = doctor.report(*quick, expect=1, PYTHONPATH=PLANTED, PLANT="third layer")
+    assert report["served"][0]["reason"].startswith("in layer 2")
+    assert {(",layer=2," in case["id"], case["status"]) for case in report["cases"]} == {
+        (True, "fail"),
+        (False, "pass"),
+    }
+    failed = report["failures"][0]["id"]
+    assert failed in [case["id"] for case in doctor.report(*quick, "--case", failed)["cases"]]
+    assert "rarer kinds" in doctor(*quick, "--case", failed.replace("layer=2", "layer=3"), expect=2).stderr
+
+
+def test_a_layer_is_accepted_only_after_all_its_cases_ran(doctor):
+    chosen = options(doctor, DEEPSEEK, "--max-tokens", 16)
+    planted = {"PYTHONPATH": PLANTED, "PLANT": "shared twice"}
+    entry = {"match": "layer/transformers.*", "reason": "r", "until": "2999-01-01"}
+    (doctor.home / "accepted.json").write_text(json.dumps([entry]))
+    accept = ("--accept", "accepted.json")
+    doctor(*chosen, expect=1, **planted)
+    assert "did not run all" in doctor("status", *chosen, *accept, expect=3, **planted).stdout
+    doctor("run", *chosen, *accept, "--if-stale", "--", "true", **planted)
+    doctor("status", *chosen, expect=1, **planted)
+
+
 def test_a_layer_that_does_not_fit_says_what_it_needs(doctor):
     huge = options(
         doctor, {**DEEPSEEK, "hidden_size": 32768, "moe_intermediate_size": 32768, "n_routed_experts": 512}

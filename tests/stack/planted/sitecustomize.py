@@ -45,7 +45,7 @@ def variants(right):
 def plant(what):
     import torch
     from transformers.integrations import moe
-    from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3MoE
+    from transformers.models.deepseek_v3.modeling_deepseek_v3 import DeepseekV3DecoderLayer, DeepseekV3MoE
 
     made = variants(moe.grouped_mm_experts_forward)
     if what == "back ends":
@@ -57,6 +57,15 @@ def plant(what):
     elif what == "shared twice":
         forward = DeepseekV3MoE.forward
         DeepseekV3MoE.forward = lambda self, x: forward(self, x) + self.shared_experts(x)
+    elif what == "third layer":
+        construct_layer = DeepseekV3DecoderLayer.__init__
+
+        def with_a_wrong_scale(self, config, index):
+            construct_layer(self, config, index)
+            if index == 2:
+                self.mlp.register_forward_hook(lambda block, x, y: y * 1.25)
+
+        DeepseekV3DecoderLayer.__init__ = with_a_wrong_scale
     elif what == "renamed":
         construct = DeepseekV3MoE.__init__
 
