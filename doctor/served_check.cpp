@@ -18,7 +18,7 @@ namespace {
 
 // A processor's back ends decode the experts to 16 bits, and hold a second copy while they merge them.
 std::optional<std::string> why_too_large_for_processor(const MoeLayer& layer) {
-  const size_t needed = size_t{2} * 2 * 3 * layer.experts * layer.hidden * layer.intermediate;
+  const size_t needed = size_t{2} * 2 * 3 * layer.experts * layer.expert_width() * layer.intermediate;
   const size_t free = available_host_memory().value_or(SIZE_MAX);
   if (needed <= free) return std::nullopt;
   return fmt::format("on the processor its layer needs {} MiB of memory, and {} MiB are free", needed >> 20,

@@ -205,4 +205,22 @@ std::vector<Contribution> bound_expert(const ExpertArithmetic& expert, std::span
   return contributions;
 }
 
+std::vector<Contribution> bound_identity(std::span<const ExpertInput> inputs) {
+  std::vector<Contribution> contributions;
+  for (const ExpertInput& input : inputs) {
+    Contribution& one = contributions.emplace_back();
+    one.centre.assign(input.x.begin(), input.x.end());
+    for (Straying& straying : one.straying) straying.variance.resize(input.x.size());
+    one.scale(input.weight);
+  }
+  return contributions;
+}
+
+void Contribution::scale(double factor) {
+  for (float& value : centre) value = static_cast<float>(value * factor);
+  for (Straying& one : straying) {
+    for (float& variance : one.variance) variance = static_cast<float>(variance * squared(factor));
+  }
+}
+
 }  // namespace fmoe::reference

@@ -37,6 +37,8 @@ struct Contribution {
   int expert = 0;  // kSharedExpert for the shared one.
   std::vector<float> centre;
   PerInputType<Straying> straying;
+
+  void scale(double factor);
 };
 
 constexpr int kSharedExpert = -1;
@@ -58,5 +60,8 @@ struct ExpertArithmetic {
 
 // One for each input, already weighted.
 std::vector<Contribution> bound_expert(const ExpertArithmetic& expert, std::span<const ExpertInput> inputs);
+
+// The same for an expert that returns its input, which no engine quantises.
+std::vector<Contribution> bound_identity(std::span<const ExpertInput> inputs);
 
 }  // namespace fmoe::reference

@@ -11,6 +11,7 @@
 #include "core/random.hpp"
 #include "formats/codes.hpp"
 #include "formats/weights.hpp"
+#include "suites/layer/latent_space.hpp"
 
 namespace fmoe {
 namespace {
@@ -75,9 +76,10 @@ class ExpertGroup {
     };
     const int64_t width = m_arithmetic.intermediate;
     const bool is_gated = m_arithmetic.activation.gated;
-    add(m_names.down, layer.hidden, width, pool.largest_activation);
-    add(m_names.up, is_gated && m_names.fused() ? 2 * width : width, layer.hidden, pool.largest_input);
-    if (is_gated && !m_names.fused()) add(m_names.gate, width, layer.hidden, pool.largest_input);
+    const int64_t hidden = shared ? layer.hidden : layer.expert_width();
+    add(m_names.down, hidden, width, pool.largest_activation);
+    add(m_names.up, is_gated && m_names.fused() ? 2 * width : width, hidden, pool.largest_input);
+    if (is_gated && !m_names.fused()) add(m_names.gate, width, hidden, pool.largest_input);
   }
 
   void declare(SafetensorsWriter& writer) const {
@@ -164,9 +166,9 @@ struct SmallTensor {
   Buffer content;
 };
 
-std::vector<SmallTensor> router_tensors(const MoeLayer& layer, const TokenPool& pool) {
+std::vector<SmallTensor> small_tensors(const MoeLayer& layer, const TokenPool& pool, const LatentSpace& latent) {
   const LayerTensors& names = layer.tensors;
-  const int64_t experts = layer.experts;
+  const int64_t experts = layer.logits();
   const int64_t hidden = layer.hidden;
   const DType type = hidden_type(layer);
   const Buffer gate = encode_hidden(layer, pool.gate);
@@ -178,6 +180,8 @@ std::vector<SmallTensor> router_tensors(const MoeLayer& layer, const TokenPool& 
       {names.selection_bias, DType::float32,
        names.selection_bias_is_row ? std::vector<int64_t>{1, experts} : std::vector{experts},
        Buffer::of(pool.selection_bias)},
+      {names.latent_in, type, {layer.latent, hidden}, encode_hidden(layer, latent.matrix_in())},
+      {names.latent_out, type, {hidden, layer.latent}, encode_hidden(layer, latent.matrix_out())},
       {layer.shared.gate, type, {1, hidden}, encode_hidden(layer, pool.shared_gate)}};
   std::erase_if(tensors, [](const SmallTensor& tensor) { return tensor.content.size() == 0; });
   for (SmallTensor& tensor : tensors) tensor.name = tensor_name(tensor.name, layer.indices.front());
@@ -214,7 +218,8 @@ std::vector<std::vector<Contribution>> write_checkpoint(const Model& model, cons
   const ExpertGroup routed(layer, false, pool, seed);
   const ExpertGroup shared(layer, true, pool, seed);
   const bool has_shared = layer.shared.intermediate > 0;
-  const std::vector<SmallTensor> small = router_tensors(layer, pool);
+  const LatentSpace latent(layer, derive_seed(seed, "latent"));
+  const std::vector<SmallTensor> small = small_tensors(layer, pool, latent);
 
   routed.declare(writer);
   if (has_shared) shared.declare(writer);
@@ -225,9 +230,12 @@ std::vector<std::vector<Contribution>> write_checkpoint(const Model& model, cons
   for (const SmallTensor& tensor : small) writer.write(tensor.name, bytes_in(tensor.content));
 
   std::vector<std::vector<Contribution>> contributions(pool.tokens.size());
+  std::vector<std::vector<float>> latent_tokens;
+  latent_tokens.reserve(pool.tokens.size());
+  for (const PoolToken& token : pool.tokens) latent_tokens.push_back(latent.project_in(token.x));
   std::mutex mutex;
   // The shared expert sees every token and so takes longest, which is why it goes first.
-  parallel_for(layer.experts + 1, usable_cores(), [&](size_t task) {
+  parallel_for(layer.logits() + 1, usable_cores(), [&](size_t task) {
     const int expert = static_cast<int>(task) + reference::kSharedExpert;
     const bool is_shared = expert == reference::kSharedExpert;
     if (is_shared && !has_shared) return;
@@ -239,13 +247,16 @@ std::vector<std::vector<Contribution>> write_checkpoint(const Model& model, cons
       if (!is_shared && route == token.routes.end()) continue;
       tokens.push_back(index);
       inputs.push_back(
-          {token.x, is_shared ? token.shared_weight : route->weight, token.survives_float_quantizers});
+          {is_shared ? token.x : latent_tokens[index], is_shared ? token.shared_weight : route->weight, token.survives_float_quantizers});
     }
     std::vector<Contribution> parts =
-        (is_shared ? shared : routed).write(std::max(expert, 0), inputs, writer);
+        expert >= layer.experts ? reference::bound_identity(inputs)
+                                : (is_shared ? shared : routed).write(std::max(expert, 0), inputs, writer);
     const std::lock_guard lock(mutex);
     for (size_t i = 0; i < parts.size(); ++i) {
       parts[i].expert = expert;
+      if (!is_shared) latent.project_out(parts[i]);
+      parts[i].scale(layer.output_scale);
       contributions[tokens[i]].push_back(std::move(parts[i]));
     }
   });

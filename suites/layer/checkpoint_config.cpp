@@ -13,14 +13,14 @@ std::optional<std::string> why_layer_is_beyond_us(const Model& model) {
       {has_shared && !layer.shared.storage.format, "a shared expert stored as " + layer.shared.storage.label},
       {layer.dtype != "bfloat16" && layer.dtype != "float16", "hidden states in " + layer.dtype},
       {layer.storage.inputs.type == InputType::int4, "inputs quantised to int4"},
-      {layer.latent > 0, "latent experts"},
+      {layer.latent > layer.hidden, "latent experts that are wider than the hidden state"},
       {!layer.norms.empty(), "a norm inside the block"},
-      {router.identity_experts > 0, "experts that return their input"},
+      {router.identity_experts > 0 && layer.latent > 0, "latent experts that return their input"},
       {router.shared_routes > 0, "shared experts that the router weighs"},
       {router.by_token_id, "routing by token id"},
       {router.logit_scale != 1 || router.logit_cap > 0, "scaled or capped logits"},
       {!tensors.expert_scales.empty() || !tensors.weight_scale.empty(), "learnt scales on the route weights"},
-      {!tensors.output_bias.empty() || layer.output_scale != 1, "a bias or scale on the block's output"},
+      {!tensors.output_bias.empty(), "a bias on the block's output"},
       {layer.projections.flattened, "experts stacked in one matrix"}};
   for (const auto& [applies, feature] : features) {
     if (applies) return "the layer check does not yet take " + feature;

@@ -21,7 +21,7 @@ constexpr int kShakes = 8;
 class PoolDrawer {
  public:
   PoolDrawer(const MoeLayer& layer, uint64_t seed)
-      : m_layer(layer), m_router(layer.router), m_random(seed), m_hits(layer.experts) {
+      : m_layer(layer), m_router(layer.router), m_random(seed), m_hits(layer.logits()) {
     const InputScheme& inputs = layer.storage.inputs;
     if (inputs.type != InputType::none && (inputs.is_static || inputs.scale == InputScale::tensor)) {
       m_pool.largest_input = 4 * kOwnColumn;
@@ -39,7 +39,7 @@ class PoolDrawer {
       logits.push_back(std::move(steered));
     }
     m_pool.reaches_every_expert = reaches_every_expert();
-    m_pool.gate.resize(static_cast<size_t>(m_layer.experts) * m_layer.hidden);
+    m_pool.gate.resize(static_cast<size_t>(m_layer.logits()) * m_layer.hidden);
     if (!m_layer.shared.gate.empty()) m_pool.shared_gate.resize(m_layer.hidden);
     for (size_t token = 0; token < logits.size(); ++token) add_token(token, logits);
     return std::move(m_pool);
@@ -55,7 +55,7 @@ class PoolDrawer {
   }
 
   void draw_biases() {
-    for (int expert = 0; expert < m_layer.experts; ++expert) {
+    for (int expert = 0; expert < m_layer.logits(); ++expert) {
       if (m_router.gate_bias)
         m_pool.gate_bias.push_back(kLogitStep * static_cast<float>(m_random.between(-8, 8)));
       if (m_router.selection_bias) m_selection_bias.push_back(score_unit() * m_random.between(0, 12) / 64);
@@ -65,14 +65,14 @@ class PoolDrawer {
 
   // The experts that have had the fewest tokens, from as many groups as the router may choose.
   std::vector<int> wanted_experts() {
-    std::vector<int> order(m_layer.experts);
+    std::vector<int> order(m_layer.logits());
     std::iota(order.begin(), order.end(), 0);
     m_random.shuffle(std::span(order));
     std::ranges::stable_sort(order, {}, [&](int expert) { return m_hits[expert]; });
     std::vector<int> groups;
     std::vector<int> wanted;
     for (const int expert : order) {
-      const int group = expert / (m_layer.experts / m_router.groups);
+      const int group = expert / (m_layer.logits() / m_router.groups);
       if (std::ranges::count(groups, group) == 0 && std::ssize(groups) < m_router.top_groups)
         groups.push_back(group);
       if (std::ranges::count(groups, group) > 0 && std::ssize(wanted) < m_router.top_k)
@@ -86,10 +86,10 @@ class PoolDrawer {
     const auto steps = [&](int least, int most) {
       return kLogitStep * static_cast<float>(m_random.between(least, most) - (all_negative ? 28 : 0));
     };
-    std::vector<double> logits(m_layer.experts);
+    std::vector<double> logits(m_layer.logits());
     for (double& logit : logits) logit = steps(-32, -10);
     for (int rival = 0; rival <= m_router.top_k / 2; ++rival)
-      logits[m_random.below(m_layer.experts)] = steps(4, 20);
+      logits[m_random.below(m_layer.logits())] = steps(4, 20);
     for (const int expert : wanted_experts()) logits[expert] = steps(12, 26);
     return logits;
   }

@@ -20,7 +20,7 @@ struct PoolToken {
 
 struct TokenPool {
   std::vector<PoolToken> tokens;
-  std::vector<float> gate;  // [E, H]
+  std::vector<float> gate;  // [logits, H]
   std::vector<float> gate_bias;
   std::vector<float> selection_bias;
   std::vector<float> shared_gate;  // [H]

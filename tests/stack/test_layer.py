@@ -33,6 +33,34 @@ GPT_OSS = {
     "num_hidden_layers": 2,
     "torch_dtype": "bfloat16",
 }
+SMALL = {"hidden_size": 256, "num_experts_per_tok": 4, "torch_dtype": "bfloat16"}
+UNUSUAL_BLOCKS = {
+    "latent experts": {
+        "model_type": "nemotron_h",
+        "hybrid_override_pattern": "ME",
+        "num_hidden_layers": 2,
+        "n_routed_experts": 16,
+        "moe_intermediate_size": 96,
+        "moe_latent_size": 64,
+        "moe_shared_expert_intermediate_size": 128,
+        "routed_scaling_factor": 5.0,
+    },
+    "identity experts": {
+        "model_type": "longcat_flash",
+        "num_layers": 1,
+        "n_routed_experts": 16,
+        "zero_expert_num": 8,
+        "moe_topk": 4,
+        "expert_ffn_hidden_size": 96,
+    },
+    "an averaged output": {
+        "model_type": "cohere2_moe",
+        "num_hidden_layers": 1,
+        "num_experts": 16,
+        "num_shared_experts": 2,
+        "intermediate_size": 96,
+    },
+}
 FAULTS = {
     "lost_route": "T=37,",
     "expert_mislaid": "rows=pool",
@@ -127,6 +155,13 @@ def test_bench_ranks_the_back_ends_that_passed(doctor):
     relative = [entry["relative_time"] for entry in result["ranking"]]
     assert relative == sorted(relative) and relative[0] == 1
     assert [time["tokens"] for time in result["ranking"][0]["times"]] == [1, 4, 16]
+
+
+@pytest.mark.parametrize("block", UNUSUAL_BLOCKS)
+def test_an_unusual_block_passes_and_shows_a_lost_route(doctor, block):
+    chosen = options(doctor, {**SMALL, **UNUSUAL_BLOCKS[block]}, "--max-tokens", 37)
+    report = doctor.report(*chosen, "--only", "*T=37,*", PYTHONPATH=PLANTED, PLANT="default")
+    assert statuses(report) == {"auto": "fail", "grouped_mm": "fail", "eager": "pass"}
 
 
 def test_each_kind_of_layer_is_checked(doctor):
