@@ -166,7 +166,8 @@ struct SmallTensor {
   Buffer content;
 };
 
-std::vector<SmallTensor> small_tensors(const MoeLayer& layer, const TokenPool& pool, const LatentSpace& latent) {
+std::vector<SmallTensor> small_tensors(const MoeLayer& layer, const TokenPool& pool,
+                                       const LatentSpace& latent) {
   const LayerTensors& names = layer.tensors;
   const int64_t experts = layer.logits();
   const int64_t hidden = layer.hidden;
@@ -246,8 +247,8 @@ std::vector<std::vector<Contribution>> write_checkpoint(const Model& model, cons
       const auto route = std::ranges::find(token.routes, expert, &reference::WeightedRoute::expert);
       if (!is_shared && route == token.routes.end()) continue;
       tokens.push_back(index);
-      inputs.push_back(
-          {is_shared ? token.x : latent_tokens[index], is_shared ? token.shared_weight : route->weight, token.survives_float_quantizers});
+      inputs.push_back({is_shared ? token.x : latent_tokens[index],
+                        is_shared ? token.shared_weight : route->weight, token.survives_float_quantizers});
     }
     std::vector<Contribution> parts =
         expert >= layer.experts ? reference::bound_identity(inputs)

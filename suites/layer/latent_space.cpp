@@ -6,7 +6,8 @@
 
 namespace fmoe {
 
-LatentSpace::LatentSpace(const MoeLayer& layer, uint64_t seed) : m_hidden(layer.hidden), m_places_out(m_hidden) {
+LatentSpace::LatentSpace(const MoeLayer& layer, uint64_t seed)
+    : m_hidden(layer.hidden), m_places_out(m_hidden) {
   Random random(seed);
   std::iota(m_places_out.begin(), m_places_out.end(), 0);
   random.shuffle(std::span(m_places_out));
@@ -40,12 +41,14 @@ std::vector<float> LatentSpace::project_in(const std::vector<float>& x) const {
 void LatentSpace::project_out(reference::Contribution& contribution) const {
   if (m_signs_out.empty()) return;
   contribution.centre = spread(contribution.centre, true);
-  for (reference::Straying& straying : contribution.straying) straying.variance = spread(straying.variance, false);
+  for (reference::Straying& straying : contribution.straying)
+    straying.variance = spread(straying.variance, false);
 }
 
 std::vector<float> LatentSpace::spread(const std::vector<float>& values, bool with_signs) const {
   std::vector<float> hidden(m_hidden);
-  for (size_t i = 0; i < values.size(); ++i) hidden[m_places_out[i]] = values[i] * (with_signs ? m_signs_out[i] : 1);
+  for (size_t i = 0; i < values.size(); ++i)
+    hidden[m_places_out[i]] = values[i] * (with_signs ? m_signs_out[i] : 1);
   return hidden;
 }
 

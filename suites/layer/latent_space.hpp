@@ -1,7 +1,7 @@
 #pragma once
 
-// The two projections around latent experts. Each only moves values and changes their signs, so it is exact in
-// any arithmetic, and the experts' bounds pass through it unchanged.
+// The two projections around latent experts. Each only moves values and changes their signs, so it is exact
+// in any arithmetic, and the experts' bounds pass through it unchanged.
 
 #include "reference/block_bounds.hpp"
 

@@ -10,7 +10,9 @@ def variants(right):
     def lost_route(experts, x, ids, weights):
         if len(x) == 37:
             weights = weights.clone()
-            weights[20, weights[20].argmin()] = 0
+            # Routes to identity experts come with no weight, and are added elsewhere.
+            real = (weights[20] > 0) & (ids[20] < len(experts.down_proj))
+            weights[20, torch.where(real, weights[20], torch.inf).argmin()] = 0
         return right(experts, x, ids, weights)
 
     def expert_mislaid(experts, x, ids, weights):
