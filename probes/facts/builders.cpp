@@ -103,7 +103,9 @@ void add_unknown_target(const Builder& builder, const Json& nvcc, const Json& ta
 
 std::optional<fs::path> builder_folder(const Installation& installation, const Builder& builder) {
   if (builder.through_tvm_ffi && !find_module(installation, "tvm_ffi")) return std::nullopt;
-  return find_module(installation, builder.module, builder.marker);
+  // The marker counts only in the copy that is imported, and not in one that it hides.
+  const std::optional<fs::path> folder = find_module(installation, builder.module);
+  return folder && installation.package_tree.exists(*folder / builder.marker) ? folder : std::nullopt;
 }
 
 bool is_prebuilt(const Installation& installation, const Builder& builder) {

@@ -1,7 +1,9 @@
 """Each first-use builder's trial, on stand-ins. scripts/real-environments has the real ones."""
 
+import sys
+
 import pytest
-from staged_hosts import SITE, torch
+from staged_hosts import SITE, run_probe, stage, torch
 from test_behaviour import TORCH, try_packages
 
 # It keeps its arguments, and fails as a build tool does: with its command first, and a summary last.
@@ -114,3 +116,13 @@ def test_a_builder_with_another_signature_is_neither_a_pass_nor_an_alarm(doctor)
 )
 def test_a_builder_with_no_work_here_is_left_alone(doctor, files, target, variables):
     assert try_builders(doctor, files, target, BROKEN=1, **variables) == ([], [])
+
+
+def test_a_hidden_copys_builder_is_not_the_imported_ones(doctor):
+    hidden = {name.replace(SITE, "later"): text for name, text in {**TORCH, **TORCH_BUILDER}.items()}
+    stage(doctor.home / "packages", {**TORCH, **hidden})
+    path = f"{doctor.home / 'packages' / SITE}:{doctor.home / 'packages/later'}"
+    report = run_probe(
+        doctor, "--behaviour", "--target", "sm_90", "--python", sys.executable, PYTHONPATH=path
+    )
+    assert report["facts"]["behaviour"]["builders"] == []

@@ -19,7 +19,6 @@ from .compiler import complaint_in, run_compiler
 SOURCE = """
 #ifdef __HIPCC__
 #include <hip/hip_runtime.h>
-#include <hip/hip_bf16.h>
 #else
 #include <cuda_runtime.h>
 #include <cuda_bf16.h>
@@ -118,7 +117,7 @@ def _aiter(trial: Trial) -> None:
     # Importing the package would build its first module, so only its builder is loaded, as it does itself.
     sys.path.insert(0, str(trial.package / "jit/utils"))
     home = importlib.import_module("cpp_extension").ROCM_HOME
-    flags = ["-std=c++20", "-fPIC", "-shared", trial.target_flag, "-x", "hip"]
+    flags = ["-O3", "-std=c++20", "-fPIC", "-shared", trial.target_flag, "-x", "hip"]
     trial.run(f"{home or '/opt/rocm'}/bin/hipcc", *flags, trial.source(), "-o", f"{trial.folder}/trial.so")
 
 
