@@ -23,6 +23,10 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${FMOE_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  # It suspects every lookup in a catalog whose key is a temporary.
+  add_compile_options(-Wno-dangling-reference)
+endif()
 # Lets a marked loop use SIMD lanes, without -ffast-math. No OpenMP runtime is linked.
 add_compile_options(-fopenmp-simd)
 # The emulator reads a thread-local variable for every index.

@@ -12,8 +12,9 @@ endmacro()
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "fmoe-doctor runs on Linux only.")
 endif()
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
-  message(WARNING "This is GCC ${CMAKE_CXX_COMPILER_VERSION}. If the build fails, name GCC 12 or later in CXX.")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(WARNING "This is GCC ${CMAKE_CXX_COMPILER_VERSION}. If the build fails, name GCC 11 or later in CXX, "
+                  "or use the release files of docs/install.md.")
 endif()
 
 find_package(Threads REQUIRED)

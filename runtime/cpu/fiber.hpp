@@ -34,8 +34,8 @@ class Fiber {
   bool m_finished = true;
   const void* m_caller_stack = nullptr;  // For AddressSanitizer.
   size_t m_caller_stack_bytes = 0;
-  [[maybe_unused]] void* m_tsan_fiber = nullptr;
-  [[maybe_unused]] void* m_tsan_caller = nullptr;
+  [[gnu::unused]] void* m_tsan_fiber = nullptr;
+  [[gnu::unused]] void* m_tsan_caller = nullptr;
 };
 
 }  // namespace fmoe::cpu
