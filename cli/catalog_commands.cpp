@@ -14,6 +14,7 @@
 #include "probes/rules/rules.hpp"
 #include "reports/findings.hpp"
 #include "reports/json_report.hpp"
+#include "spec/known_faults.hpp"
 #include "spec/layer_tensors.hpp"
 #include "spec/model.hpp"
 #include "suites/catalog.hpp"
@@ -133,6 +134,21 @@ std::optional<std::string> explain_case(const std::string& text, const std::stri
       describe_tensors(test.signature.outputs), shell_quote(program), shell_quote(id.text()));
 }
 
+// `subject` is a known fault, an implementation or a case.
+std::string known_faults_of(const std::string& subject) {
+  std::string text;
+  for (const KnownFault& fault : known_faults()) {
+    const auto is_of_it = [&](const std::string& pattern) { return pattern.starts_with(subject + "/"); };
+    const bool is_its_implementation = contains(subject, '.') && std::ranges::any_of(fault.cases, is_of_it);
+    if (subject != fault.id && !is_its_implementation &&
+        !fault.explains({.id = subject, .status = Status::fail}))
+      continue;
+    text += fmt::format("\n{} is {}\n{}\n", fault.id, fault.description(),
+                        trim(fault.way_round + "\n" + fault.upstream));
+  }
+  return text;
+}
+
 std::optional<std::string> explanation(const std::string& id, const std::string& program) {
   for (const FindingText& text : finding_texts()) {
     if (text.id == id) return fmt::format("A finding: {}.\n\n{}\n", text.summary, text.explanation);
@@ -176,10 +192,11 @@ int list_command(const Options& options) {
 
 int explain_command(const Options& options) {
   const auto text = explanation(options.subject, options.program);
-  if (!text)
+  const std::string faults = known_faults_of(options.subject);
+  if (!text && faults.empty())
     throw UsageError(
         fmt::format("'{}' is no finding, fault, implementation or case (see: list)", options.subject));
-  print(one_line(options.subject) + "\n" + *text);
+  print(one_line(options.subject) + "\n" + text.value_or("") + faults);
   return 0;
 }
 

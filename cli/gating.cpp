@@ -11,6 +11,7 @@
 #include "reports/saved_report.hpp"
 #include "reports/terminal.hpp"
 #include "selection/accept.hpp"
+#include "spec/known_faults.hpp"
 #include "spec/serve_options.hpp"
 #include "suites/catalog.hpp"
 
@@ -93,6 +94,7 @@ int deliver_report(const Options& options, const std::function<Report()>& make) 
   const Output output(options);
   GateRules rules = gate_rules(options);
   Report report = make();
+  note_known_faults(report);
   accept_known_failures(options, report);
   if (options.redact) redact(report);
   // The gate quotes both.

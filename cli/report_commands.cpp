@@ -13,6 +13,7 @@
 #include "reports/summary.hpp"
 #include "reports/terminal.hpp"
 #include "selection/accept.hpp"
+#include "spec/known_faults.hpp"
 
 namespace fmoe {
 namespace {
@@ -80,6 +81,7 @@ int render_command(const Options& options) {
   if (options.reports.size() != 1) throw UsageError("render takes one report; matrix takes many");
   const Output output(options);
   Report report = read_report(options.reports.at(0));
+  note_known_faults(report);
   if (options.redact) redact(report);
   output.report(
       is_probe(report) ? render_probe(report, output.colour()) : render_terminal(report, output.colour()),

@@ -18,6 +18,7 @@
 #include "doctor/command.hpp"
 #include "reports/terminal.hpp"
 #include "spec/engine.hpp"
+#include "spec/known_faults.hpp"
 #include "spec/serve_options.hpp"
 
 namespace fmoe {
@@ -83,6 +84,7 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
   options.python = interpreter_for(invocation, options);
   if (options.if_stale || options.check_first) {
     Report report = check_or_recall(with_earlier_adapters(options));
+    note_known_faults(report);
     accept_known_failures(options, report);
     if (!report.from_record) std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
     if (const int code = exit_code(report.verdict, options.strict); code != 0)

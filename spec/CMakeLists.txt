@@ -11,3 +11,5 @@ fmoe_embed(fmoe_spec builtin_families BASE ${CMAKE_CURRENT_SOURCE_DIR}/families 
 fmoe_embed(fmoe_spec builtin_presets BASE ${CMAKE_CURRENT_SOURCE_DIR} FILES ${CMAKE_CURRENT_SOURCE_DIR}/model_presets.json)
 file(GLOB servers CONFIGURE_DEPENDS ${engines}/*/serve.json)
 fmoe_embed(fmoe_spec serve_descriptions BASE ${engines} FILES ${servers})
+file(GLOB fault_lists CONFIGURE_DEPENDS ${engines}/*/known_faults.json)
+fmoe_embed(fmoe_spec known_fault_lists BASE ${engines} FILES ${fault_lists})
