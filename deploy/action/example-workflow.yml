@@ -1,4 +1,4 @@
-# Gates four stacks on their own baselines, then shows them side by side. It expects this repository as the
+# Gates four engine images on their own baselines, then shows them side by side. It expects this repository as the
 # checkout; from another one, write `uses: OWNER/fmoe-doctor/deploy/action@TAG`.
 name: MoE stacks
 on:
@@ -14,10 +14,10 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {name: rocm-6.4, backend: hip, image: "rocm/dev-ubuntu-24.04:6.4"}
-          - {name: rocm-7.0, backend: hip, image: "rocm/dev-ubuntu-24.04:7.0"}
-          - {name: cuda-12.9, backend: cuda, image: "nvidia/cuda:12.9.1-runtime-ubuntu24.04"}
-          - {name: cuda-13.0, backend: cuda, image: "nvidia/cuda:13.0.0-runtime-ubuntu24.04"}
+          - {name: rocm-pinned, backend: hip, image: "vllm/vllm-openai-rocm:v0.36.0"}
+          - {name: rocm-latest, backend: hip, image: "vllm/vllm-openai-rocm:latest"}
+          - {name: cuda-pinned, backend: cuda, image: "vllm/vllm-openai:v0.36.0"}
+          - {name: cuda-latest, backend: cuda, image: "vllm/vllm-openai:latest"}
     runs-on: [self-hosted, "${{ matrix.backend == 'hip' && 'amd-gpu' || 'nvidia-gpu' }}"]
     container:
       image: ${{ matrix.image }}
@@ -28,6 +28,8 @@ jobs:
         with:
           name: ${{ matrix.name }}
           backend: ${{ matrix.backend }}
+          # A preset needs no download. A folder with your model's config.json does as well.
+          command: vllm serve qwen3-30b-a3b -tp 2
           # Commit a run's report under this name to start gating on it.
           baseline: ${{ hashFiles(format('baselines/{0}.json', matrix.name)) && format('baselines/{0}.json', matrix.name) }}
       - uses: actions/upload-artifact@v4
