@@ -31,9 +31,11 @@ const std::vector<ServeOptions>& every_serve_options() {
           .optional("model", options.model)
           .optional("tp", options.tp)
           .optional("ep", options.ep)
+          .optional("ep_ranks", options.ep_ranks)
           .optional("max_tokens", options.max_tokens)
           .optional("backend", options.backend)
           .optional("eager", options.eager)
+          .optional("eager_together", options.eager_together)
           .optional("hides_settings", options.hides_settings)
           .optional("harmless", options.harmless)
           .optional("harmless_switches", options.harmless_switches)
@@ -72,10 +74,33 @@ class ServeWords {
         if (m_command.layout.model.empty()) m_command.layout.model = word;
       }
     }
+    settle_expert_ranks();
+    settle_eager_switches();
     return m_command;
   }
 
  private:
+  // A mix of both kinds of rank is left to the engine's own parser.
+  void settle_expert_ranks() {
+    Layout& layout = m_command.layout;
+    if (m_expert_ranks == 1) return;
+    if (m_expert_ranks == layout.tp) {
+      layout.ep = true;
+    } else {
+      layout.arguments.push_back(m_options.ep_ranks.front());
+      layout.arguments.push_back(std::to_string(m_expert_ranks));
+    }
+  }
+
+  void settle_eager_switches() {
+    if (m_eager_switches.empty() || m_command.eager) return;
+    if (m_eager_switches.size() == m_options.eager_together.size()) {
+      m_command.eager = true;
+    } else {
+      std::ranges::copy(m_eager_switches, std::back_inserter(m_command.layout.arguments));
+    }
+  }
+
   std::string take() { return std::exchange(m_words, m_words.subspan(1)).front(); }
   bool next_is_value() const { return !m_words.empty() && !glob_match("-[-a-zA-Z]*", m_words.front()); }
 
@@ -100,6 +125,10 @@ class ServeWords {
       layout.ep = !is_negated;
     } else if (contains(m_options.eager, switched)) {
       m_command.eager = !is_negated;
+    } else if (among(m_options.eager_together)) {
+      add_once(m_eager_switches, name);
+    } else if (among(m_options.ep_ranks)) {
+      m_expert_ranks = serve_count(name, value(), kMostRanks);
     } else if (among(m_options.model)) {
       layout.model = value();
     } else if (among(m_options.tp)) {
@@ -124,6 +153,8 @@ class ServeWords {
   const ServeOptions& m_options;
   std::span<const std::string> m_words;
   ServeCommand m_command;
+  int m_expert_ranks = 1;
+  std::vector<std::string> m_eager_switches;
 };
 
 }  // namespace
@@ -135,7 +166,9 @@ std::vector<std::string> ServeOptions::arguments_for(const std::string& backend_
     words = backend.front().starts_with('-') ? std::vector{backend.front(), backend_name}
                                              : std::vector{backend.front() + "=" + backend_name};
   }
-  if (is_eager && !eager.empty()) words.push_back(eager.front());
+  if (!is_eager || eager.empty()) return words;
+  std::ranges::copy(eager_together.empty() ? std::vector{eager.front()} : eager_together,
+                    std::back_inserter(words));
   return words;
 }
 

@@ -17,9 +17,11 @@ struct ServeOptions {
   std::vector<std::string> model;
   std::vector<std::string> tp;
   std::vector<std::string> ep;
+  std::vector<std::string> ep_ranks;  // In place of the switch: how many ranks share out the experts.
   std::vector<std::string> max_tokens;
   std::vector<std::string> backend;
   std::vector<std::string> eager;
+  std::vector<std::string> eager_together;  // Switches that together mean `eager`, and are suggested instead.
   std::vector<std::string> hides_settings;  // With one of these, the command no longer says what will run.
   // Globs over options that cannot reach the layer: with a value, and without. Every other option counts as
   // part of the layout, so one that we do not know is never taken for harmless.

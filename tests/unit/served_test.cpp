@@ -38,6 +38,21 @@ TEST(ServeCommands, AreReadInEachSpelling) {
     EXPECT_THROW(serve_line(line), UsageError) << line;
 }
 
+TEST(ServeCommands, ACountOfExpertRanksAndAPairOfEagerSwitchesAreRead) {
+  using Words = std::vector<std::string>;
+  const auto read = [](const std::string& options) {
+    const ServeCommand command = serve_line("python -m sglang.launch_server --model-path m " + options);
+    return std::tuple(command.layout.ep, command.eager, command.layout.arguments);
+  };
+  EXPECT_EQ(read("--ep 4 --tp 4 --port 1 --api-key secret"), std::tuple(true, false, Words{}));
+  EXPECT_EQ(read("--tp 4 --ep-size=1 --disable-cuda-graph"), std::tuple(false, true, Words{}));
+  EXPECT_EQ(read("--tp 4 --ep 2"), std::tuple(false, false, Words{"--ep-size", "2"}));
+  EXPECT_EQ(read("--disable-decode-cuda-graph --disable-decode-cuda-graph"),
+            std::tuple(false, false, Words{"--disable-decode-cuda-graph"}));
+  EXPECT_EQ(read(join(serve_options_of("sglang").arguments_for("", true), " ")),
+            std::tuple(false, true, Words{}));
+}
+
 TEST(ServeCommands, AnUnknownOptionMakesAnotherLayout) {
   const auto name = [](const char* line) { return served_record_name("cuda", serve_line(line)); };
   EXPECT_EQ(name("vllm serve m"), name("vllm serve m --port 1 --moe-backend triton"));

@@ -43,6 +43,8 @@ class Block:
     context: Callable[[int], ContextManager[object]] = lambda tokens: contextlib.nullcontext()
     # Scratch memory that the engine keeps, and that any other layer may leave garbage in.
     workspaces: Callable[[], Iterable[torch.Tensor]] = tuple
+    # What it sets up besides, while it warms up and captures the graph for that many tokens.
+    capturing: Callable[[int], ContextManager[object]] = lambda tokens: contextlib.nullcontext()
 
 
 def find_block(model: torch.nn.Module, layer: int) -> str:

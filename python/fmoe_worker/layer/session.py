@@ -13,6 +13,7 @@ from typing import Callable, Iterator
 
 import torch
 
+from ..runtime import triton_interpreter
 from ..runtime.memory import POISON, poison_free_memory
 from ..runtime.obstacles import failed_build
 from ..runtime.protocol import Header, Message, Violation, describe
@@ -31,6 +32,8 @@ class LayerSession:
         if self._on_gpu:
             torch.cuda.set_device(self._device)
             torch.cuda.set_stream(torch.cuda.Stream())
+        elif os.environ.get("TRITON_INTERPRET") == "1":
+            triton_interpreter.enable()
         # The checkpoint is ours, and holds all that is needed.
         os.environ["HF_HUB_OFFLINE"] = "1"
         self._tables = TunedTables()
@@ -116,10 +119,10 @@ class LayerSession:
         self._graph_input = self._pool[:1].repeat(max(sizes), 1)
         memory = torch.cuda.graph_pool_handle()
         for size in sorted(sizes, reverse=True):
-            with self._block.context(size):
+            with self._block.capturing(size), self._block.context(size):
                 self._block.forward(self._graph_input[:size].clone())
             graph = torch.cuda.CUDAGraph()
-            with self._block.context(size), _capturing(graph, memory):
+            with self._block.capturing(size), self._block.context(size), _capturing(graph, memory):
                 # The experts may overwrite their input, which in a server is the attention's output.
                 output = self._block.forward(self._graph_input[:size].clone())
             self._graphs[size] = graph, output

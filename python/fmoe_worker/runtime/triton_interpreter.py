@@ -26,6 +26,7 @@ def enable() -> None:
     interpreter = importlib.import_module("triton.runtime.interpreter")
     _repair_bf16(interpreter)
     _repair_loop_bounds(interpreter)
+    _skip_dependent_launch()
     # There is no GPU to time the configurations on, so the first one runs.
     importlib.import_module("triton.runtime.autotuner").Autotuner._bench = lambda *_, **__: [0.0] * 3
 
@@ -76,3 +77,11 @@ def _repair_loop_bounds(interpreter: Any) -> None:
         tensor.__index__ = lambda self: int(self.handle.data.item())
 
     interpreter._patch_lang_tensor = patch_tensor
+
+
+def _skip_dependent_launch() -> None:
+    """These let one kernel overlap the next. They are inline PTX, and here kernels run in turn."""
+    cuda = getattr(importlib.import_module("triton.language.extra"), "cuda", None)
+    for name in ("gdc_wait", "gdc_launch_dependents"):
+        if hasattr(cuda, name):
+            setattr(cuda, name, lambda: None)

@@ -20,6 +20,7 @@ from vllm.model_executor.model_loader import get_model_loader
 from vllm.v1.worker import workspace
 
 from ...layer.block import Block, Built, Refused, find_block, hidden_states_of, keep_only
+from ...layer.ranks import SimulatedRanks
 from ...runtime.protocol import Header
 from .layer_choice import read_backend, read_kernel
 from .layer_config import engine_config
@@ -35,26 +36,12 @@ def _start_one_rank(device: torch.device, store: str) -> None:
     workspace.init_workspace_manager(device)
 
 
-class SimulatedRank:
-    """Makes vLLM's groups of one believe that they are one rank of many.
-
-    An all-reduce returns its input times the number of ranks, and the block's output is divided by that. So
-    the outputs of all ranks add up to the layer's, whatever the block adds before or after it reduces.
-    """
-
-    def __init__(self, size: int, rank: int) -> None:
-        self._size = size
-        self._reduces = False
-        for group in (parallel_state.get_tp_group(), parallel_state.get_ep_group()):
-            group.world_size, group.rank_in_group, group.all_reduce = size, rank, self._all_reduce
-
-    def _all_reduce(self, part: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
-        self._reduces = True
-        return part * self._size
-
-    def share_of(self, output: torch.Tensor) -> torch.Tensor:
-        # Some blocks leave the all-reduce to the layer around them.
-        return output / self._size if self._reduces and self._size > 1 else output
+def _become_rank(size: int, rank: int) -> SimulatedRanks:
+    """Makes vLLM's groups of one believe that they are one rank of many."""
+    ranks = SimulatedRanks(size)
+    for group in (parallel_state.get_tp_group(), parallel_state.get_ep_group()):
+        ranks.join(group, size, rank)
+    return ranks
 
 
 def _load_block_alone(config: Any, request: Header, built: Built) -> torch.nn.Module:
@@ -87,6 +74,8 @@ def _load_and_track(model: Any, load_weights: Any, block: Any, built: Built, wei
     loaded = load_weights(weights)
     if loaded is not None:
         named = dict(model.named_parameters(remove_duplicate=False))
+        # 0.26 reports the experts' parameters without this step of their names.
+        named.update({name.replace(".routed_experts.", "."): one for name, one in named.items()})
         reached = {id(named[name]) for name in loaded if name in named}
         built.unloaded = [
             name
@@ -107,7 +96,7 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
     config = engine_config(request, device, built)
     with set_current_vllm_config(config):
         _start_one_rank(device, os.path.join(request["folder"], f"store-{os.getpid()}"))
-        rank = SimulatedRank(request["tp"], request["rank"])
+        ranks = _become_rank(request["tp"], request["rank"])
         block = _load_block_alone(config, request, built)
     read_kernel(block, built)
 
@@ -116,4 +105,4 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
         with set_current_vllm_config(config), set_forward_context(None, config, num_tokens=tokens):
             yield
 
-    return Block(lambda x: rank.share_of(hidden_states_of(block(x))), context, _workspaces)
+    return Block(lambda x: ranks.share_of(hidden_states_of(block(x))), context, _workspaces)
