@@ -47,6 +47,16 @@ install_test_dependencies() {
   cp "$wanted" "$folder"
 }
 
+# A Python with torch, Triton and transformers.
+install_stack() {
+  local environment=$root/build-stack/venv wanted=$root/tests/stack/requirements.txt
+  install_packages "${test_packages[@]}" python3-venv
+  cmp -s "$wanted" "$environment/requirements.txt" && return 0
+  /usr/bin/python3 -m venv "$environment"
+  "$environment/bin/pip" install -q --disable-pip-version-check --no-compile -r "$wanted" >&2 || exit 2
+  cp "$wanted" "$environment"
+}
+
 # Triton's wheel is the one package that ships HIP 7's headers.
 toolchains=$root/build-toolchains
 install_hip_headers() {

@@ -69,7 +69,7 @@ if(EXISTS "${FMOE_TOOLCHAINS}/hip-headers")
 endif()
 
 # Each of these needs programs or downloads that the script of the same name brings, and has that label.
-foreach(name engines integrations packages stack)
+foreach(name engines integrations packages stack serving)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${name}/CMakeLists.txt)
     add_subdirectory(${name})
   endif()
