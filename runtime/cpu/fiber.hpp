@@ -34,8 +34,10 @@ class Fiber {
   bool m_finished = true;
   const void* m_caller_stack = nullptr;  // For AddressSanitizer.
   size_t m_caller_stack_bytes = 0;
-  [[gnu::unused]] void* m_tsan_fiber = nullptr;
-  [[gnu::unused]] void* m_tsan_caller = nullptr;
+#ifdef __SANITIZE_THREAD__
+  void* m_tsan_fiber = nullptr;
+  void* m_tsan_caller = nullptr;
+#endif
 };
 
 }  // namespace fmoe::cpu
