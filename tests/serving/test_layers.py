@@ -51,7 +51,12 @@ DEEPSEEK = {
     "scoring_func": "sigmoid",
     "routed_scaling_factor": 2.5,
 }
-FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
+FP8 = {
+    "quant_method": "fp8",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+    "modules_to_not_convert": ["model.layers.0.mlp.gate", "model.layers.1.mlp.gate"],
+}
 NVFP4 = {
     "quant_method": "modelopt",
     "quant_algo": "NVFP4",
@@ -219,7 +224,7 @@ def test_a_wrong_shard_is_caught(doctor, release):
 @outside_ci
 @pytest.mark.parametrize("release", RELEASES)
 def test_fp8_by_block_passes(doctor, release):
-    report = Server(doctor, release, {**QWEN, "quantization_config": FP8}).check(
-        "--level", "quick", "--max-tokens", 64
-    )
+    # With only one or two blocks in a row, SGLang takes compiled short cuts.
+    config = {**QWEN, "hidden_size": 384, "moe_intermediate_size": 384, "quantization_config": FP8}
+    report = Server(doctor, release, config).check(*QUICK)
     assert [(served["backend"], served["inputs"]) for served in report["served"]] == [("triton", "fp8")]

@@ -28,7 +28,11 @@ def misroute_in_blocks_of_32(module):
 def load_first_shard_on_every_rank(module):
     experts = getattr(module, "RoutedExperts", None) or module.FusedMoE
     load = experts._load_w2
-    experts._load_w2 = lambda self, **options: load(self, **{**options, "tp_rank": 0})
+
+    def faulty(self, loaded_weight, **options):
+        return load(self, loaded_weight=loaded_weight.chunk(2, -1)[0].repeat(1, 2), **options)
+
+    experts._load_w2 = faulty
 
 
 def plant(fault):

@@ -24,7 +24,7 @@ def silu_and_mul(gate_up, out=None, *_, **__):
     return small_operators.silu_and_mul(gate_up, out)
 
 
-def per_token_group_quant(x, codes, scales, _, fuse_silu_and_mul=False, **__):
+def per_token_group_quant(x, codes, scales, group_size, scale_ue8m0=False, fuse_silu_and_mul=False, *_, **__):
     small_operators.to_fp8(small_operators.silu_and_mul(x) if fuse_silu_and_mul else x, codes, scales)
     return codes, scales
 

@@ -43,6 +43,10 @@ def per_token_group_fp8_quant(x, codes, scales, *_):
     small_operators.to_fp8(x, codes, scales)
 
 
+def silu_and_mul_per_block_quant(codes, gate_up, scales, *_):
+    small_operators.to_fp8(small_operators.silu_and_mul(gate_up), codes, scales)
+
+
 def cutlass_scaled_mm_supports_block_fp8(_):
     return False
 
@@ -58,7 +62,13 @@ def install():
     hollow("aiohttp", "uvloop", "prometheus_client", "llguidance", "xgrammar", "openai", "openai_harmony")
     os.environ["VLLM_DISABLE_SHARED_EXPERTS_STREAM"] = "1"
     extension("_moe_C", topk_softmax, grouped_topk, moe_align_block_size, moe_sum)
-    extension("_C", silu_and_mul, per_token_group_fp8_quant, cutlass_scaled_mm_supports_block_fp8)
+    extension(
+        "_C",
+        silu_and_mul,
+        per_token_group_fp8_quant,
+        silu_and_mul_per_block_quant,
+        cutlass_scaled_mm_supports_block_fp8,
+    )
     # Only torch.compile would use these, and they need operators that are declared.
     torch.library.register_fake = lambda *_, **__: lambda function: function
 
