@@ -82,7 +82,10 @@ class CommandReader {
         wrapper.clear();
       } else if (const auto program = look_up(word)) {
         wrapper = name;
+        const size_t words_before = invocation.words.size();
         follow(*program, depth);
+        // A shim such as pyenv's has put its own words between the program and its subcommand.
+        if (next == "serve" && invocation.words.size() > words_before) invocation.words.push_back(word);
       } else if ((depth > 0 || (i > 0 && contains(word, '/'))) &&
                  (is_python(name) || (next == "serve" && contains(word, '/')))) {
         invocation.obstacle = "it is not clear which program " + word + " is";

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "scratch.hpp"
+#include "spec/serve_options.hpp"
 
 namespace fmoe {
 namespace {
@@ -56,6 +57,8 @@ TEST_F(RunsCommand, KeepsAConsoleScriptNextToItsSubcommand) {
   program("active/bin/vllm", "#!" + m_other + "\nimport vllm\n");
   const std::vector<std::string> command = {"vllm", "serve", "model"};
   EXPECT_EQ(read(command).words, command);
+  program("active/bin/vllm", "#!/bin/sh\nexec manager exec vllm \"$@\"\n");
+  EXPECT_EQ(read_serve_command(read(command).words).value_or(ServeCommand{}).layout.model, "model");
 }
 
 TEST_F(RunsCommand, SaysWhenItCannotTell) {
