@@ -12,6 +12,9 @@ file(GLOB rule_files CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/rules/*.json)
 fmoe_embed(fmoe_probes builtin_rules BASE ${CMAKE_CURRENT_SOURCE_DIR} FILES ${rule_files})
 fmoe_embed(fmoe_probes fact_schema_files BASE ${CMAKE_CURRENT_SOURCE_DIR}
            FILES ${CMAKE_CURRENT_SOURCE_DIR}/facts/schema.json)
+fmoe_embed(fmoe_probes cache_tables BASE ${CMAKE_CURRENT_SOURCE_DIR} FILES ${CMAKE_CURRENT_SOURCE_DIR}/facts/caches.json)
+fmoe_embed(fmoe_probes variable_tables BASE ${CMAKE_CURRENT_SOURCE_DIR}
+           FILES ${CMAKE_CURRENT_SOURCE_DIR}/facts/variables.json)
 
 # Apart, so that reading facts links no driver code.
 file(GLOB behaviour_sources CONFIGURE_DEPENDS behaviour/*.cpp)

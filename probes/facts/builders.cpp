@@ -5,6 +5,7 @@
 #include "probes/facts/environment.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/facts/nvidia_targets.hpp"
+#include "probes/facts/source_sign.hpp"
 #include "probes/host/site_packages.hpp"
 
 namespace fmoe {
@@ -46,24 +47,33 @@ bool finds_header(const Installation& installation, const fs::path& home, const 
   return std::ranges::any_of(folders, [&](const fs::path& folder) { return tree.exists(folder / header); });
 }
 
-// An environment that is not active yet will have its own programs on PATH.
-bool finds_program(const Installation& installation, const std::string& name) {
+std::optional<fs::path> environment_bin_with(const Installation& installation, const std::string& program) {
   const std::optional<fs::path> site = main_site(installation);
-  return find_tool(installation, name) ||
-         (site && installation.package_tree.exists(prefix_of(*site) / "bin" / name));
+  if (!site || contains(program, '/')) return std::nullopt;
+  const fs::path bin = prefix_of(*site) / "bin";
+  return installation.package_tree.exists(bin / program) ? std::optional(bin) : std::nullopt;
 }
 
+// The environment's bin, if only that has the program and PATH leaves it out.
+std::optional<fs::path> inactive_bin_with(const Installation& installation, const std::string& program) {
+  std::optional<fs::path> bin = environment_bin_with(installation, program);
+  if (!bin || find_tool(installation, program) ||
+      contains(split(installation.variable("PATH").value_or(""), ':'), bin->string()))
+    return std::nullopt;
+  return bin;
+}
+
+// A CXX that names no program is among the bad variables.
 bool finds_cxx(const Installation& installation) {
-  const std::vector<std::string> chosen = split(installation.variable("CXX").value_or(""), ' ');
-  if (!chosen.empty()) return finds_program(installation, chosen.front());
-  return finds_program(installation, "c++") || finds_program(installation, "g++");
+  return installation.variable("CXX") || finds_program(installation, "c++") ||
+         finds_program(installation, "g++");
 }
 
 bool is_in_use(const Installation& installation, const Builder& builder, const Json& targets) {
   const bool has_gpu = targets.empty() || std::ranges::any_of(targets, [&](const Json& target) {
                          return glob_match(builder.only_for, text_at(target, "/name"));
                        });
-  const bool has_own_nvcc = !builder.nvcc_variable.empty() && installation.variable(builder.nvcc_variable);
+  const bool has_own_nvcc = !installation.variable(builder.nvcc_variable).value_or("").empty();
   return has_gpu && !has_own_nvcc && !builder.is_only_tried && builder_folder(installation, builder);
 }
 
@@ -85,6 +95,9 @@ void add_missing_parts(const Installation& installation, const Builder& builder,
     if (!header.empty() && !finds_header(installation, home, header)) add("missing_headers", header);
   }
   if (builder.runs_ninja && !finds_program(installation, "ninja")) add("missing_programs", "ninja");
+  if (const auto bin = inactive_bin_with(installation, "ninja");
+      bin && builder.runs_ninja && !facts.contains("ninja_off_path"))
+    facts["ninja_off_path"] = {{"builder", builder.name}, {"folder", shell_quote(bin->string())}};
   if (!finds_cxx(installation)) add("missing_programs", "g++");
 }
 
@@ -99,7 +112,35 @@ void add_unknown_target(const Builder& builder, const Json& nvcc, const Json& ta
   }
 }
 
+// The ROCm that AITER would take, if that has no hipcc. A folder that is not there is among the bad
+// variables.
+std::optional<fs::path> rocm_without_hipcc(const Installation& installation) {
+  const Tree& tree = installation.tree;
+  for (const char* name : {"ROCM_HOME", "ROCM_PATH"}) {
+    const fs::path home = installation.variable(name).value_or("");
+    if (!home.empty())
+      return tree.exists(home) && !tree.exists(home / "bin/hipcc") ? std::optional(home) : std::nullopt;
+  }
+  if (finds_program(installation, "hipcc") || tree.exists("/opt/rocm/bin/hipcc") ||
+      find_module(installation, "_rocm_sdk_devel", "bin/hipcc"))
+    return std::nullopt;
+  return "/opt/rocm";
+}
+
+Json rocm_builder_facts(const Installation& installation) {
+  for (const Builder& builder : known_builders()) {
+    if (!builder.only_for.starts_with("gfx") || !builder_folder(installation, builder)) continue;
+    if (const auto home = rocm_without_hipcc(installation))
+      return {{"without_hipcc", {{"builder", builder.name}, {"rocm", *home}}}};
+  }
+  return nullptr;
+}
+
 }  // namespace
+
+bool finds_program(const Installation& installation, const std::string& name) {
+  return find_program(installation, name) || environment_bin_with(installation, name);
+}
 
 std::optional<fs::path> builder_folder(const Installation& installation, const Builder& builder) {
   if (builder.through_tvm_ffi && !find_module(installation, "tvm_ffi")) return std::nullopt;
@@ -113,6 +154,8 @@ bool is_prebuilt(const Installation& installation, const Builder& builder) {
 }
 
 Json builder_facts(const Installation& installation, const Json& facts) {
+  if (facts["amd"]["compute_count"] > 0 && text_at(facts, "/torch/vendor") == "amd")
+    return rocm_builder_facts(installation);
   if (facts["nvidia"]["gpu_count"] == 0 || text_at(facts, "/torch/vendor") != "nvidia") return nullptr;
   const ToolkitChoice toolkit = builders_toolkit(installation);
   const bool has_nvcc = toolkit.home.is_absolute() && installation.tree.exists(toolkit.home / "bin/nvcc");
@@ -138,6 +181,9 @@ Json builder_facts(const Installation& installation, const Json& facts) {
   result["names"] = join(names, ", ");
   if (without_nvcc.empty()) return result;
   result["without_nvcc"] = join(without_nvcc, ", ");
+  if (contains(without_nvcc, "FlashInfer") &&
+      shows(installation, {"vllm", "entrypoints/cli/download_kernels.py", ""}))
+    result["kernel_download"] = "vllm download-kernels";
   if (const auto other = find_tool(installation, "nvcc", {}, "/usr/local/cuda/bin"))
     result["other_toolkit"] = other->parent_path().parent_path();
   return result;

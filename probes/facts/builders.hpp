@@ -12,8 +12,11 @@ namespace fmoe {
 std::optional<fs::path> builder_folder(const Installation& installation, const Builder& builder);
 bool is_prebuilt(const Installation& installation, const Builder& builder);
 
-// The fact `builders`. Null where nothing would run nvcc. It reads `facts`' nvidia, torch, targets and
-// toolchain.
+// On PATH, or in the environment's bin, which will be on PATH once that is active.
+bool finds_program(const Installation& installation, const std::string& name);
+
+// The fact `builders`. Null where nothing would run nvcc, and nothing lacks hipcc. It reads `facts`' nvidia,
+// amd, torch, targets and toolchain.
 Json builder_facts(const Installation& installation, const Json& facts);
 
 }  // namespace fmoe

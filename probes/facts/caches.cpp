@@ -1,125 +1,124 @@
 #include "probes/facts/caches.hpp"
 
+#include <elf.h>
 #include <unistd.h>
 
 #include <chrono>
 
+#include <fmt/format.h>
+
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "probes/binary/elf.hpp"
+#include "probes/facts/cache_places.hpp"
 #include "probes/facts/code_fit.hpp"
 #include "probes/facts/extension_code.hpp"
 #include "probes/facts/facts.hpp"
-#include "probes/host/libraries.hpp"
-#include "probes/host/site_packages.hpp"
 
 namespace fmoe {
 namespace {
 
-struct Cache {
-  std::string builder;
-  std::string variable;  // The one that moves it.
-  Place folder;
-  bool is_written = true;      // By every engine that has this builder.
-  int depth = 0;               // How many folders down its products lie. 0 when they are not looked at.
-  const char* lock = nullptr;  // A glob over the files whose mere presence makes a build wait.
-  // A glob over the products that are loaded by name, whichever GPU they were built for.
-  const char* loaded_blindly = nullptr;
-  bool is_in_package = false;
+struct Obstacle {
+  fs::path path;
+  std::string reason;
 };
 
-// The variable's folder, or else `usual` under the variable `base`, or under HOME.
-Place cache_folder(const Installation& installation, const char* variable, const char* base,
-                   const char* usual) {
-  const auto value = [&](const char* name) { return installation.variable(name).value_or(""); };
-  if (!value(variable).empty()) return {&installation.tree, value(variable)};
-  return {&installation.tree, fs::path(value(base).empty() ? value("HOME") : value(base)) / usual};
-}
-
-// In 0.6, its kernels for data-centre Blackwell put their headers into the package of cubins. Later ones use
-// gen_root.
-std::optional<Cache> flashinfer_cubins(const Installation& installation, const fs::path& flashinfer,
-                                       const Json& targets) {
-  const std::optional<fs::path> package = find_module(installation, "flashinfer_cubin");
-  const bool is_used = std::ranges::any_of(
-      targets, [](const Json& target) { return glob_match("sm_10?", text_at(target, "/name")); });
-  if (!package || !is_used || !installation.variable("FLASHINFER_CUBIN_DIR").value_or("").empty() ||
-      mentions(installation.package_tree, flashinfer / "jit/fused_moe.py", "gen_root"))
-    return std::nullopt;
-  return Cache{"FlashInfer", "FLASHINFER_CUBIN_DIR", {&installation.package_tree, *package / "cubins"}};
-}
-
-std::vector<Cache> caches_in_use(const Installation& installation, const Json& facts) {
-  const auto has = [&](const char* module) { return find_module(installation, module).has_value(); };
-  const auto folder = [&](const char* variable, const char* base, const char* usual) {
-    return cache_folder(installation, variable, base, usual);
-  };
-  std::vector<Cache> caches;
-  if (has("triton"))
-    caches.push_back(
-        {"Triton", "TRITON_CACHE_DIR", folder("TRITON_CACHE_DIR", "TRITON_HOME", ".triton/cache"), true, 1});
-  if (const auto flashinfer = find_module(installation, "flashinfer")) {
-    caches.push_back({"FlashInfer", "FLASHINFER_WORKSPACE_BASE",
-                      folder("", "FLASHINFER_WORKSPACE_BASE", ".cache/flashinfer"), true, 4});
-    if (const auto cubins = flashinfer_cubins(installation, *flashinfer, facts["targets"]))
-      caches.push_back(*cubins);
-  }
-  if (has("tvm_ffi"))
-    caches.push_back({"tvm-ffi", "TVM_FFI_CACHE_DIR", folder("TVM_FFI_CACHE_DIR", "", ".cache/tvm-ffi"),
-                      has("freetoken"), 1});
-  // Engines move this one, so only a folder that the user chose is known to be written.
-  if (has("deep_gemm")) {
-    caches.push_back({"DeepGEMM", "DG_JIT_CACHE_DIR", folder("DG_JIT_CACHE_DIR", "", ".deep_gemm"),
-                      installation.variable("DG_JIT_CACHE_DIR").has_value(), 2});
-  }
-  if (const auto torch = find_module(installation, "torch", "version.py")) {
-    const bool is_moved = !installation.variable("XDG_CACHE_HOME").value_or("").empty();
-    // Later releases hold a lock that the kernel drops with its process.
-    const bool waits = !mentions(installation.package_tree, *torch / "utils/cpp_extension.py", "FileLock(");
-    caches.push_back({"torch", "TORCH_EXTENSIONS_DIR",
-                      folder("TORCH_EXTENSIONS_DIR", "XDG_CACHE_HOME",
-                             is_moved ? "torch_extensions" : ".cache/torch_extensions"),
-                      false, 2, waits ? "lock" : nullptr});
-  }
-  if (const auto aiter = find_module(installation, "aiter")) {
-    // Later releases read a module's targets, and build it again.
-    const bool checks_targets = std::ranges::any_of(
-        installation.package_tree.list(*aiter / "jit", "*.py"), [&](const fs::path& source) {
-          return mentions(installation.package_tree, source, "_offload_archs(");
-        });
-    const char* modules = checks_targets ? nullptr : "module_*.so";
-    const bool is_moved = !installation.variable("AITER_JIT_DIR").value_or("").empty();
-    caches.push_back(
-        {"AITER", "AITER_JIT_DIR", folder("AITER_JIT_DIR", "", ".aiter"), false, 2, "lock_*", modules});
-    caches.push_back({"AITER",
-                      "AITER_JIT_DIR",
-                      {&installation.package_tree, *aiter / "jit"},
-                      false,
-                      2,
-                      "lock_*",
-                      is_moved ? nullptr : modules,
-                      true});
-  }
-  // Without HOME, each asks the system for the account's.
-  std::erase_if(caches, [](const Cache& cache) { return !cache.folder.path.is_absolute(); });
-  return caches;
-}
-
-// A builder makes the folders that are missing, so the nearest that is there decides.
-std::optional<std::string> why_unwritable(const Tree& tree, fs::path folder) {
-  while (!tree.exists(folder)) folder = folder.parent_path();
-  const fs::path real = tree.outside(tree.resolve(folder).value_or(folder));
+// A builder makes what is missing, so the nearest folder that is there decides.
+std::optional<Obstacle> obstacle_at(const Tree& tree, fs::path path, bool is_folder) {
+  for (; !tree.exists(path); is_folder = true) path = path.parent_path();
+  const fs::path real = tree.outside(tree.resolve(path).value_or(path));
   std::error_code error;
-  if (!fs::is_directory(real, error)) return folder.string() + " is not a folder";
+  if (is_folder && !fs::is_directory(real, error)) return Obstacle{path, path.string() + " is not a folder"};
   // How a copy of a host is mounted says nothing of that host.
-  if (access(real.c_str(), W_OK | X_OK) == 0 || (errno == EROFS && !tree.is_this_host())) return std::nullopt;
-  return std::strerror(errno);
+  if (access(real.c_str(), is_folder ? W_OK | X_OK : W_OK) == 0 || (errno == EROFS && !tree.is_this_host()))
+    return std::nullopt;
+  const std::string reason = std::strerror(errno);
+  return Obstacle{path, path.string() + ": " + reason};
+}
+
+// Without the local part, which a folder's name and a distribution's may not share.
+std::string public_release(const std::string& version) { return version.substr(0, version.find('+')); }
+
+// Empty when the cache has no folder for each release, or the release is unknown.
+std::string installed_release(const Cache& cache, const Json& facts) {
+  return text_at(facts["packages"].value(cache.release_of, Json::object()), "/version");
+}
+
+// A part that matches nothing stands for what the builder would make there.
+std::vector<fs::path> paths_matching(const Tree& tree, const fs::path& top, const std::string& glob,
+                                     const std::string& release, const std::string& gpu) {
+  std::vector<fs::path> paths = {top};
+  for (const std::string& part : split(glob, '/')) {
+    const std::string pattern =
+        fmt::format(fmt::runtime(part), fmt::arg("release", release), fmt::arg("gpu", gpu));
+    std::vector<fs::path> inner;
+    for (const fs::path& path : paths) {
+      const std::vector<fs::path> found =
+          contains(pattern, '*') ? tree.list(path, pattern) : std::vector<fs::path>{};
+      inner.insert(inner.end(), found.begin(), found.end());
+      if (found.empty()) inner.push_back(path / pattern);
+    }
+    paths = inner;
+  }
+  return paths;
+}
+
+std::optional<Obstacle> obstacle_to_writing(const Cache& cache, const Json& facts) {
+  const Tree& tree = *cache.folder.tree;
+  const fs::path& top = cache.folder.path;
+  if (cache.written == Written::rarely || (cache.written == Written::until_filled && !tree.list(top).empty()))
+    return std::nullopt;
+  const std::string release = installed_release(cache, facts);
+  if (cache.written_inside.empty() || facts["targets"].empty() ||
+      (!cache.release_of.empty() && release.empty()))
+    return obstacle_at(tree, top, true);
+  for (const Json& target : facts["targets"]) {
+    const std::string name = target["name"];
+    for (const std::string& glob : cache.written_inside) {
+      for (const fs::path& path : paths_matching(tree, top, glob, release, name.substr(name.find('_') + 1))) {
+        if (auto obstacle = obstacle_at(tree, path, glob.empty() || glob.ends_with('/'))) return obstacle;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_of_other_release(const std::string& folder, const std::string& release) {
+  // A checkout that was never built calls itself 0.0.0.
+  return !release.empty() && glob_match("[0-9]*.[0-9]*", folder) && !folder.starts_with("0.0.0") &&
+         public_release(folder) != public_release(release);
 }
 
 // A younger file may belong to a build that is running.
 bool is_older_than(const fs::path& file, std::chrono::minutes age) {
   std::error_code error;
   return fs::last_write_time(file, error) < fs::file_time_type::clock::now() - age && !error;
+}
+
+// GPU code ends with its tables of sections and segments. A crash cuts a file at a block, so one that is not
+// empty has its whole header.
+bool lacks_its_tables(const FileBytes& bytes, uint64_t size) {
+  const std::string start = bytes.at(0, sizeof(Elf64_Ehdr));
+  if (start.size() < sizeof(Elf64_Ehdr) || !start.starts_with(ELFMAG) || start[EI_CLASS] != ELFCLASS64)
+    return false;
+  const auto header = word_at<Elf64_Ehdr>(start, 0);
+  return header.e_shoff + uint64_t{header.e_shnum} * header.e_shentsize > size ||
+         header.e_phoff + uint64_t{header.e_phnum} * header.e_phentsize > size;
+}
+
+// Counting braces is enough to tell, and a large cache has thousands of these files.
+bool is_unclosed_json(const std::string& text) {
+  int depth = 0;
+  bool is_in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\\')
+      ++i;
+    else if (text[i] == '"')
+      is_in_string = !is_in_string;
+    else if (!is_in_string)
+      depth += static_cast<int>(text[i] == '{') - static_cast<int>(text[i] == '}');
+  }
+  return depth != 0;
 }
 
 bool is_cut_short(const fs::path& file) {
@@ -129,6 +128,9 @@ bool is_cut_short(const fs::path& file) {
     const FileBytes bytes(file);
     if (file.extension() == ".so") read_elf(bytes);
     if (file.filename().string().starts_with("__grp__")) parse_json(read_file(file), "an index");
+    if (file.extension() == ".json" ? is_unclosed_json(read_file(file))
+                                    : lacks_its_tables(bytes, fs::file_size(file)))
+      return true;
     // After a crash, a file system may give the file its size and none of its bytes.
     return bytes.at(0, 1).find_first_not_of('\0') == std::string::npos;
   } catch (const std::runtime_error&) {
@@ -186,15 +188,17 @@ void add_bad_files(const Installation& installation, const Cache& cache, const J
   const fs::path top = tree.outside(*resolved);
   std::error_code error;
   int entries = 0;
+  const std::string release = installed_release(cache, facts);
   for (fs::recursive_directory_iterator it(top, fs::directory_options::skip_permission_denied, error), end;
        !error && it != end && ++entries < kMostEntries; it.increment(error)) {
-    if (it.depth() >= cache.depth) it.disable_recursion_pending();
     const fs::path& file = it->path();
     const std::string name = file.filename();
+    if (it.depth() >= cache.depth || (it.depth() == 0 && is_of_other_release(name, release)))
+      it.disable_recursion_pending();
     const bool is_triton = cache.builder == "Triton";
     const bool is_product =
         matches_any({"*.so", "*.cubin", "*.hsaco"}, name) || (is_triton && name.ends_with(".json"));
-    if (cache.lock != nullptr && glob_match(cache.lock, name) && is_older_than(file, 60min)) {
+    if (glob_match(cache.lock, name) && is_older_than(file, 60min)) {
       found["stale_lock"] = cache.folder.path / file.lexically_relative(top);
     } else if (is_product && !found.contains("damaged") && is_cut_short(file) && is_older_than(file, 1min) &&
                !(is_triton && triton_passes_over(installation, file, facts))) {
@@ -202,8 +206,8 @@ void add_bad_files(const Installation& installation, const Cache& cache, const J
       // A product at the top of a cache has no folder of its own to remove.
       const fs::path entry = it.depth() == 0 ? file : file.parent_path();
       found["entry"] = shell_quote((cache.folder.path / entry.lexically_relative(top)).string());
-    } else if (cache.loaded_blindly != nullptr && glob_match(cache.loaded_blindly, name) &&
-               !found.contains("foreign") && was_built_here(cache, file)) {
+    } else if (glob_match(cache.loaded_blindly, name) && !found.contains("foreign") &&
+               was_built_here(cache, file)) {
       if (Json foreign = foreign_code(file, facts["targets"]); !foreign.is_null()) {
         foreign["file"] = cache.folder.path / file.lexically_relative(top);
         found["foreign"] = foreign;
@@ -217,10 +221,13 @@ void add_bad_files(const Installation& installation, const Cache& cache, const J
 Json cache_facts(const Installation& installation, const Json& facts) {
   Json faulty = Json::array();
   if (facts["system"]["gpu_count"] == 0) return faulty;
-  for (const Cache& cache : caches_in_use(installation, facts)) {
+  // One folder can stop several builders, and one variable then moves them all.
+  std::set<std::pair<std::string, fs::path>> reported;
+  for (const Cache& cache : caches_in_use(installation, facts["targets"])) {
     Json found = Json::object();
-    if (cache.is_written)
-      set_if_known(found, "unwritable", why_unwritable(*cache.folder.tree, cache.folder.path));
+    if (const auto obstacle = obstacle_to_writing(cache, facts);
+        obstacle && reported.emplace(cache.variable, obstacle->path).second)
+      found["unwritable"] = obstacle->reason;
     add_bad_files(installation, cache, facts, found);
     if (found.empty()) continue;
     found.update({{"builder", cache.builder}, {"folder", cache.folder.path}, {"variable", cache.variable}});

@@ -6,7 +6,7 @@
 
 namespace fmoe {
 
-// The fact `caches`: those that would stop a builder. It reads `facts`' system, triton and targets.
+// The fact `caches`: those that would stop a builder. It reads `facts`' system, packages, triton and targets.
 Json cache_facts(const Installation& installation, const Json& facts);
 
 }  // namespace fmoe

@@ -29,6 +29,10 @@ std::optional<fs::path> find_tool(const Installation& installation, const std::s
                                   std::initializer_list<const char*> variables = {},
                                   const char* usual = nullptr);
 
+// What running that name or path would start. A relative path, which only the engine's folder decides, is
+// given back as it is.
+std::optional<fs::path> find_program(const Installation& installation, const std::string& name);
+
 // Whether the file holds those words. A snapshot keeps the answer, and none of the text.
 bool mentions(const Tree& tree, const fs::path& file, const std::string& word);
 

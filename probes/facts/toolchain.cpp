@@ -105,15 +105,16 @@ Json hip_compiler(const Installation& installation) {
   return facts;
 }
 
-// As Triton chooses it.
-Json c_compiler(const Installation& installation) {
-  const std::vector<std::string> chosen = split(installation.variable("CC").value_or(""), ' ');
-  for (const std::string& name :
-       chosen.empty() ? std::vector<std::string>{"gcc", "clang"} : std::vector{chosen.front()}) {
-    if (const auto path = find_tool(installation, name))
-      return {{"path", *path}, {"file", installation.tree.resolve(*path).value_or("")}};
-  }
-  return nullptr;
+// Triton takes the whole of CC for one program, even when it is empty or holds spaces.
+void add_c_compiler(const Installation& installation, Json& facts) {
+  const std::optional<std::string> chosen = installation.variable("CC");
+  std::optional<fs::path> usual = find_tool(installation, "gcc");
+  if (!usual) usual = find_tool(installation, "clang");
+  facts["c_compiler"] = nullptr;
+  if (const std::optional<fs::path> path = chosen ? find_program(installation, *chosen) : usual)
+    facts["c_compiler"] = {{"path", *path}, {"file", installation.tree.resolve(*path).value_or("")}};
+  else if (usual)
+    facts["c_compiler_without_cc"] = *usual;
 }
 
 // A wheel's file name has only the major version, and its package the rest.
@@ -152,18 +153,30 @@ std::optional<fs::path> find_tool(const Installation& installation, const std::s
   return std::nullopt;
 }
 
+std::optional<fs::path> find_program(const Installation& installation, const std::string& name) {
+  if (contains(name, '/') && !name.starts_with('/')) return name;
+  const Tree& tree = installation.tree;
+  std::optional<fs::path> path = find_tool(installation, name);
+  if (name.starts_with('/') && tree.exists(name)) path = name;
+  std::error_code error;
+  // An empty name finds a folder of PATH.
+  if (!path || fs::is_directory(tree.outside(tree.resolve(*path).value_or(*path)), error))
+    return std::nullopt;
+  return path;
+}
+
 Json toolchain_facts(const Installation& installation, const Json& facts) {
   const std::vector<Place> cuda = cuda_folders(installation);
   const std::vector<Place> rocm = rocm_folders(installation);
   const Json& packages = facts["packages"];
-  Json result = {{"c_compiler", c_compiler(installation)},
-                 {"hipcc", hip_compiler(installation)},
+  Json result = {{"hipcc", hip_compiler(installation)},
                  {"triton_ptxas", triton_assembler(installation, facts)},
                  {"nvrtc", versioned_library(cuda, "libnvrtc", packages, "nvidia-cuda-nvrtc")},
                  {"cublas", versioned_library(cuda, "libcublas", packages, "nvidia-cublas")},
                  {"hiprtc", versioned_library(rocm, "libhiprtc", packages)},
                  {"rocblas", versioned_library(rocm, "librocblas", packages)},
                  {"hipblaslt", versioned_library(rocm, "libhipblaslt", packages)}};
+  add_c_compiler(installation, result);
   add_cuda_compiler(installation, result);
   result["wheels_write_newer_ptx"] = wheels_write_newer_ptx(packages, text_at(result, "/nvcc/path"));
   // Only for these does the machine's nvcc matter.

@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "core/version.hpp"
 #include "probes/facts/code_fit.hpp"
+#include "probes/facts/variable_forms.hpp"
 #include "probes/host/site_packages.hpp"
 
 namespace fmoe {
@@ -12,12 +13,6 @@ namespace {
 
 bool is_digits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == text.npos;
-}
-
-// As Python's int() takes it.
-bool is_whole_number(const std::string& value) {
-  const std::string text = trim(value);
-  return is_digits(std::string_view(text).substr(text.starts_with('-') || text.starts_with('+') ? 1 : 0));
 }
 
 bool is_gfx_version(const std::string& value) {
@@ -46,8 +41,7 @@ class VariableChecks {
       : m_installation(installation), m_facts(facts) {
     if (facts["amd"]["compute_count"] > 0) check_rocm();
     if (facts["nvidia"]["gpu_count"] > 0) check_cuda();
-    if (facts["system"]["gpu_count"] > 0) check_builders();
-    check_whole_numbers();
+    for (const auto& [name, problem] : malformed_variables(installation, facts)) add(name, problem);
   }
 
   Json found = Json::array();
@@ -90,42 +84,6 @@ class VariableChecks {
       if (text_at(target, "/name").starts_with("sm_") && !fit.native && !fit.ptx_isa)
         add(name, fmt::format("{} then builds no code for {}", builder, text_at(target, "/name")));
     }
-  }
-
-  void check_builders() {
-    if (has("triton") && m_installation.variable("TRITON_CACHE_DIR") == "")
-      add("TRITON_CACHE_DIR", "Triton then has no folder for its kernels");
-    if (const auto jobs = m_installation.variable("MAX_JOBS");
-        jobs && !is_whole_number(*jobs) && has("tvm_ffi") && has("freetoken"))
-      add("MAX_JOBS", "tvm-ffi hands it to ninja, which takes a whole number");
-  }
-
-  // vLLM's table of variables says which it hands to int(). Its switches are among them, so "true" is
-  // refused.
-  void check_whole_numbers() {
-    std::string table;
-    for (const auto& [name, value] : m_installation.variables) {
-      if (!name.starts_with("VLLM_") || is_whole_number(value)) continue;
-      if (table.empty()) table = source_without_spaces("vllm", "envs.py");
-      for (const char* conversion : {"bool(int(", "int("}) {
-        for (const char* lookup : {"os.getenv(", "os.environ.get("}) {
-          const size_t at = table.find(fmt::format(R"("{0}":lambda:{1}{2}"{0}",)", name, conversion, lookup));
-          // After the default, nothing may follow but the end of the entry.
-          const size_t end = at == table.npos ? at : table.find_first_not_of(')', table.find(')', at));
-          if (end != table.npos && table[end] == ',')
-            add(name, "vLLM takes a whole number, which for a switch is 0 or 1");
-        }
-      }
-    }
-  }
-
-  std::string source_without_spaces(const char* module, const char* file) const {
-    const Tree& tree = m_installation.package_tree;
-    const std::optional<fs::path> folder = find_module(m_installation, module);
-    const std::optional<fs::path> path = folder ? tree.resolve(*folder / file) : std::nullopt;
-    std::string text = path ? try_read_file(tree.outside(*path)).value_or("") : "";
-    std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
-    return text;
   }
 
   bool has(const char* module) const { return find_module(m_installation, module).has_value(); }

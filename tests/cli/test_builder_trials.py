@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from staged_hosts import SITE, run_probe, stage, torch
-from test_behaviour import TORCH, try_packages
+from test_behaviour import TORCH, TRITON, try_packages
 
 # It keeps its arguments, and fails as a build tool does: with its command first, and a summary last.
 COMPILER = """#!/bin/sh
@@ -97,6 +97,35 @@ def test_a_builder_that_fails_gives_its_compilers_complaint(doctor, name, files,
     _, (found,) = try_builders(doctor, files, target, BROKEN=1)
     assert (found["id"], found["severity"]) == ("builder-fails", "note" if name == "torch" else "warning")
     assert found["message"].startswith(name) and found["message"].endswith("error: planted")
+
+
+def flashinfer_that_runs(statement):
+    source = f"import subprocess\ndef gen_jit_spec(*_):\n    {statement}"
+    return {**FLASHINFER, **module("flashinfer/jit/core", source)}
+
+
+NO_NINJA = flashinfer_that_runs("subprocess.run(['ninja'], env={'PATH': '/nowhere'})")
+
+
+@pytest.mark.parametrize(
+    ("files", "fix"),
+    [
+        (NO_NINJA, "install ninja"),
+        (flashinfer_that_runs("raise RuntimeError(subprocess.getoutput('c++-0'))"), "Install c++-0,"),
+        (flashinfer_that_runs("raise RuntimeError(subprocess.getoutput('/nope/bin/nvcc'))"), "CUDA_HOME"),
+        (flashinfer_that_runs("raise OSError('fatal error: a.h: No such file or directory')"), "CUDA_HOME"),
+    ],
+)
+def test_only_a_fault_of_the_toolkit_is_told_to_change_it(doctor, files, fix):
+    _, (found,) = try_builders(doctor, files, "sm_90")
+    assert fix in found["fix"]
+    assert ("CUDA_HOME" in found["fix"]) == (fix == "CUDA_HOME")
+
+
+def test_c_is_not_said_to_build_under_an_empty_cc(doctor):
+    facts = try_packages(doctor, {**TORCH, **TRITON}, CC="")["facts"]
+    assert "c_compiler" not in facts["behaviour"]
+    assert facts["toolchain"]["c_compiler_without_cc"]
 
 
 def test_a_builder_with_another_signature_is_neither_a_pass_nor_an_alarm(doctor):

@@ -62,8 +62,9 @@ NEED_GPU_CODE = {
 
 
 def staged_reports(doctor):
-    # The last host of each rule.
+    # The last host of each rule, and one with a toolkit that its builders pass over.
     rows = {row[0]: row for row in (row for table in TABLES for row in table.FAULTS)}
+    rows["elsewhere"] = next(row for row in test_first_use_faults.FAULTS if "export CUDA_HOME" in row[-1])
     for name, (_, host, fault, *_) in rows.items():
         yield run_probe(doctor, "--root", name, **stage(doctor.home / name, {**host, **fault}))
     yield run_probe(
@@ -94,7 +95,7 @@ def tried_reports(doctor):
         {**TORCH, **TRITON, f"{SITE}/mori/__init__.py": "raise OSError"}, "--target", "gfx942", CC="false"
     )
     yield trial({**TORCH, f"{SITE}/torch/__init__.py": "raise OSError"})
-    yield trial(test_builder_trials.FLASHINFER, "--target", "sm_90")
+    yield trial(test_builder_trials.NO_NINJA, "--target", "sm_90")
 
 
 def checked_reports(doctor):

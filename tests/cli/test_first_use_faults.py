@@ -2,7 +2,7 @@
 
 import pytest
 from fault_pairs import CUDA_12, TOOLKIT, assert_one_root_cause, assert_snapshot_agrees, chip, toolkit
-from staged_hosts import AMD, NVIDIA, SITE
+from staged_hosts import AMD, NVIDIA, SITE, package, probe
 from stub_libraries import offload_bundle, shared_object
 
 
@@ -32,12 +32,36 @@ VLLM_TABLE = {
     "VLLM_USE_DEEP_GEMM": lambda: bool(
         int(os.getenv("VLLM_USE_DEEP_GEMM", "1"))
     ),
+    "VLLM_WORKER_MULTIPROC_METHOD": env_with_choices(
+        "VLLM_WORKER_MULTIPROC_METHOD", "fork", ["spawn", "fork"]
+    ),
+    "VLLM_PRECISION": env_with_choices("VLLM_PRECISION", None, ["high", "low"], case_sensitive=False),
+    "VLLM_COMPUTED": env_with_choices("VLLM_COMPUTED", None, [FIRST, "second"]),
     "VLLM_LENIENT": lambda: int(os.getenv("VLLM_LENIENT", "1")) if is_number() else 0,
-}""",
+}
+def get_vllm_port(): ...""",
 }
 AITER = {**AMD, **modules("aiter")}
 AITER_JIT = f"{SITE}/aiter/jit"
 FOR_GFX942 = shared_object(offload_bundle("gfx942"))
+AITER_BUILDS = {**AITER, f"{AITER_JIT}/utils/cpp_extension.py": ""}
+SGLANG = {
+    **AT_HOME,
+    **modules("deep_gemm"),
+    f"{SITE}/sglang/__init__.py": "redirect_third_party_caches()",
+    f"{SITE}/sglang/srt/environ.py": '_default_cache_subdir("deep_gemm")',
+    f"{SITE}/sglang/kernels/jit/utils/compile/cache.py": '"~/.cache/sglang/jit"',
+}
+VLLM = {
+    **AT_HOME,
+    **modules("vllm", "vllm/third_party/deep_gemm"),
+    f"{SITE}/vllm/envs.py": "VLLM_CACHE_ROOT",
+    f"{SITE}/vllm/utils/deep_gemm.py": "envs.VLLM_CACHE_ROOT",
+}
+RELEASED = {**AT_HOME, **package("flashinfer_python", "0.6.6"), "$FLASHINFER_WORKSPACE_BASE": "/ws"}
+GEMM = "cache/kernel.gemm.1/kernel.cubin"
+NO_NINJA = {**FLASHINFER, "usr/bin/ninja": None}
+ACTIVE_NINJA = {"venv/bin/ninja": "", "$PATH": "/venv/bin:/usr/bin"}
 
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
@@ -72,13 +96,21 @@ FAULTS = [
         ]
     ),
     (
-        "builder-lacks-program",
-        {**FLASHINFER, "usr/bin/ninja": None},
+        "builder-finds-no-nvcc",
+        {**NVIDIA, **modules("flashinfer", "vllm"), f"{SITE}/vllm/entrypoints/cli/download_kernels.py": ""},
         {},
-        {"venv/bin/ninja": ""},
-        "pip install ninja",
+        modules("flashinfer_jit_cache"),
+        "vllm download-kernels",
     ),
-    ("builder-lacks-program", FLASHINFER, {"$CXX": "g++-15"}, {"$CXX": "/usr/bin/g++"}, "$CXX"),
+    ("builder-finds-no-hipcc", AITER_BUILDS, {}, {"opt/rocm/bin/hipcc": ""}, "ROCm in /opt/rocm"),
+    ("builder-finds-no-hipcc", {**AITER_BUILDS, "usr/bin/hipcc": ""}, {"$ROCM_PATH": "/etc"}, {}, "in /etc"),
+    ("builder-lacks-program", NO_NINJA, {}, ACTIVE_NINJA, "pip install ninja"),
+    ("builder-lacks-program", {**FLASHINFER, "usr/bin/g++": None}, {}, {"$CXX": "gcc"}, "Install g++"),
+    ("ninja-not-on-path", NO_NINJA, {"venv/bin/ninja": ""}, ACTIVE_NINJA, "export PATH=/venv/bin:$PATH"),
+    *(
+        ("triton-lacks-c-compiler", NVIDIA, {"$CC": value}, {"$CC": "gcc"}, "/usr/bin/gcc, run: unset CC")
+        for value in ("", "/nope/gcc", "gcc -m64")
+    ),
     (
         "nvcc-too-old",
         {**CUDA_12, **modules("freetoken", "tvm_ffi"), **whole_toolkit("12.4.131")},
@@ -160,6 +192,24 @@ FAULTS = [
         {FUSED_MOE: LIBRARY},
         "FlashInfer takes it",
     ),
+    *(
+        ("cache-entry-damaged", host, {path: whole[:-8]}, {path: whole}, f"/{path} is empty or cut short")
+        for host, path, whole in [
+            (AT_HOME, f"{ENTRY}/route.cubin", LIBRARY),
+            (AT_HOME, f"{ENTRY}/route.json", '{"target": {"a": "\\"{"}, "b": 1}'),
+            (SGLANG, "home/u/.cache/sglang/triton/KEY/route.cubin", LIBRARY),
+            ({**SGLANG, **modules("vllm")}, f"{ENTRY}/route.cubin", LIBRARY),
+            ({**SGLANG, "$TRITON_CACHE_DIR": "/t"}, "t/KEY/route.cubin", LIBRARY),
+            ({**SGLANG, "$SGLANG_CACHE_DIR": "/ws"}, FUSED_MOE, LIBRARY),
+            ({**SGLANG, "$SGLANG_CACHE_DIR": "~/s"}, f"home/u/s/deep_gemm/{GEMM}", LIBRARY),
+            ({**SGLANG, "$SGLANG_DG_CACHE_DIR": "/s", "$DG_JIT_CACHE_DIR": "/d"}, f"s/{GEMM}", LIBRARY),
+            (VLLM, f"home/u/.cache/vllm/deep_gemm/{GEMM}", LIBRARY),
+            ({**VLLM, "$XDG_CACHE_HOME": "/x"}, f"x/vllm/deep_gemm/{GEMM}", LIBRARY),
+            ({**VLLM, "$DG_JIT_CACHE_DIR": "/d:/shared"}, f"d/{GEMM}", LIBRARY),
+        ]
+    ),
+    ("cache-entry-damaged", {**AT_HOME, f"{ENTRY}/route.cubin": ""}, {}, SGLANG, "route.cubin"),
+    ("cache-entry-damaged", RELEASED, {FUSED_MOE: ""}, {FUSED_MOE.replace("0.6.6", "0.5.3"): ""}, "0.6.6"),
     # No permission refuses root, but nobody can write inside a file.
     (
         "cache-unwritable",
@@ -167,6 +217,39 @@ FAULTS = [
         {"home/u/.triton": ""},
         {"home/u/.triton": "", "$TRITON_CACHE_DIR": "/t"},
         "TRITON_CACHE_DIR",
+    ),
+    *(
+        (
+            "cache-unwritable",
+            {**host, "file": ""},
+            {f"${name}": "/file/x"},
+            {f"${name}": "/x"},
+            f"set {name} ",
+        )
+        for host, name in [
+            (SGLANG, "SGLANG_CACHE_DIR"),
+            ({**SGLANG, "$HOME": "/file", "$SGLANG_JIT_CACHE_DIR": "/jit"}, "SGLANG_CACHE_DIR"),
+            (SGLANG, "SGLANG_JIT_CACHE_DIR"),
+            (SGLANG, "SGLANG_DG_CACHE_DIR"),
+            (VLLM, "VLLM_CACHE_ROOT"),
+            (VLLM, "DG_JIT_CACHE_DIR"),
+            ({**AT_HOME, **chip("0x2901")}, "FLASHINFER_CUBIN_DIR"),
+            (
+                {**AT_HOME, **chip("0x2901"), f"{SITE}/flashinfer/jit/fused_moe.py": "gen_root"},
+                "FLASHINFER_CUBIN_DIR",
+            ),
+            (AITER, "AITER_JIT_DIR"),
+        ]
+    ),
+    *(
+        (
+            "cache-unwritable",
+            RELEASED,
+            {f"ws/.cache/flashinfer/{used}": ""},
+            {f"ws/.cache/flashinfer/{unused}": ""},
+            f"{used} is not a folder",
+        )
+        for used, unused in [("0.6.6", "0.5.3"), ("0.6.6/90a/cached_ops", "0.6.6/80/cached_ops")]
     ),
     ("cache-unwritable", CUBINS, chip("0x2901"), {}, "flashinfer_cubin/cubins"),
     (
@@ -209,6 +292,38 @@ FAULTS = [
                 "no code for sm_90",
             ),
             ({**BUILDS, **modules("freetoken", "tvm_ffi")}, "MAX_JOBS", "", "4", "ninja"),
+            (FLASHINFER, "CXX", "g++-15", "/usr/bin/g++ -m64", "names no program"),
+            (FLASHINFER, "CXX", "", "g++", "names no program"),
+            (FLASHINFER, "FLASHINFER_NVCC", f"/{TOOLKIT}", f"/{TOOLKIT}/bin/nvcc", "names no program"),
+            (VLLM, "DG_JIT_NVCC_COMPILER", "/nope/nvcc", "", "names no program"),
+            (FLASHINFER, "FLASHINFER_LOGGING_LEVEL", "", "debug", "a level"),
+            (VLLM, "VLLM_LOGGING_LEVEL", "verbose", "warning", "a level"),
+            (AITER, "AITER_JIT_DIR", "", "/x", "no folder"),
+            (
+                NVIDIA,
+                "PYTORCH_CUDA_ALLOC_CONF",
+                "expandable_segments:true",
+                "expandable_segments: True,",
+                "True",
+            ),
+            (
+                NVIDIA,
+                "PYTORCH_ALLOC_CONF",
+                "max_split_size_mb=64",
+                "roundup_power2_divisions:[64:1,>:2]",
+                "True",
+            ),
+            (AMD, "PYTORCH_HIP_ALLOC_CONF", "expandable_segments:1", "", "True"),
+            (
+                {**AMD, **modules("vllm"), "$HIP_VISIBLE_DEVICES": "0"},
+                "CUDA_VISIBLE_DEVICES",
+                "0,1",
+                "0",
+                "differs from HIP_VISIBLE_DEVICES",
+            ),
+            ({**NVIDIA, **VLLM_TABLE}, "VLLM_PORT", "tcp://vllm:8000", "8000", "Kubernetes"),
+            ({**NVIDIA, **VLLM_TABLE}, "VLLM_WORKER_MULTIPROC_METHOD", "Spawn", "spawn", '"spawn", "fork"'),
+            ({**NVIDIA, **VLLM_TABLE, "$VLLM_COMPUTED": "first"}, "VLLM_PRECISION", "", "HIGH", '"high"'),
             ({**NVIDIA, **VLLM_TABLE, "$VLLM_LENIENT": "yes"}, "VLLM_USE_DEEP_GEMM", "true", "1", "0 or 1"),
         ]
     ),
@@ -218,6 +333,11 @@ FAULTS = [
 @pytest.mark.parametrize("row", FAULTS, ids=[row[0] for row in FAULTS])
 def test_a_fault_is_the_one_root_cause(doctor, row):
     assert_one_root_cause(doctor, *row)
+
+
+def test_a_variable_without_its_reader_is_left_alone(doctor):
+    unread = {f"${name}": "" for name in ("CXX", "FLASHINFER_NVCC", "VLLM_LOGGING_LEVEL", "VLLM_PORT")}
+    assert probe(doctor, "host", {**NVIDIA, **unread})["findings"] == []
 
 
 ONE_OF_EACH = {row[0]: row for row in FAULTS}

@@ -70,6 +70,7 @@ def faults_on_staged_hosts(doctor: str, environment: pathlib.Path) -> Iterator[s
             with tempfile.TemporaryDirectory() as folder:
                 root = pathlib.Path(folder, "host")
                 variables = stage(root, healthy_host(device, version, site.parent.name))
+                variables["PATH"] += f":{environment.absolute()}/bin"
                 command = [doctor, "probe", "--root", root, "--site-packages", site]
                 # The quickest, since the first reads from the disk and any may be held up by other work.
                 runs = [timed_probe(command, variables) for _ in range(RUNS)]

@@ -14,7 +14,7 @@ import tempfile
 from typing import Callable
 
 from ..runtime.protocol import Header, Skip, describe
-from .compiler import complaint_in, run_compiler
+from .compiler import complaint_in, missing_program_in, run_compiler
 
 SOURCE = """
 #ifdef __HIPCC__
@@ -154,5 +154,9 @@ def probe(request: Header) -> Header:
             return {}
         except (RuntimeError, OSError, subprocess.CalledProcessError) as error:
             problem = complaint_in(str(error)) or describe(error)
-            return {"works": False, "problem": problem.replace(f"{folder}/", "")}
+            return {
+                "works": False,
+                "problem": problem.replace(f"{folder}/", ""),
+                "missing_program": missing_program_in(problem),
+            }
     return {"works": True}

@@ -25,9 +25,10 @@ def _headers() -> str:
 
 
 def probe(request: Header) -> Header:
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    # Triton runs an empty CC too.
+    compiler = os.environ.get("CC", shutil.which("gcc") or shutil.which("clang"))
     if not compiler:
-        return {"works": False, "problem": "there is no C compiler"}
+        return {"works": False, "problem": "there is no C compiler" if compiler is None else "CC is empty"}
     with tempfile.TemporaryDirectory() as folder:
         source, library = pathlib.Path(folder, "trial.c"), pathlib.Path(folder, "fmoe_trial.so")
         source.write_text(SOURCE)

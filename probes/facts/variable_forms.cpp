@@ -1,0 +1,184 @@
+#include "probes/facts/variable_forms.hpp"
+
+#include <fmt/format.h>
+
+#include "core/embedded.hpp"
+#include "core/names.hpp"
+#include "core/text.hpp"
+#include "probes/facts/builders.hpp"
+#include "probes/facts/source_sign.hpp"
+#include "probes/host/site_packages.hpp"
+#include "spec/declaration.hpp"
+
+namespace fmoe {
+
+std::span<const EmbeddedFile> variable_tables();
+
+enum class ValueForm { not_empty, whole_number, command, log_level, allocator_options, same_as_hip_mask };
+FMOE_NAMES(ValueForm, "not_empty", "whole_number", "command", "log_level", "allocator_options",
+           "same_as_hip_mask")
+
+struct KnownVariable {
+  std::string name;
+  std::vector<SourceSign> readers = {{"torch", "version.py", ""}};  // Any of them.
+  std::string needs;                                                // A module that they read it through.
+  std::string vendor;                                               // torch's, where that matters.
+  ValueForm form = ValueForm::not_empty;
+  bool may_be_empty = false;
+  std::string problem;
+};
+
+void from_json(const Json& json, KnownVariable& known) {
+  Declaration(json)
+      .required("name", known.name)
+      .optional("readers", known.readers)
+      .optional("needs", known.needs)
+      .optional("vendor", known.vendor)
+      .required("form", known.form)
+      .optional("may_be_empty", known.may_be_empty)
+      .required("problem", known.problem)
+      .finish();
+}
+
+namespace {
+
+std::string without_spaces(std::string text) {
+  std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
+  return text;
+}
+
+// As Python's int() takes it.
+bool is_whole_number(const std::string& value) {
+  const std::string text = trim(value);
+  const std::string digits = text.substr(text.starts_with('-') || text.starts_with('+') ? 1 : 0);
+  return glob_match("[0-9]*", digits) && digits.find_first_not_of("0123456789_") == digits.npos;
+}
+
+// Each release of torch adds options, so a name that is well formed is taken on trust.
+bool is_allocator_options(const std::string& value) {
+  bool is_in_brackets = false;
+  for (const std::string& option : split(without_spaces(value), ',')) {
+    const size_t colon = option.find(':');
+    const std::string name = option.substr(0, colon);
+    const std::string setting = colon == option.npos ? "" : option.substr(colon + 1);
+    const bool is_switch = matches_any({"expandable_segments", "release_lock_on_*", "pinned_use_*"}, name) ||
+                           matches_any({"true", "false"}, lower(setting));
+    if (!is_in_brackets &&
+        (setting.empty() || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != name.npos ||
+         (is_switch && !matches_any({"True", "False"}, setting))))
+      return false;
+    is_in_brackets = (is_in_brackets || contains(option, '[')) && !contains(option, ']');
+  }
+  return !is_in_brackets;
+}
+
+// A shell runs it, so only its first word is the program, and one that the shell would rewrite is not judged.
+bool names_program(const Installation& installation, const std::string& value) {
+  const std::vector<std::string> words = split(value, ' ');
+  return !words.empty() && (words.front().find_first_of("\"'$~=\\") != std::string::npos ||
+                            finds_program(installation, words.front()));
+}
+
+bool has_form(const Installation& installation, ValueForm form, const std::string& value) {
+  switch (form) {
+    case ValueForm::not_empty:
+      return !value.empty();
+    case ValueForm::whole_number:
+      return is_whole_number(value);
+    case ValueForm::command:
+      return names_program(installation, value);
+    case ValueForm::log_level:
+      return matches_any({"CRITICAL", "FATAL", "ERROR", "WARN", "WARNING", "INFO", "DEBUG", "NOTSET"},
+                         upper(value));
+    case ValueForm::allocator_options:
+      return is_allocator_options(value);
+    case ValueForm::same_as_hip_mask: {
+      const std::string mask = installation.variable("HIP_VISIBLE_DEVICES").value_or("");
+      return mask.empty() || mask == value;
+    }
+  }
+  return true;
+}
+
+bool is_read(const Installation& installation, const KnownVariable& known, const Json& facts) {
+  return (known.vendor.empty() || known.vendor == text_at(facts, "/torch/vendor")) &&
+         (known.needs.empty() || find_module(installation, known.needs)) &&
+         shows_any(installation, known.readers);
+}
+
+// vLLM's envs.py, without its spaces.
+class VllmTable {
+ public:
+  explicit VllmTable(const Installation& installation) {
+    const Tree& tree = installation.package_tree;
+    const std::optional<fs::path> folder = find_module(installation, "vllm");
+    if (const std::optional<fs::path> path = folder ? tree.resolve(*folder / "envs.py") : std::nullopt)
+      m_text = without_spaces(try_read_file(tree.outside(*path)).value_or(""));
+  }
+
+  std::optional<std::string> problem_with(const std::string& name, const std::string& value) const {
+    if (!is_whole_number(value) && takes_whole_number(name))
+      return "vLLM takes a whole number, which for a switch is 0 or 1";
+    if (const auto choices = choices_without(name, value)) return "vLLM takes one of " + *choices;
+    return std::nullopt;
+  }
+
+ private:
+  // Its switches go through int() too, so "true" is refused.
+  bool takes_whole_number(const std::string& name) const {
+    for (const char* conversion : {"bool(int(", "int("}) {
+      for (const char* lookup : {"os.getenv(", "os.environ.get("}) {
+        const size_t at = m_text.find(fmt::format(R"("{0}":lambda:{1}{2}"{0}",)", name, conversion, lookup));
+        // After the default, nothing may follow but the end of the entry.
+        const size_t end = at == m_text.npos ? at : m_text.find_first_not_of(')', m_text.find(')', at));
+        if (end != m_text.npos && m_text[end] == ',') return true;
+      }
+    }
+    return false;
+  }
+
+  // The variable's choices, if they are written out and the value is not among them.
+  std::optional<std::string> choices_without(const std::string& name, const std::string& value) const {
+    const size_t at = m_text.find(fmt::format(R"(env_with_choices("{}",)", name));
+    if (at == m_text.npos) return std::nullopt;
+    const std::string call = m_text.substr(at, m_text.find(')', at) - at);
+    const size_t open = call.find(",[");
+    if (open == call.npos) return std::nullopt;
+    const bool ignores_case = call.find("case_sensitive=False") != call.npos;
+    const std::vector<std::string> choices =
+        split(call.substr(open + 2, call.find(']', open) - open - 2), ',');
+    const std::string quoted = '"' + value + '"';
+    for (const std::string& choice : choices) {
+      if (!glob_match("\"*\"", choice) || choice == quoted ||
+          (ignores_case && lower(choice) == lower(quoted)))
+        return std::nullopt;
+    }
+    return join(choices, ", ");
+  }
+
+  std::string m_text;
+};
+
+}  // namespace
+
+std::map<std::string, std::string> malformed_variables(const Installation& installation, const Json& facts) {
+  std::map<std::string, std::string> problems;
+  std::optional<VllmTable> vllm;
+  for (const auto& [name, value] : installation.variables) {
+    if (!name.starts_with("VLLM_")) continue;
+    if (!vllm) vllm.emplace(installation);
+    if (const auto problem = vllm->problem_with(name, value)) problems[name] = *problem;
+  }
+  for (const KnownVariable& known :
+       parse_json(variable_tables().front().text, "variables.json").get<std::vector<KnownVariable>>()) {
+    const std::optional<std::string> value = installation.variable(known.name);
+    // Without a GPU only vLLM, which also serves on processors, gets as far as reading its variables.
+    const bool is_reached = facts["system"]["gpu_count"] > 0 || known.name.starts_with("VLLM_");
+    if (value && is_reached && !(known.may_be_empty && value->empty()) &&
+        is_read(installation, known, facts) && !has_form(installation, known.form, *value))
+      problems[known.name] = known.problem;
+  }
+  return problems;
+}
+
+}  // namespace fmoe
