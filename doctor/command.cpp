@@ -84,7 +84,7 @@ class CommandReader {
         wrapper = name;
         const size_t words_before = invocation.words.size();
         follow(*program, depth);
-        // A shim such as pyenv's has put its own words between the program and its subcommand.
+        // A wrapper script has put its own words between the program and its subcommand.
         if (next == "serve" && invocation.words.size() > words_before) invocation.words.push_back(word);
       } else if ((depth > 0 || (i > 0 && contains(word, '/'))) &&
                  (is_python(name) || (next == "serve" && contains(word, '/')))) {
@@ -141,6 +141,10 @@ class CommandReader {
 
   void follow(const fs::path& program, int depth) {
     if (is_python(program.filename())) return found(program);
+    // pyenv, asdf and mise send every program of this folder to one environment, through long scripts.
+    if (program.parent_path().filename() == "shims") {
+      if (const auto python = find_program(program.parent_path() / "python")) return found(*python);
+    }
     const std::string text = head_of(program);
     if (!text.starts_with("#!") || depth >= kDeepestScript) return;
     const std::vector<std::string> shebang = split(trim(text.substr(2, text.find('\n') - 2)), ' ');

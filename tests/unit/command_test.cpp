@@ -61,6 +61,13 @@ TEST_F(RunsCommand, KeepsAConsoleScriptNextToItsSubcommand) {
   EXPECT_EQ(read_serve_command(read(command).words).value_or(ServeCommand{}).layout.model, "model");
 }
 
+TEST_F(RunsCommand, TakesAShimsInterpreterFromBesideIt) {
+  const std::string python = program("shims/python");
+  const Invocation seen = read({program("shims/vllm", "#!/bin/sh\nexport PYENV_DIR=$(pwd)\n"), "serve"});
+  EXPECT_EQ(seen.interpreter, python);
+  EXPECT_FALSE(seen.variables.contains("PYENV_DIR"));
+}
+
 TEST_F(RunsCommand, SaysWhenItCannotTell) {
   EXPECT_NE(read({"uv", "run", "python"}).obstacle, "");
   EXPECT_NE(read({"bash", "-c", "conda activate x; python"}).obstacle, "");
