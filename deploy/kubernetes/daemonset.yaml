@@ -1,6 +1,9 @@
 # Labels each NVIDIA node through node-feature-discovery, and publishes metrics through node_exporter.
-# For AMD: set BACKEND to hip, select vendor 1002 in classes 1200, 0380 and 0300, drop the runtime class, and run
-# privileged for /dev/kfd.
+# The runtime class and BACKEND are NVIDIA's, so AMD nodes need a copy of this under another name and selector:
+#   - build its image on a ROCm base, and set BACKEND to hip;
+#   - match the labels pci-1200_1002, pci-0380_1002 and pci-0300_1002 in place of the three below
+#     (stock node-feature-discovery gives each as feature.node.kubernetes.io/LABEL.present);
+#   - tolerate amd.com/gpu, drop runtimeClassName, and run privileged for /dev/kfd and /dev/dri.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

@@ -20,7 +20,10 @@ struct GpuProcess {
 // another container has no name here, and counts as work.
 bool is_standing_service(const GpuProcess& process) {
   const std::string name = trim(try_read_file("/proc/" + std::to_string(process.pid) + "/comm").value_or(""));
-  return matches_any({"nvidia-cuda-mps", "gnome-remote-de", "nxnode.bin", "dcvagent", "sunshine"}, name);
+  return matches_any({"nvidia-cuda-mps", "*remote-de*", "nxnode*", "dcvagent", "sunshine", "rustdesk",
+                      "anydesk", "teamviewer*", "parsecd", "todesk*", "sunlogin*", "pcoip-*", "krdpserver",
+                      "xrdp*", "x*vnc*", "wayvnc", "xpra", "selkies*"},
+                     lower(name));
 }
 
 }  // namespace

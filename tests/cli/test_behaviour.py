@@ -73,6 +73,8 @@ def test_a_driver_that_misbehaves_is_named(doctor, behaviour, finding, says):
         ("nvidia-cuda-mps-server", "second-busy", 2),
         ("nvidia-cuda-mps-server", "second-busy,mps-client", 1),
         ("gnome-remote-desktop-daemon", "second-busy", 2),
+        ("rustdesk", "second-busy", 2),
+        ("TeamViewer_Desktop", "second-busy", 2),
         ("python3", "second-busy", 1),
     ],
 )
