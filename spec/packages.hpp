@@ -31,9 +31,12 @@ struct Builder {
 struct Package {
   std::string name;  // A glob over distributions, as pip normalises them. Empty when its version is no fact.
   Shown shown = Shown::never;
-  bool runs_nvcc = false;  // It builds kernels at first use with the machine's nvcc.
-  std::string gpu_code;    // A glob over the folders whose libraries hold its kernels.
-  std::string loose_code;  // A glob over the libraries that it installs beside that folder.
+  bool runs_nvcc = false;                // It builds kernels at first use with the machine's nvcc.
+  std::string gpu_code;                  // A glob over the folders whose libraries hold its kernels.
+  std::string loose_code;                // A glob over the libraries that it installs beside that folder.
+  std::string module;                    // The name that is imported, for the two below.
+  std::vector<std::string> loaded_code;  // Globs over what its import loads, besides libraries of kernels.
+  bool checks_torch_build = false;       // Its import fails beside a torch for another vendor or CUDA major.
   Builder builder;
   // Globs over packages of prebuilt kernels that declare nothing, and that it refuses at another version.
   std::vector<std::string> companions;

@@ -102,13 +102,15 @@ void settle_histogram(const Json& behaviour, Json& triton) {
   }
 }
 
-// A module that this release of its package does not have is no fault.
-Json failed_imports(const Json& imports) {
+// A module that this release of its package does not have is no fault, nor is one that no engine imports.
+Json failed_imports(const Installation& installation, const Json& imports) {
   Json failed = Json::array();
   for (const auto& [module, outcome] : imports.items()) {
     const bool is_absent =
         glob_match("*No module named '" + glob_escape(module) + "'*", text_at(outcome, ""));
-    if (outcome != "loaded" && !is_absent) failed.push_back({{"module", module}, {"error", outcome}});
+    if (outcome != "loaded" && !is_absent &&
+        !is_passed_over(installation, module.substr(0, module.find('.'))))
+      failed.push_back({{"module", module}, {"error", outcome}});
   }
   return failed;
 }
@@ -139,7 +141,7 @@ Json examine(const Installation& installation, const Host& host, const Examinati
   }
   if (!facts["triton"].is_null()) settle_histogram(behaviour, facts["triton"]);
   if (const Json::json_pointer imports("/stack/imports"); behaviour.contains(imports))
-    behaviour["failed_imports"] = failed_imports(behaviour[imports]);
+    behaviour["failed_imports"] = failed_imports(installation, behaviour[imports]);
   facts["behaviour"] = behaviour;
   facts["requirements"] = requirement_facts(installation, facts, std::move(judgement));
   facts["transformer_engine"] = transformer_engine_facts(installation, facts["packages"], parser);

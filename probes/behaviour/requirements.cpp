@@ -6,9 +6,11 @@
 
 #include "core/text.hpp"
 #include "core/version.hpp"
+#include "probes/facts/copies.hpp"
 #include "probes/facts/environment.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/host/site_packages.hpp"
+#include "spec/engine.hpp"
 #include "spec/packages.hpp"
 
 namespace fmoe {
@@ -58,10 +60,29 @@ Json companion_pins(const Installation& installation, const Installed& installed
   return pins;
 }
 
+// Globs over distributions.
+std::vector<std::string> gpu_package_names() {
+  std::vector<std::string> names = {"cuda-*"};
+  for (const Package& known : known_packages()) {
+    for (const std::string& name :
+         {known.name, known.gpu_code, known.checks_torch_build ? known.module : ""}) {
+      if (!name.empty()) add_once(names, normalised_name(name));
+    }
+  }
+  return names;
+}
+
+bool is_engine(const std::string& distribution) {
+  return std::ranges::any_of(builtin_engines(), [&](const Engine& engine) {
+    return !engine.packages.empty() && engine.packages.front().name == distribution;
+  });
+}
+
 // What fmoe_worker/probes/requirements.py is asked.
 Json question_about(const Installation& installation, const Host& host) {
   const std::vector<NamedDistribution> all = all_distributions(installation);
-  const Installed installed(all.begin(), all.end());
+  Installed installed(all.begin(), all.end());
+  std::erase_if(installed, [&](const auto& one) { return is_passed_over(installation, one.first); });
   // Read through a tree of its own, so that a snapshot does not name the user's other packages.
   const Tree unrecorded(installation.package_tree.outside("/"));
   const auto outside = [&](const fs::path& path) {
@@ -69,7 +90,7 @@ Json question_about(const Installation& installation, const Host& host) {
     return real ? unrecorded.outside(*real).string() : "";
   };
   Json question = {{"installed", Json::object()},
-                   {"askers", Json::array()},
+                   {"gpu_packages", gpu_package_names()},
                    {"companions", companion_pins(installation, installed)},
                    {"environment", marker_environment(installation, host.python.version)},
                    {"sites", Json::array()},
@@ -78,34 +99,80 @@ Json question_about(const Installation& installation, const Host& host) {
   for (const auto& [name, distribution] : installed) {
     question["installed"][name] = {{"version", distribution.version},
                                    {"metadata", outside(distribution.metadata)},
-                                   {"bears_on_moe", bears_on_moe(name)}};
-    if ((bears_on_moe(name) || matches_any({"torchvision", "torchaudio"}, name)) &&
-        mentions(unrecorded, distribution.metadata, "Requires-Dist:"))
-      question["askers"].push_back(name);
+                                   {"bears_on_moe", bears_on_moe(name)},
+                                   {"is_engine", is_engine(name)}};
   }
+  const auto declares = [&](const auto& one) {
+    return mentions(unrecorded, one.second.metadata, "Requires-Dist:");
+  };
+  question["is_needed"] =
+      !question["companions"].empty() ||
+      (std::ranges::any_of(installed, [](const auto& one) { return bears_on_moe(one.first); }) &&
+       std::ranges::any_of(installed, declares));
   return question;
 }
 
-// A copy that an environment's own hides was replaced on purpose. One that hides the environment's own was
-// not.
-Json hidden_copies(const Installation& installation) {
-  const std::vector<NamedDistribution> all = all_distributions(installation);
-  const Installed installed(all.begin(), all.end());
-  const std::optional<fs::path> own_site = main_site(installation);
-  const auto site_of = [](const Distribution& copy) { return copy.metadata.parent_path().parent_path(); };
-  Json hidden = Json::array();
-  for (const auto& [name, copy] : all) {
-    const Distribution& used = installed.at(name);
-    if (!bears_on_moe(name) || copy.version == used.version || site_of(copy) != own_site ||
-        site_of(used) == own_site)
-      continue;
-    hidden.push_back({{"name", name},
-                      {"version", copy.version},
-                      {"folder", site_of(copy)},
-                      {"used_version", used.version},
-                      {"used_folder", site_of(used)}});
+// The module of a distribution that is known to have one.
+std::string module_of(const std::string& distribution) {
+  const auto known = std::ranges::find(known_packages(), distribution, &Package::name);
+  return known == known_packages().end() ? "" : known->module;
+}
+
+// Images leave declared packages out on purpose, so only those that an engine's MoE kernels run on are
+// certain.
+bool cannot_work_without(const std::string& asker, const std::string& module) {
+  const auto known = std::ranges::find(known_packages(), asker, &Package::name);
+  return is_engine(asker) &&
+         (module == "torch" || module == "triton" || (module == "tvm_ffi" && known->builder.through_tvm_ffi));
+}
+
+// One entry for each package that asks.
+Json absent_requirements(const Installation& installation, const Json& judged) {
+  Json absent = Json::array();
+  const Json by_asker = judged.value("absent", Json::object());
+  for (const auto& [asker, wanted] : by_asker.items()) {
+    std::vector<std::string> names;
+    std::vector<std::string> arguments;
+    bool is_essential = false;
+    for (const auto& [name, argument] : wanted.items()) {
+      // Another distribution, or a source tree, may supply the module.
+      const std::string module = module_of(name);
+      const bool is_supplied = !module.empty() && (find_module(installation, module) ||
+                                                   find_module(installation, module, "version.py"));
+      if (is_supplied || is_passed_over(installation, name)) continue;
+      names.push_back(name);
+      arguments.push_back(argument);
+      is_essential = is_essential || cannot_work_without(asker, module);
+    }
+    if (!names.empty())
+      absent.push_back({{"by", asker},
+                        {"names", join(names, ", ")},
+                        {"to_install", join(arguments, " ")},
+                        {"essential", is_essential}});
   }
-  return hidden;
+  return absent;
+}
+
+// A wheel from PyPI has its build's tag only in version.py.
+Json builds_for_another_torch(const Installation& installation, const Json& facts) {
+  Json builds = Json::array();
+  const std::string vendor = text_at(facts, "/torch/vendor");
+  const std::string cuda = text_at(facts, "/torch/cuda");
+  const std::string torchs_tag = vendor == "amd" ? "rocm" : "cu" + cuda.substr(0, cuda.find('.'));
+  if (vendor != "amd" && vendor != "nvidia") return builds;
+  const std::vector<NamedDistribution> all = all_distributions(installation);
+  for (const Package& known : known_packages()) {
+    if (!known.checks_torch_build) continue;
+    const auto listed = std::ranges::find(all, known.module, &NamedDistribution::first);
+    std::string version = listed == all.end() ? "" : listed->second.version;
+    if (const auto folder = find_module(installation, known.module, "version.py"))
+      version =
+          assigned_text(installation.package_tree, *folder / "version.py", "__version__").value_or(version);
+    if (matches_any({"*+cu[0-9]*", "*+rocm*"}, version) && !glob_match("*+" + torchs_tag + "*", version))
+      builds.push_back(
+          {{"name", known.module}, {"version", version}, {"release", version.substr(0, version.find('+'))}});
+  }
+  return builds;
 }
 
 }  // namespace
@@ -115,7 +182,7 @@ std::future<Json> judge_requirements(const Installation& installation, const Hos
   if (installation.tree.is_snapshot()) return {};
   return std::async(std::launch::async | std::launch::deferred,
                     [parser, question = question_about(installation, host)]() -> Json {
-                      if (question["askers"].empty() && question["companions"].empty())
+                      if (question["is_needed"] == false)
                         return {{"unmet", Json::array()}, {"excluded_tritons", Json::array()}};
                       if (parser.executable.empty())
                         return {{"error", "there is no Python to evaluate them"}};
@@ -128,11 +195,13 @@ std::future<Json> judge_requirements(const Installation& installation, const Hos
 Json requirement_facts(const Installation& installation, const Json& facts, std::future<Json> judgement) {
   return kept_whole(installation, "the requirements", [&] {
     const Json judged = judgement.get();
-    Json result = {{"hidden", hidden_copies(installation)}};
+    Json result = copy_facts(installation, facts);
+    result["other_builds"] = builds_for_another_torch(installation, facts);
     if (judged.contains("error")) {
       result["unread"] = judged["error"];
       return result;
     }
+    result["absent"] = absent_requirements(installation, judged);
     result["unmet"] = Json::array();
     for (const Json& pin : judged.at("unmet")) {
       // A rule of its own compares that pin with the Triton that is imported.

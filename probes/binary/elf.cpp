@@ -126,6 +126,25 @@ ElfFile read_elf(const FileBytes& file) {
   return result;
 }
 
+// libelf refuses such a file without saying why, so the headers are read directly.
+bool ends_inside_a_segment(const FileBytes& file) {
+  const std::string start = file.at(0, sizeof(Elf64_Ehdr));
+  if (!std::string_view(ELFMAG).starts_with(start.substr(0, SELFMAG))) return false;
+  if (start.size() < sizeof(Elf64_Ehdr)) return true;
+  const auto header = word_at<Elf64_Ehdr>(start, 0);
+  if (header.e_ident[EI_CLASS] != ELFCLASS64) return false;
+  const size_t table_bytes = header.e_phnum * sizeof(Elf64_Phdr);
+  const std::string table = file.at(header.e_phoff, table_bytes);
+  if (table.size() < table_bytes) return true;
+  for (size_t at = 0; at < table_bytes; at += sizeof(Elf64_Phdr)) {
+    const auto segment = word_at<Elf64_Phdr>(table, at);
+    if (segment.p_type == PT_LOAD && segment.p_filesz > 0 &&
+        file.at(segment.p_offset + segment.p_filesz - 1, 1).empty())
+      return true;
+  }
+  return false;
+}
+
 SymbolVersions read_symbol_versions(const FileBytes& file) {
   const OpenElf elf = open_elf(file);
   SymbolVersions result;

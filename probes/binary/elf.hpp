@@ -19,6 +19,9 @@ struct ElfFile {
 // Throws Unreadable.
 ElfFile read_elf(const FileBytes& file);
 
+// Whether it ends before the last byte that the loader maps. Throws Unreadable.
+bool ends_inside_a_segment(const FileBytes& file);
+
 // Such as GLIBC_2.29.
 struct SymbolVersions {
   std::set<std::string> defined;

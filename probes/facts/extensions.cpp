@@ -9,6 +9,7 @@
 #include "probes/facts/facts.hpp"
 #include "probes/facts/gpu_library.hpp"
 #include "probes/facts/loading.hpp"
+#include "probes/facts/package_libraries.hpp"
 #include "probes/facts/torch_symbols.hpp"
 #include "probes/host/libraries.hpp"
 #include "probes/host/site_packages.hpp"
@@ -20,54 +21,6 @@ namespace {
 // A kernel cache can hold thousands.
 constexpr size_t kMostLibraries = 300;
 constexpr size_t kListedLibraries = 24;
-
-std::map<std::string, fs::path> gpu_packages(const Installation& installation) {
-  std::map<std::string, fs::path> packages;
-  for (const Package& known : known_packages()) {
-    if (contains(known.gpu_code, '*')) {
-      for (const std::string& site : installation.python_path) {
-        for (const fs::path& folder : installation.package_tree.list(site, known.gpu_code)) {
-          if (!folder.has_extension()) packages.emplace(folder.filename(), folder);
-        }
-      }
-    } else if (!known.gpu_code.empty()) {
-      if (const auto folder = find_module(installation, known.gpu_code, "."))
-        packages.emplace(known.gpu_code, *folder);
-    }
-  }
-  return packages;
-}
-
-// The principal ones first. Links to folders are not followed, so it ends.
-std::vector<fs::path> shared_objects(const Tree& tree, const std::string& package, const fs::path& folder) {
-  if (package == "torch") {
-    std::vector<fs::path> found = tree.list(folder / "lib", "libtorch_*.so");
-    std::erase_if(found, std::not_fn(is_principal));
-    return found;
-  }
-  constexpr size_t kMostEntries = 20'000;
-  const fs::path top = tree.outside(tree.resolve(folder).value_or(folder));
-  std::vector<fs::path> found;
-  std::error_code error;
-  size_t entries = 0;
-  for (fs::recursive_directory_iterator it(top, fs::directory_options::skip_permission_denied, error), end;
-       !error && it != end && ++entries < kMostEntries; it.increment(error)) {
-    const std::string name = it->path().filename();
-    if (it.depth() >= 3 ||
-        matches_any({"__pycache__", "include", "csrc", "3rdparty", "configs", "models"}, name))
-      it.disable_recursion_pending();
-    if (name.ends_with(".so")) found.push_back(folder / it->path().lexically_relative(top));
-  }
-  for (const Package& known : known_packages()) {
-    if (package == known.gpu_code && !known.loose_code.empty())
-      std::ranges::copy(tree.list(folder.parent_path(), known.loose_code), std::back_inserter(found));
-  }
-  // Conda's takes its kernels from the environment's lib folder.
-  if (package == "llama_cpp" && found.empty())
-    found = tree.list((folder / "../../..").lexically_normal(), "libggml*.so");
-  std::ranges::sort(found, {}, [](const fs::path& path) { return std::pair(!is_principal(path), path); });
-  return found;
-}
 
 class NeedsReader {
  public:
@@ -131,6 +84,10 @@ Json identity_of(const std::string& package, const Json& distributions) {
   for (const auto& [name, distribution] : distributions.items()) {
     if (contains(distribution.value("modules", Json::array()), Json(package))) owners.push_back(name);
   }
+  for (const Package& known : known_packages()) {
+    if (owners.empty() && known.module == package && distributions.contains(known.name))
+      owners.push_back(known.name);
+  }
   return {{"package", package},
           {"distribution", owners.empty() ? package : owners.front()},
           {"owners", join(owners, " ")},
@@ -147,14 +104,15 @@ Json extension_facts(const Installation& installation, const Json& facts) {
   const std::optional<fs::path> torch = find_module(installation, "torch", "version.py");
   Json extensions = Json::array();
   ProcessImage process(installation);
-  const auto load = [&](const fs::path& folder, const std::vector<fs::path>& files) {
-    const Json faults =
-        kept_whole(installation, "loading " + folder.string(), [&] { return process.load(files); });
+  const auto load = [&](const std::string& package, const fs::path& folder, std::vector<fs::path> files) {
+    std::ranges::copy(startup_libraries(tree, package, folder), std::back_inserter(files));
+    const Json faults = kept_whole(installation, "loading " + folder.string(),
+                                   [&] { return process.load(files, package == "torch"); });
     return faults.is_null() ? Json::object() : faults;
   };
-  if (torch) load(*torch, shared_objects(tree, "torch", *torch));
-  for (const auto& [package, folder] : gpu_packages(installation)) {
-    std::vector<fs::path> files = shared_objects(tree, package, folder);
+  if (torch) load("torch", *torch, kernel_libraries(tree, "torch", *torch));
+  for (const auto& [package, folder] : native_packages(installation)) {
+    std::vector<fs::path> files = kernel_libraries(tree, package, folder);
     bool is_all =
         tree.remember("libraries in " + folder.string(), [&] { return files.size(); }) <= kMostLibraries;
     files.resize(std::min(files.size(), kMostLibraries));
@@ -174,12 +132,18 @@ Json extension_facts(const Installation& installation, const Json& facts) {
         extension["libraries"].push_back(
             {{"path", file}, {"needs", library->needed}, {"targets", describe_targets({*library})}});
     }
-    if (files.empty()) continue;
-    extension["x86_level"] = lowest_level;
+    if (files.empty() && startup_libraries(tree, package, folder).empty()) continue;
     extension["vendor"] = vendors.size() == 1 ? *vendors.begin() : "none";
+    // What is never loaded has no faults.
+    if (is_passed_over(installation, package)) {
+      extension["passed_over"] = true;
+      extensions.push_back(extension);
+      continue;
+    }
+    extension["x86_level"] = files.empty() ? 0 : lowest_level;
     if (vendors.size() == 1) add_code_facts(tree, libraries, is_all, facts, extension);
     needs.add_facts(libraries, extension);
-    extension.update(load(folder, files));
+    extension.update(load(package, folder, files));
     if (const Json missing =
             torch && package != "torch" ? missing_torch_symbol(tree, *torch, libraries, files) : Json();
         !missing.is_null())

@@ -20,6 +20,8 @@ Json amd_facts(const Installation& installation, bool beside_nvidia);
 // The keys packages, environment, torch, triton and freetoken.
 Json package_facts(const Installation& installation);
 Json freetoken_facts(const Installation& installation, const Json& torch, const Json& triton);
+// Whether FreeToken is the only engine here that could use this module or distribution, and leaves it alone.
+bool is_passed_over(const Installation& installation, const std::string& package);
 // These two read the facts gathered before them.
 Json toolchain_facts(const Installation& installation, const Json& facts);
 Json extension_facts(const Installation& installation, const Json& facts);

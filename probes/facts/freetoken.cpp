@@ -1,11 +1,48 @@
 // Which way the installed FreeToken goes where its releases differ. Nothing found here may be run, so its
 // source is searched for the calls that make each difference.
 
+#include "core/text.hpp"
 #include "core/version.hpp"
 #include "probes/facts/facts.hpp"
 #include "probes/host/site_packages.hpp"
 
 namespace fmoe {
+namespace {
+
+struct BorrowedKernels {
+  std::string module;
+  std::string packages;  // A glob over its modules and distributions.
+  std::vector<std::string> other_users;
+};
+
+// Whether the function that looks for that module asks about ROCm first.
+bool is_guarded_on_rocm(const Tree& tree, const fs::path& backend, const std::string& module) {
+  return tree.summarise(
+             ("the guard of " + module + " in").c_str(), backend, [&](const fs::path& real) -> Json {
+               const std::string source = read_file(real);
+               const size_t lookup = source.find("_importable(\"" + module + "\")");
+               const size_t function = lookup == std::string::npos ? lookup : source.rfind("def ", lookup);
+               return function != std::string::npos && source.find("is_rocm()", function) < lookup;
+             }) == true;
+}
+
+}  // namespace
+
+bool is_passed_over(const Installation& installation, const std::string& package) {
+  static const std::vector<BorrowedKernels> borrowed = {{"sgl_kernel", "sgl*[-_]kernel", {"sglang"}},
+                                                        {"flashinfer", "flashinfer*", {"sglang", "vllm"}}};
+  const auto kernels = std::ranges::find_if(
+      borrowed, [&](const BorrowedKernels& one) { return glob_match(one.packages, package); });
+  if (kernels == borrowed.end()) return false;
+  const Tree& tree = installation.package_tree;
+  const std::optional<fs::path> folder = find_module(installation, "freetoken");
+  const std::optional<fs::path> torch = find_module(installation, "torch", "version.py");
+  return folder && torch && assigned_text(tree, *torch / "version.py", "hip") &&
+         is_guarded_on_rocm(tree, *folder / "kernel/backend.py", kernels->module) &&
+         std::ranges::none_of(kernels->other_users, [&](const std::string& engine) {
+           return find_module(installation, engine).has_value();
+         });
+}
 
 Json freetoken_facts(const Installation& installation, const Json& torch, const Json& triton) {
   const std::optional<fs::path> folder = find_module(installation, "freetoken");

@@ -53,15 +53,19 @@ std::optional<LoadedLibrary> preloaded(const Installation& installation, const s
   return std::nullopt;
 }
 
+void add_defaults(Folders& folders) {
+  for (const char* folder : {"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu",
+                             "/lib/x86_64-linux-gnu", "/usr/lib64", "/lib64", "/usr/lib", "/lib"})
+    folders.push_back({folder, "the loader's defaults"});
+}
+
 Folders between_variable_and_defaults(const Installation& installation, const Folders& middle) {
   Folders folders;
   for (const std::string& entry : listed_in(installation, "LD_LIBRARY_PATH", ';'))
     folders.push_back(
         {installation.tree.is_this_host() ? fs::absolute(entry) : fs::path(entry), "LD_LIBRARY_PATH"});
   folders.insert(folders.end(), middle.begin(), middle.end());
-  for (const char* folder : {"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu",
-                             "/lib/x86_64-linux-gnu", "/usr/lib64", "/lib64", "/usr/lib", "/lib"})
-    folders.push_back({folder, "the loader's defaults"});
+  add_defaults(folders);
   return folders;
 }
 
@@ -103,6 +107,15 @@ std::optional<std::string> look_up_in_cache(std::string_view cache, std::string_
 
 std::vector<LoaderFolder> loader_folders(const Installation& installation) {
   return between_variable_and_defaults(installation, configured_folders(installation.tree));
+}
+
+std::optional<fs::path> systems_own_library(const Tree& tree, const std::string& soname) {
+  Folders folders = cached_or_configured(tree, soname);
+  add_defaults(folders);
+  for (const LoaderFolder& folder : folders) {
+    if (auto file = tree.resolve(folder.path / soname)) return file;
+  }
+  return std::nullopt;
 }
 
 std::optional<LoadedLibrary> resolve_library(const Installation& installation, const std::string& soname,

@@ -26,6 +26,9 @@ std::optional<LoadedLibrary> resolve_library(const Installation& installation, c
                                              const std::vector<LoaderFolder>& run_path = {},
                                              bool run_path_comes_first = false);
 
+// The file that it would pick with no run path, LD_PRELOAD or LD_LIBRARY_PATH.
+std::optional<fs::path> systems_own_library(const Tree& tree, const std::string& soname);
+
 // The first 64-bit entry of an ld.so.cache. Throws Unreadable when it is none.
 std::optional<std::string> look_up_in_cache(std::string_view cache, std::string_view soname);
 

@@ -42,6 +42,14 @@ def hip_code(*targets, path=SGL_KERNEL):
     return {path: shared_object(offload_bundle(*targets))}
 
 
+BACKEND = f"{SITE}/freetoken/kernel/backend.py"
+LOOKUP = '    return _importable("sgl_kernel")\n'
+FREETOKEN_ON_ROCM = {
+    **AMD,
+    f"{SITE}/freetoken/__init__.py": "",
+    BACKEND: f"def is_sgl_kernel_installed():\n    if is_rocm():\n        return False\n{LOOKUP}",
+}
+
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
     (
@@ -210,6 +218,13 @@ FAULTS = [
         hip_code("gfx1201", path="venv/lib/libggml-hip.so"),
         "Reinstall llama-cpp-python",
     ),
+    (
+        "cuda-extension-unused",
+        FREETOKEN_ON_ROCM,
+        cuda_code("sm_90", path=SGL_KERNEL),
+        hip_code("gfx942"),
+        "FreeToken does not use it on ROCm",
+    ),
 ]
 
 
@@ -221,6 +236,19 @@ def test_a_fault_is_the_one_root_cause(doctor, row):
 @pytest.mark.parametrize("row", FAULTS, ids=[row[0] for row in FAULTS])
 def test_a_snapshot_gives_the_same_findings_elsewhere(doctor, row):
     assert_snapshot_agrees(doctor, *row[:3])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {f"{SITE}/sglang/__init__.py": ""},
+        {BACKEND: f"def is_rocm():\n    pass\ndef is_sgl_kernel_installed():\n{LOOKUP}"},
+    ],
+)
+def test_a_cuda_sgl_kernel_on_rocm_is_an_error_where_an_engine_would_load_it(doctor, change):
+    host = {**FREETOKEN_ON_ROCM, **cuda_code("sm_90", path=SGL_KERNEL), **change}
+    found = probe(doctor, "host", host)["findings"][0]
+    assert (found["id"], found["severity"]) == ("cuda-extension-on-amd", "error")
 
 
 MARLIN, ROUTER = "_ZN16marlin_moe_wna166MarlinILi4EEEvPK4int4", "_ZN4vllm3moe10topkGatingILi8EEEvPKf"

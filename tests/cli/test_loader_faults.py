@@ -5,7 +5,7 @@ import tempfile
 
 import pytest
 from fault_pairs import assert_one_root_cause, assert_snapshot_agrees
-from staged_hosts import LIB, NVIDIA, SITE
+from staged_hosts import LIB, NVIDIA, SITE, probe
 from stub_libraries import fat_binary, shared_object
 
 VLLM = f"{SITE}/vllm/_C.abi3.so"
@@ -53,6 +53,10 @@ OTHER_TORCH = {
     ),
 }
 
+TORCH_CUDA = f"{SITE}/torch/lib/libtorch_cuda.so"
+WHOLE = shared_object(defines=["symbol"])
+MATLAB = {**NVIDIA, VLLM: NEEDS_CXX, f"{LIB}/libstdc++.so.6": NEW_CXX, "$LD_LIBRARY_PATH": "/matlab"}
+
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
     (
@@ -97,6 +101,48 @@ FAULTS = [
         {VLLM: shared_object(needs=["libc10_cuda.so"], imports=["_ZN3c103oldEv"])},
         "vllm/_C.abi3.so needs _ZN3c103newEv",
     ),
+    *(
+        (
+            "symbol-version-missing",
+            {**NVIDIA, f"{SITE}/{library}": NEEDS_LIBM},
+            {f"{LIB}/libm.so.6": OLD_LIBM},
+            {f"{LIB}/libm.so.6": NEW_LIBM},
+            f"{library} needs GLIBC_2.29",
+        )
+        for library in ("tvm_ffi/lib/libtvm_ffi.so", "triton/_C/libtriton.so", "torch/lib/libtorch_python.so")
+    ),
+    (
+        "symbol-version-missing",
+        MATLAB,
+        {"matlab/libstdc++.so.6": OLD_CXX, f"{LIB}/libstdc++.so.6": OLD_CXX},
+        {"matlab/libstdc++.so.6": NEW_CXX},
+        "take /matlab off it. Upgrade the system's C++ runtime",
+    ),
+    (
+        "gpu-library-missing",
+        {**NVIDIA, TORCH_CUDA: shared_object(fat_binary("sm_90"), ["libcudnn.so.9", "libnccl.so.2"])},
+        {},
+        {f"{SITE}/nvidia/nccl/lib/libnccl.so.2": WHOLE, f"{LIB}/libcudnn.so.9": WHOLE},
+        "needs libcudnn.so.9, libnccl.so.2",
+    ),
+    *(
+        ("library-cut-short", host, {path: WHOLE[:size]}, {path: WHOLE}, f"{path} is cut short")
+        for host, path, size in [
+            (NVIDIA, VLLM, 0),
+            (NVIDIA, VLLM, 100),
+        ]
+    ),
+    (
+        "library-cut-short",
+        {
+            **NVIDIA,
+            **needs_jit_link(),
+            f"{SITE}/nvidia_nvjitlink_cu12-12.8.93.dist-info/RECORD": WHEEL[len(SITE) + 1 :] + ",,",
+        },
+        {WHEEL: WHOLE[:3000]},
+        {WHEEL: WHOLE},
+        "--no-cache-dir nvidia-nvjitlink-cu12==12.8.93",
+    ),
 ]
 
 
@@ -105,6 +151,30 @@ def test_a_fault_is_the_one_root_cause(doctor, row):
     assert_one_root_cause(doctor, *row)
 
 
-@pytest.mark.parametrize("row", FAULTS[1:4], ids=[row[0] for row in FAULTS[1:4]])
+@pytest.mark.parametrize(
+    ("change", "fix"),
+    [
+        (
+            {"matlab/libstdc++.so.6": OLD_CXX, f"{SITE}/triton/_C/libtriton.so": NEEDS_CXX},
+            "LD_LIBRARY_PATH puts that copy before the system's own: take /matlab off it.",
+        ),
+        (
+            {f"{LIB}/libstdc++.so.6": OLD_CXX, "$LD_LIBRARY_PATH": f"/{LIB}"},
+            "Upgrade the system's C++ runtime, or build vllm here.",
+        ),
+        (
+            {**CONDA, "venv/lib/libstdc++.so.6": OLD_CXX},
+            "Upgrade conda's C++ runtime: conda install -c conda-forge libstdcxx",
+        ),
+    ],
+)
+def test_the_fix_for_an_old_runtime_goes_to_whoever_supplied_it(doctor, change, fix):
+    assert [found["fix"] for found in probe(doctor, "host", {**MATLAB, **change})["findings"]] == [fix]
+
+
+SAVED = [*FAULTS[1:4], *FAULTS[-6:-2]]
+
+
+@pytest.mark.parametrize("row", SAVED, ids=[row[0] for row in SAVED])
 def test_a_snapshot_gives_the_same_findings_elsewhere(doctor, row):
     assert_snapshot_agrees(doctor, *row[:3])

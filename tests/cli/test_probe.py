@@ -53,7 +53,7 @@ def make_huge(path):
         os.mkfifo,
         make_huge,
         lambda path: path.symlink_to(path.name),
-        lambda path: path.write_bytes(b"\x7fELF\0"),
+        lambda path: path.write_bytes(b"\x7fELF".ljust(64, b"\0")),
     ],
     ids=["pipe", "huge", "loop", "garbled"],
 )

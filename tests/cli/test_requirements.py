@@ -6,6 +6,7 @@ import sys
 import pytest
 from fault_pairs import assert_one_root_cause, assert_snapshot_agrees
 from staged_hosts import NVIDIA, SITE, package, probe, run_probe, stage
+from stub_libraries import shared_object
 
 FLASHINFER = {**NVIDIA, **package("flashinfer_python", "0.6.16.post3")}
 
@@ -17,6 +18,17 @@ def requires(name, version, *lines):
 def elsewhere(folder, files):
     return {name.replace(SITE, folder): text for name, text in files.items()}
 
+
+def nccl(cuda, size):
+    record = f"nvidia/nccl/lib/libnccl.so.2,sha256={size},{size}\n"
+    return {f"{SITE}/nvidia_nccl_cu{cuda}-2.30.7.dist-info/RECORD": record}
+
+
+NCCL = {**NVIDIA, **nccl(13, 3), f"{SITE}/nvidia/nccl/lib/libnccl.so.2": "12"}
+BUILT_VLLM = {f"{SITE}/vllm/__init__.py": "", f"{SITE}/vllm/_C.abi3.so": shared_object()}
+CHECKOUT = {**NVIDIA, **package("vllm", "0.36.0"), **BUILT_VLLM, "$PYTHONPATH": "/src"}
+OLD_NUMPY = {**NVIDIA, **requires("vllm", "0.36.0", "numpy>=2"), **package("numpy", "1.26.4")}
+TORCH = {**NVIDIA, **package("torch", "2.11.0")}
 
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
@@ -106,6 +118,58 @@ FAULTS = [
         },
         "PYTHONNOUSERSITE=1",
     ),
+    (
+        "checkout-hides-package",
+        CHECKOUT,
+        {"src/vllm/__init__.py": ""},
+        {"src/vllm/README.md": ""},
+        "vllm in /src has no compiled libraries",
+    ),
+    (
+        "library-overwritten",
+        NCCL,
+        nccl(12, 2),
+        nccl(12, 3),
+        "uninstall nvidia-nccl-cu12 nvidia-nccl-cu13 && pip install --no-deps nvidia-nccl-cu13==2.30.7",
+    ),
+    (
+        "companion-not-torch-build",
+        NVIDIA,
+        package("torchvision", "0.26.0+cu128"),
+        package("torchvision", "0.26.0+cu132"),
+        "torchvision 0.26.0+cu128 is built for another",
+    ),
+    (
+        "companion-not-torch-build",
+        {**NVIDIA, **package("torchaudio", "2.11.0")},
+        {f"{SITE}/torchaudio/version.py": "__version__ = '2.11.0+rocm7.2'"},
+        {f"{SITE}/torchaudio/version.py": "__version__ = '2.11.0+cpu'"},
+        "--force-reinstall torchaudio==2.11.0",
+    ),
+    (
+        "requirement-absent",
+        {**NVIDIA, **requires("sglang", "0.5", "apache-tvm-ffi==0.1.11", "rich", "deep-ep; extra == 'ep'")},
+        {},
+        package("apache_tvm_ffi", "0.1.11"),
+        "pip install apache-tvm-ffi==0.1.11",
+    ),
+    *(
+        (
+            "requirement-unmet",
+            {**TORCH, **engine},
+            requires(asker, "1.0", "torch==2.9.0"),
+            requires(asker, "1.0", "torch==2.11.0"),
+            "1.0 needs torch==2.9.0",
+        )
+        for asker, engine in [("quack_kernels", {}), ("deep_ep", package("vllm", "0.36.0"))]
+    ),
+    (
+        "requirement-unmet",
+        {**TORCH, **requires("vllm", "0.36.0", "tilelang"), **requires("tilelang", "1.0", "torch", "z3>=4")},
+        package("z3", "3.0"),
+        package("z3", "4.0"),
+        "tilelang 1.0 needs z3>=4",
+    ),
 ]
 
 
@@ -157,7 +221,7 @@ def test_a_fix_installs_into_that_environment(doctor, change, command):
         ("flashlib>=1; python_version < '3.12'", "0.4", None),
         ("flashlib @ file:///flashlib.whl", "0.4", None),
         ("flashlib>=1; no such marker", "0.4", None),
-        ("flashlib>=1", "custom", None),
+        ("flashlib>=1", "0custom", None),
     ],
 )
 def test_how_grave_a_pin_is(doctor, line, version, finding):
@@ -170,7 +234,36 @@ def test_how_grave_a_pin_is(doctor, line, version, finding):
 def test_a_package_that_many_pin_is_one_finding(doctor):
     host = {**NVIDIA, **package("torch", "2.11.0"), **requires("vllm", "1.0", "torch==2.14.0")}
     (found,) = probe(doctor, "host", {**host, **requires("torchvision", "0.29", "torch>=2.14")})["findings"]
-    assert "torch>=2.14,==2.14.0" in found["fix"]
+    assert found["fix"].endswith("install torch==2.14.0")
+
+
+@pytest.mark.parametrize(
+    ("other", "pin", "arguments"),
+    [
+        ("numba", "numpy<2.3", "'numpy>=2,<2.3'"),
+        ("numba", "numpy>2.1,<2.1.1", "'numpy>=2,<2.1.1,>2.1'"),
+        ("numba", "numpy<2.3; extra == 'test'", "'numpy>=2'"),
+        ("numba", "numpy==1.*", "'numpy>=2' numba"),
+        ("flashlib", "numpy<2", "'numpy>=2' flashlib"),
+    ],
+)
+def test_a_fix_is_within_every_pin_or_moves_the_package_that_excludes_it(doctor, other, pin, arguments):
+    (found,) = probe(doctor, "host", {**OLD_NUMPY, **requires(other, "1.0", pin)})["findings"]
+    assert found["fix"].endswith(f"pip install {arguments}")
+
+
+@pytest.mark.parametrize(
+    ("finding", "host"),
+    [
+        ("requirement-absent", {**NVIDIA, **requires("vllm", "0.36.0", "flashinfer-python==0.7.6", "torch")}),
+        ("requirement-unmet", {**TORCH, **package("vllm", "0.36.0"), **requires("whisperx", "3", "torch<2")}),
+        ("library-overwritten", {**NCCL, **nccl(12, 2), f"{SITE}/nvidia/nccl/lib/libnccl.so.2": "123"}),
+        ("checkout-hides-package", {**CHECKOUT, **elsewhere("src", BUILT_VLLM)}),
+    ],
+)
+def test_what_may_be_meant_is_a_note(doctor, finding, host):
+    findings = probe(doctor, "host", host)["findings"]
+    assert [(found["id"], found["severity"]) for found in findings] == [(finding, "note")]
 
 
 UNMET = {**NVIDIA, **requires("vllm", "1.0", "triton==3.5.0")}
