@@ -129,7 +129,8 @@ std::optional<fs::path> rocm_without_hipcc(const Installation& installation) {
 
 Json rocm_builder_facts(const Installation& installation) {
   for (const Builder& builder : known_builders()) {
-    if (!builder.only_for.starts_with("gfx") || !builder_folder(installation, builder)) continue;
+    if (!builder.only_for.starts_with("gfx") || builder.is_optional || !builder_folder(installation, builder))
+      continue;
     if (const auto home = rocm_without_hipcc(installation))
       return {{"without_hipcc", {{"builder", builder.name}, {"rocm", *home}}}};
   }

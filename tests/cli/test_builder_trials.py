@@ -1,5 +1,6 @@
 """Each first-use builder's trial, on stand-ins. scripts/real-environments has the real ones."""
 
+import shutil
 import sys
 
 import pytest
@@ -58,10 +59,40 @@ CUDA_HOME = os.environ["CUDA_HOME"]
 def load(name, sources, **options):
     compile(os.environ["TORCH_CUDA_ARCH_LIST"])"""
 }
+ROCM = {**CUDA, **torch(hip="7.2.1"), "bin/rocminfo": ""}
 AITER = {
-    **CUDA,
-    **torch(hip="7.2.1"),
+    **ROCM,
     **module("aiter/jit/utils/cpp_extension", "import os\nROCM_HOME = os.environ['CUDA_HOME']"),
+    **module(
+        "aiter/jit/core",
+        f"""{BUILD}
+def build_module(md_name, srcs, third_party, torch_exclude, hipify=False):
+    assert srcs[0].startswith(os.environ["AITER_JIT_DIR"]) and (third_party, torch_exclude) == ([], False)
+    try:
+        compile(os.environ["GPU_ARCHS"])
+    except RuntimeError:
+        raise SystemExit("build failed")""",
+    ),
+}
+TORCH_ON_ROCM = {
+    **ROCM,
+    **{
+        path: source.replace("\nCUDA_HOME", "\nROCM_HOME").replace(
+            "TORCH_CUDA_ARCH_LIST", "PYTORCH_ROCM_ARCH"
+        )
+        for path, source in TORCH_BUILDER.items()
+    },
+}
+HIP_HELPER = f"{SITE}/triton/backends/amd"
+TRITON_ON_ROCM = {
+    **ROCM,
+    **TRITON,
+    f"{HIP_HELPER}/driver.c": "#include <hip_trial.h>",
+    f"{HIP_HELPER}/include/hip_trial.h": "int runtime;",
+    f"{HIP_HELPER}/driver.py": """import os
+def _get_path_to_hip_runtime_dylib():
+    if "BROKEN" in os.environ:
+        raise RuntimeError("cannot locate libamdhip64.so")""",
 }
 DEEP_GEMM = {**CUDA, **module("deep_gemm/__init__")}
 
@@ -72,7 +103,8 @@ BUILDERS = [
     ("SGLang", {**CUDA, **TVM_FFI, **module("sglang/__init__")}, "sm_100", "10.0"),
     ("SGLang", {**CUDA, **TVM_FFI, **SGLANG_TOOLCHAIN}, "sm_90", "-lcudart"),
     ("DeepGEMM", DEEP_GEMM, "sm_90", "-arch=sm_90a"),
-    ("AITER", AITER, "gfx942", "--offload-arch=gfx942"),
+    ("AITER", AITER, "gfx942", "gfx942"),
+    ("torch", TORCH_ON_ROCM, "gfx1201", "gfx1201"),
     ("torch", {**CUDA, **TORCH_BUILDER}, "sm_89", "8.9"),
 ]
 
@@ -120,6 +152,33 @@ def test_only_a_fault_of_the_toolkit_is_told_to_change_it(doctor, files, fix):
     _, (found,) = try_builders(doctor, files, "sm_90")
     assert fix in found["fix"]
     assert ("CUDA_HOME" in found["fix"]) == (fix == "CUDA_HOME")
+
+
+@pytest.mark.skipif(shutil.which("rocminfo") is not None, reason="this machine has rocminfo")
+def test_aiter_needs_rocminfo_to_find_its_target(doctor):
+    _, (found,) = try_builders(doctor, {**AITER, "bin/rocminfo": None}, "gfx942")
+    assert "Install rocminfo" in found["fix"]
+
+
+def test_aiter_builds_for_the_targets_that_are_listed(doctor):
+    assert try_builders(doctor, {**AITER, "bin/rocminfo": None}, "gfx942", GPU_ARCHS="gfx950")[1] == []
+    assert (doctor.home / "compiled").read_text().split() == ["gfx950"]
+
+
+@pytest.mark.parametrize(
+    ("change", "variables", "problem"),
+    [
+        ({}, {}, None),
+        ({}, {"BROKEN": 1}, "cannot locate libamdhip64.so"),
+        ({f"{HIP_HELPER}/include/hip_trial.h": None}, {}, "hip_trial.h: No such file"),
+    ],
+)
+def test_triton_on_rocm_needs_the_runtime_and_its_headers(doctor, change, variables, problem):
+    (tried,), found = try_builders(doctor, {**TRITON_ON_ROCM, **change}, "gfx942", **variables)
+    assert (tried["name"], tried["works"]) == ("Triton", not problem)
+    assert [problem in one["message"] and "ROCM_PATH" not in one["fix"] for one in found] == [True] * bool(
+        problem
+    )
 
 
 def test_c_is_not_said_to_build_under_an_empty_cc(doctor):

@@ -14,6 +14,7 @@ import tempfile
 from typing import Callable
 
 from ..runtime.protocol import Header, Skip, describe
+from . import c_compiler
 from .compiler import complaint_in, missing_program_in, run_compiler
 
 SOURCE = """
@@ -114,11 +115,46 @@ def _deep_gemm(trial: Trial) -> None:
 
 
 def _aiter(trial: Trial) -> None:
-    # Importing the package would build its first module, so only its builder is loaded, as it does itself.
-    sys.path.insert(0, str(trial.package / "jit/utils"))
+    # Importing the package would build its first module, so only its builder is loaded, as its setup.py does.
+    sys.path[:0] = [str(trial.package), str(trial.package / "jit/utils")]
     home = importlib.import_module("cpp_extension").ROCM_HOME
-    flags = ["-O3", "-std=c++20", "-fPIC", "-shared", trial.target_flag, "-x", "hip"]
-    trial.run(f"{home or '/opt/rocm'}/bin/hipcc", *flags, trial.source(), "-o", f"{trial.folder}/trial.so")
+    if os.environ.get("GPU_ARCHS", "native") == "native":
+        # AITER would ask rocminfo for its target.
+        if not (shutil.which("rocminfo") or shutil.which(f"{home}/bin/rocminfo")):
+            raise RuntimeError("rocminfo: not found")
+        os.environ["GPU_ARCHS"] = trial.target
+    os.environ["AITER_JIT_DIR"] = trial.folder
+    core = importlib.import_module("jit.core")
+    # AITER starts hipcc once for each of some twenty flags, and drops those that it refuses.
+    vars(core)["hip_flag_checker"] = lambda flag: flag.startswith(("-D", "-U", "--offload-arch"))
+    # Through torch's header, its modules need rocThrust's.
+    source = trial.source("aiter_enum.h", "c10/util/complex.h")
+    given: Header = {"md_name": "fmoe_trial", "srcs": [source], "blob_gen_cmd": "", "is_python_module": True}
+    given.update(verbose=False, is_standalone=False, torch_exclude=False)
+    # The other parameters that it requires are lists of additions, and releases add more of them.
+    parameters = inspect.signature(core.build_module).parameters.values()
+    arguments = {one.name: given.get(one.name, []) for one in parameters if one.default is one.empty}
+    try:
+        core.build_module(**arguments)
+    except (RuntimeError, SystemExit) as error:
+        # Its own error names only the module.
+        raise RuntimeError(str(error.__context__ or error)) from error
+
+
+def _triton(trial: Trial) -> None:
+    """Triton builds a helper for the HIP runtime that it finds. Loading the helper would need a GPU."""
+    # Triton prefers the runtime that torch has loaded.
+    importlib.import_module("torch")
+    driver = importlib.import_module("triton.backends.amd.driver")
+    driver._get_path_to_hip_runtime_dylib()
+    # A fault of the C compiler has a finding of its own.
+    compiler = c_compiler.probe({"libcuda_folder": ""})
+    if not compiler["works"]:
+        raise Skip
+    backend = trial.package / "backends/amd"
+    includes = (f"-I{backend}/include", f"-I{c_compiler.python_headers()}")
+    helper = f"{trial.folder}/trial.so"
+    trial.run(compiler["compiler"], f"{backend}/driver.c", "-shared", "-fPIC", *includes, "-o", helper)
 
 
 def _torch(trial: Trial) -> None:
@@ -138,6 +174,7 @@ RECIPES: dict[str, Callable[[Trial], None]] = {
     "SGLang": _sglang,
     "DeepGEMM": _deep_gemm,
     "AITER": _aiter,
+    "Triton": _triton,
     "torch": _torch,
 }
 

@@ -18,7 +18,7 @@ PyMODINIT_FUNC PyInit_fmoe_trial(void) { return PyModule_Create(&definition); }
 """
 
 
-def _headers() -> str:
+def python_headers() -> str:
     scheme = getattr(sysconfig, "get_default_scheme", lambda: "posix_prefix")()
     # Debian's default scheme points under /usr/local, where its headers are not.
     return sysconfig.get_paths("posix_prefix" if scheme == "posix_local" else scheme)["include"]
@@ -32,7 +32,16 @@ def probe(request: Header) -> Header:
     with tempfile.TemporaryDirectory() as folder:
         source, library = pathlib.Path(folder, "trial.c"), pathlib.Path(folder, "fmoe_trial.so")
         source.write_text(SOURCE)
-        command = [compiler, str(source), "-O3", "-shared", "-fPIC", "-o", str(library), f"-I{_headers()}"]
+        command = [
+            compiler,
+            str(source),
+            "-O3",
+            "-shared",
+            "-fPIC",
+            "-o",
+            str(library),
+            f"-I{python_headers()}",
+        ]
         if request["libcuda_folder"]:
             command += [f"-L{request['libcuda_folder']}", "-l:libcuda.so.1"]
         problem = run_compiler(command)
