@@ -31,6 +31,22 @@ Json hidden_copies(const Installation& installation, const std::vector<NamedDist
   return hidden;
 }
 
+// Python's own lookup of a version takes whichever folder the file system lists first.
+Json leftover_records(const std::vector<NamedDistribution>& all) {
+  const std::map<std::string, Distribution> installed(all.begin(), all.end());
+  Json leftovers = Json::array();
+  for (const auto& [name, copy] : all) {
+    const Distribution& used = installed.at(name);
+    if (bears_on_moe(name) && site_of(copy) == site_of(used) && copy.version != used.version &&
+        !copy.version.empty() && !used.version.empty())
+      leftovers.push_back({{"name", name},
+                           {"version", copy.version},
+                           {"folder", shell_quote(copy.metadata.parent_path().string())},
+                           {"used_version", used.version}});
+  }
+  return leftovers;
+}
+
 bool has_native_code(const Tree& tree, const std::string& module, const fs::path& folder) {
   return !kernel_libraries(tree, module, folder).empty() || !startup_libraries(tree, module, folder).empty();
 }
@@ -126,6 +142,7 @@ Json overwritten_libraries(const Tree& tree, const std::vector<NamedDistribution
 Json copy_facts(const Installation& installation, const Json& facts) {
   const std::vector<NamedDistribution> all = all_distributions(installation);
   return {{"hidden", hidden_copies(installation, all)},
+          {"leftovers", leftover_records(all)},
           {"checkouts", hiding_checkouts(installation, all)},
           {"overwritten", overwritten_libraries(installation.package_tree, all, facts)}};
 }

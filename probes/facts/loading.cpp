@@ -26,7 +26,7 @@ Result read_or_empty(Result (*read)(const FileBytes&), const Tree& tree, const f
 }
 
 // No wheel preloads these from a place of its own, so one that the loader cannot find is missing.
-bool comes_from_the_system(const std::string& soname) {
+bool comes_only_from_the_system(const std::string& soname) {
   return matches_any(
       {"libnuma.so*", "libibverbs.so*", "libmlx5.so*", "librdmacm.so*", "libhwloc.so*", "libmpi*.so*"},
       soname);
@@ -45,6 +45,24 @@ bool is_vendors_library(const std::string& soname) {
 bool is_surely_needed(const fs::path& asker, const std::string& soname, bool is_torch) {
   if (matches_any({"libcudart.so*", "libnvrtc.so*"}, soname)) return is_torch;
   return is_vendors_library(soname) && (is_torch || is_principal(asker));
+}
+
+// A system's libraries have a number after ".so". Python cannot start without glibc, and the drivers' and the
+// vendors' libraries have rules of their own.
+bool may_come_from_the_system(const std::string& soname) {
+  return glob_match("lib*.so.[0-9]*", soname) && !is_vendors_library(soname) &&
+         !matches_any(
+             {"lib[cm].so*", "libdl.so*", "librt.so*", "libpthread.so*", "libutil.so*", "libpython*",
+              "libcuda*", "libnv*", "libamd*", "libhip*", "libhsa*", "libroc*", "libvulkan*", "libOpenCL*"},
+             soname);
+}
+
+// A package may preload a library of its own from any place.
+bool is_in_some_wheel(const Installation& installation, const std::string& soname) {
+  const Tree unrecorded(installation.package_tree.outside("/"));
+  return std::ranges::any_of(all_distributions(installation), [&](const NamedDistribution& one) {
+    return mentions(unrecorded, one.second.metadata.parent_path() / "RECORD", "/" + soname);
+  });
 }
 
 // The distribution whose RECORD lists that file, as "name==version". It is read through a tree of its own, so
@@ -134,6 +152,15 @@ bool ProcessImage::may_be_preloaded(const std::string& soname) const {
                              [&](const Place& folder) { return folder.tree->exists(folder.path / soname); });
 }
 
+// For a library that the loader does not find.
+bool ProcessImage::is_owed_by_the_system(const std::string& soname) const {
+  // A copy of a host that leaves out glibc says nothing about the compiler's runtime.
+  if (matches_any({"libstdc++.so*", "libgcc_s.so*"}, soname) && !resolve_library(m_installation, "libc.so.6"))
+    return false;
+  return may_come_from_the_system(soname) && !may_be_preloaded(soname) &&
+         !is_in_some_wheel(m_installation, soname);
+}
+
 // The remedy depends on who supplied the provider, and on whether the system's own copy would do.
 Json ProcessImage::version_fault(const fs::path& asker, const std::string& soname,
                                  const std::string& version) const {
@@ -168,9 +195,11 @@ void ProcessImage::add_lacking_version(const fs::path& asker, const std::string&
   }
 }
 
-// Many hosts have a toolkit on LD_LIBRARY_PATH and come to no harm, so it takes a symbol that only `own` has.
-void ProcessImage::add_hidden(const fs::path& asker, const fs::path& own, const Loaded& used,
-                              Json& faults) const {
+// Many hosts have a toolkit on LD_LIBRARY_PATH and come to no harm, so it takes a symbol that only the hidden
+// copy has.
+void ProcessImage::add_hidden(const fs::path& asker, const Loaded& used, Json& faults) const {
+  const fs::path& own = used.hides;
+  if (own.empty() || faults.contains("hidden_library")) return;
   const Tree& packages = m_installation.package_tree;
   std::set<std::string, std::less<>> wanted;
   std::string symbol;
@@ -200,6 +229,9 @@ Json ProcessImage::load(const std::vector<fs::path>& libraries, bool is_torch) {
   const Tree& packages = m_installation.package_tree;
   Json faults = Json::object();
   std::map<fs::path, std::vector<std::string>> absent;
+  std::map<std::string, fs::path> first_asker_of_unfound;
+  // The older kind of run path also serves the libraries that its owner brings in.
+  std::vector<LoaderFolder> inherited_run_path;
   // The loader goes breadth first. The system's libraries are taken to suit each other, and are not followed.
   for (std::deque<fs::path> askers(libraries.begin(), libraries.end()); !askers.empty(); askers.pop_front()) {
     const fs::path asker = askers.front();
@@ -208,12 +240,13 @@ Json ProcessImage::load(const std::vector<fs::path>& libraries, bool is_torch) {
       set_if_known(faults["cut_short"], "owner", installer_of(m_installation, asker));
     }
     const ElfFile elf = read_or_empty(read_elf, packages, asker);
+    if (elf.run_path_comes_first)
+      std::ranges::copy(run_path_of(asker, elf.run_path), std::back_inserter(inherited_run_path));
     SymbolVersions versions = read_or_empty(read_symbol_versions, packages, asker);
     for (const std::string& soname : elf.needed) {
       if (!m_loaded.contains(soname)) {
         std::optional<Loaded> found = find(asker, elf, soname);
-        if (!found && comes_from_the_system(soname) && contains(libraries, asker))
-          faults.emplace("lacks_library", Json{{"library", asker}, {"needs", soname}});
+        if (!found) first_asker_of_unfound.emplace(soname, asker);
         if (!found && is_surely_needed(asker, soname, is_torch) && !may_be_preloaded(soname))
           add_once(absent[asker], soname);
         if (!found || m_loaded.size() == kMostLoaded) continue;
@@ -221,13 +254,22 @@ Json ProcessImage::load(const std::vector<fs::path>& libraries, bool is_torch) {
         const std::optional<fs::path> own = in_run_path(asker, elf, soname);
         const bool is_repaired =
             m_torch_preloads_wheels && matches_any({"libnvJitLink*", "libnvrtc*"}, soname);
-        if (own && *own != found->file.path && !is_repaired) add_hidden(asker, *own, *found, faults);
+        if (own && *own != found->file.path && !is_repaired) found->hides = *own;
         // The driver's library has rules of its own, wherever it is found.
         if (found->source.empty() && soname != "libcuda.so.1") askers.push_back(found->file.path);
         m_loaded.emplace(soname, *found);
       }
+      add_hidden(asker, m_loaded.at(soname), faults);
       add_lacking_version(asker, soname, versions.needed[soname], faults);
     }
+  }
+  for (const auto& [soname, asker] : first_asker_of_unfound) {
+    const auto has_it = [&name = soname, &packages](const LoaderFolder& folder) {
+      return packages.exists(folder.path / name);
+    };
+    if (m_loaded.contains(soname) || std::ranges::any_of(inherited_run_path, has_it)) continue;
+    if ((comes_only_from_the_system(soname) && contains(libraries, asker)) || is_owed_by_the_system(soname))
+      faults.emplace("lacks_library", Json{{"library", asker}, {"needs", soname}});
   }
   for (const auto& [asker, sonames] : absent)
     faults.emplace("lacks_gpu_library", Json{{"library", asker}, {"needs", join(sonames, ", ")}});

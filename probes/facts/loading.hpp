@@ -26,16 +26,18 @@ class ProcessImage {
     std::string source;  // Empty when it was found through a run path.
     fs::path entry;      // What `source` names, to have it found.
     std::set<std::string> versions;
+    fs::path hides;  // The copy in the run path of the first to ask, if that is another.
   };
 
   std::optional<Loaded> find(const fs::path& asker, const ElfFile& elf, const std::string& soname) const;
   std::optional<fs::path> in_run_path(const fs::path& asker, const ElfFile& elf,
                                       const std::string& soname) const;
   bool may_be_preloaded(const std::string& soname) const;
+  bool is_owed_by_the_system(const std::string& soname) const;
   Json version_fault(const fs::path& asker, const std::string& soname, const std::string& version) const;
   void add_lacking_version(const fs::path& asker, const std::string& soname,
                            const std::set<std::string>& needed, Json& faults);
-  void add_hidden(const fs::path& asker, const fs::path& own, const Loaded& used, Json& faults) const;
+  void add_hidden(const fs::path& asker, const Loaded& used, Json& faults) const;
 
   const Installation& m_installation;
   std::optional<fs::path> m_interpreters_folder;

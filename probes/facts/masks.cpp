@@ -34,4 +34,15 @@ void apply_mask(const std::string& name, const std::string& mask, std::vector<si
   devices = kept;
 }
 
+bool repeats_an_entry(const std::string& mask) {
+  std::set<std::string> seen;
+  for (const std::string& raw : split(mask, ',')) {
+    const std::string entry = trim(raw);
+    const std::optional<int64_t> index = leading_integer(entry);
+    if (index.value_or(-1) < 0 && !matches_any({"GPU-*", "MIG-*"}, entry)) break;
+    if (!seen.insert(index ? std::to_string(*index) : entry).second) return true;
+  }
+  return false;
+}
+
 }  // namespace fmoe

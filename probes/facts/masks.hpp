@@ -14,4 +14,7 @@ void apply_mask(const std::string& name, const std::string& mask, std::vector<si
                 const std::function<std::optional<bool>(size_t device, const std::string& entry)>& has_serial,
                 Json& facts);
 
+// Entries after one that can name no GPU are not read.
+bool repeats_an_entry(const std::string& mask);
+
 }  // namespace fmoe

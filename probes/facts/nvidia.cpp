@@ -47,6 +47,7 @@ void add_nvidia_visibility(const Installation& installation, size_t nodes, Json&
   };
   const auto mask = installation.variable("CUDA_VISIBLE_DEVICES");
   if (mask && !devices.empty()) apply_mask("CUDA_VISIBLE_DEVICES", *mask, devices, has_serial, facts);
+  if (mask && !devices.empty() && repeats_an_entry(*mask)) facts["repeating_mask"] = *mask;
   // By default CUDA numbers the fastest first, so in a mixed host an index names no address.
   const bool are_alike = std::ranges::all_of(
       gpus, [&](const Json& gpu) { return gpu.value("target", "") == gpus[0].value("target", ""); });

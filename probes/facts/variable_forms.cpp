@@ -7,6 +7,7 @@
 #include "core/text.hpp"
 #include "probes/facts/builders.hpp"
 #include "probes/facts/source_sign.hpp"
+#include "probes/host/loader.hpp"
 #include "probes/host/site_packages.hpp"
 #include "spec/declaration.hpp"
 
@@ -14,17 +15,32 @@ namespace fmoe {
 
 std::span<const EmbeddedFile> variable_tables();
 
-enum class ValueForm { not_empty, whole_number, command, log_level, allocator_options, same_as_hip_mask };
+enum class ValueForm {
+  not_empty,
+  whole_number,
+  command,
+  log_level,
+  allocator_options,
+  same_as_hip_mask,
+  list,
+  present,
+  not_folder,
+  libraries
+};
 FMOE_NAMES(ValueForm, "not_empty", "whole_number", "command", "log_level", "allocator_options",
-           "same_as_hip_mask")
+           "same_as_hip_mask", "list", "present", "not_folder", "libraries")
 
 struct KnownVariable {
   std::string name;
   std::vector<SourceSign> readers = {{"torch", "version.py", ""}};  // Any of them.
-  std::string needs;                                                // A module that they read it through.
-  std::string vendor;                                               // torch's, where that matters.
+  std::vector<SourceSign> unless;  // Any of them shows a release that reads it in another way.
+  std::string needs;               // A module that they read it through.
+  std::string vendor;              // torch's, where that matters.
   ValueForm form = ValueForm::not_empty;
+  std::string separators;            // Of a list.
+  std::vector<std::string> entries;  // Globs, one of which each entry of a list must match.
   bool may_be_empty = false;
+  bool is_ignored = false;  // Whether its readers go on without a value that lacks the form.
   std::string problem;
 };
 
@@ -32,10 +48,14 @@ void from_json(const Json& json, KnownVariable& known) {
   Declaration(json)
       .required("name", known.name)
       .optional("readers", known.readers)
+      .optional("unless", known.unless)
       .optional("needs", known.needs)
       .optional("vendor", known.vendor)
       .required("form", known.form)
+      .optional("separators", known.separators)
+      .optional("entries", known.entries)
       .optional("may_be_empty", known.may_be_empty)
+      .optional("is_ignored", known.is_ignored)
       .required("problem", known.problem)
       .finish();
 }
@@ -79,8 +99,39 @@ bool names_program(const Installation& installation, const std::string& value) {
                             finds_program(installation, words.front()));
 }
 
-bool has_form(const Installation& installation, ValueForm form, const std::string& value) {
-  switch (form) {
+// As Python splits it, so two separators in a row make an empty entry.
+bool is_list_for(const KnownVariable& known, const std::string& value) {
+  for (size_t start = 0, end = 0; end != value.npos; start = end + 1) {
+    end = value.find_first_of(known.separators, start);
+    const std::string entry = trim(value.substr(start, end - start));
+    if (std::ranges::none_of(known.entries, [&](const std::string& glob) { return glob_match(glob, entry); }))
+      return false;
+  }
+  return true;
+}
+
+// A relative path depends on where the engine starts, and the loader rewrites $LIB, so neither is judged.
+bool may_be_present(const Tree& tree, const std::string& path) {
+  return !path.starts_with('/') || contains(path, '$') || tree.exists(path);
+}
+
+bool is_empty_or_folder(const Tree& tree, const std::string& path) {
+  const std::optional<fs::path> real = path.starts_with('/') ? tree.resolve(path) : std::nullopt;
+  std::error_code error;
+  return path.empty() || (real && fs::is_directory(tree.outside(*real), error));
+}
+
+bool names_libraries(const Installation& installation, std::string value) {
+  std::ranges::replace(value, ' ', ':');
+  return std::ranges::all_of(split(value, ':'), [&](const std::string& entry) {
+    if (contains(entry, '/')) return may_be_present(installation.tree, entry);
+    // Conda's Python also looks in its own lib folder.
+    return installation.variable("CONDA_PREFIX") || resolve_library(installation, entry);
+  });
+}
+
+bool has_form(const Installation& installation, const KnownVariable& known, const std::string& value) {
+  switch (known.form) {
     case ValueForm::not_empty:
       return !value.empty();
     case ValueForm::whole_number:
@@ -96,6 +147,14 @@ bool has_form(const Installation& installation, ValueForm form, const std::strin
       const std::string mask = installation.variable("HIP_VISIBLE_DEVICES").value_or("");
       return mask.empty() || mask == value;
     }
+    case ValueForm::list:
+      return is_list_for(known, value);
+    case ValueForm::present:
+      return may_be_present(installation.tree, value);
+    case ValueForm::not_folder:
+      return !is_empty_or_folder(installation.tree, value);
+    case ValueForm::libraries:
+      return names_libraries(installation, value);
   }
   return true;
 }
@@ -103,7 +162,7 @@ bool has_form(const Installation& installation, ValueForm form, const std::strin
 bool is_read(const Installation& installation, const KnownVariable& known, const Json& facts) {
   return (known.vendor.empty() || known.vendor == text_at(facts, "/torch/vendor")) &&
          (known.needs.empty() || find_module(installation, known.needs)) &&
-         shows_any(installation, known.readers);
+         shows_any(installation, known.readers) && !shows_any(installation, known.unless);
 }
 
 // vLLM's envs.py, without its spaces.
@@ -161,13 +220,14 @@ class VllmTable {
 
 }  // namespace
 
-std::map<std::string, std::string> malformed_variables(const Installation& installation, const Json& facts) {
-  std::map<std::string, std::string> problems;
+std::map<std::string, VariableProblem> malformed_variables(const Installation& installation,
+                                                           const Json& facts) {
+  std::map<std::string, VariableProblem> problems;
   std::optional<VllmTable> vllm;
   for (const auto& [name, value] : installation.variables) {
     if (!name.starts_with("VLLM_")) continue;
     if (!vllm) vllm.emplace(installation);
-    if (const auto problem = vllm->problem_with(name, value)) problems[name] = *problem;
+    if (const auto problem = vllm->problem_with(name, value)) problems[name] = {*problem};
   }
   for (const KnownVariable& known :
        parse_json(variable_tables().front().text, "variables.json").get<std::vector<KnownVariable>>()) {
@@ -175,8 +235,8 @@ std::map<std::string, std::string> malformed_variables(const Installation& insta
     // Without a GPU only vLLM, which also serves on processors, gets as far as reading its variables.
     const bool is_reached = facts["system"]["gpu_count"] > 0 || known.name.starts_with("VLLM_");
     if (value && is_reached && !(known.may_be_empty && value->empty()) &&
-        is_read(installation, known, facts) && !has_form(installation, known.form, *value))
-      problems[known.name] = known.problem;
+        is_read(installation, known, facts) && !has_form(installation, known, *value))
+      problems[known.name] = {known.problem, known.is_ignored};
   }
   return problems;
 }

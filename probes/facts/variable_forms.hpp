@@ -6,7 +6,13 @@
 
 namespace fmoe {
 
+struct VariableProblem {
+  std::string text;
+  bool is_ignored = false;  // Whether the variable's reader goes on without it.
+};
+
 // The problem with each variable that has one, by its name. It reads `facts`' system and torch.
-std::map<std::string, std::string> malformed_variables(const Installation& installation, const Json& facts);
+std::map<std::string, VariableProblem> malformed_variables(const Installation& installation,
+                                                           const Json& facts);
 
 }  // namespace fmoe

@@ -41,7 +41,10 @@ class VariableChecks {
       : m_installation(installation), m_facts(facts) {
     if (facts["amd"]["compute_count"] > 0) check_rocm();
     if (facts["nvidia"]["gpu_count"] > 0) check_cuda();
-    for (const auto& [name, problem] : malformed_variables(installation, facts)) add(name, problem);
+    for (const auto& [name, problem] : malformed_variables(installation, facts)) {
+      add(name, problem.text);
+      if (problem.is_ignored) found.back()["ignored"] = true;
+    }
   }
 
   Json found = Json::array();
@@ -93,7 +96,7 @@ class VariableChecks {
     constexpr size_t kLongestShown = 19;
     const std::string& value = m_installation.variables.at(name);
     const bool is_shown = value.size() <= kLongestShown || !reportable_variables({{name, value}}).empty() ||
-                          name.ends_with("_ARCH_LIST");
+                          matches_any({"*_ARCH_LIST", "GPU_ARCHS"}, name);
     found.push_back({{"name", name},
                      {"value", is_shown ? value : "..."},
                      {"problem", problem},

@@ -1,6 +1,9 @@
 #include "probes/host/site_packages.hpp"
 
+#include <span>
+
 #include "core/text.hpp"
+#include "core/version.hpp"
 #include "spec/packages.hpp"
 
 namespace fmoe {
@@ -43,6 +46,45 @@ std::vector<std::string> sites_under(const Tree& tree, const fs::path& prefix) {
   return sites;
 }
 
+// Whether the first files that a RECORD lists have the sizes that it gives them.
+bool describes_the_files(const fs::path& record) {
+  constexpr size_t kMostLines = 500;
+  std::error_code error;
+  if (!fs::is_regular_file(record, error)) return false;
+  std::vector<std::string> lines = split(try_read_file(record).value_or(""), '\n');
+  lines.resize(std::min(lines.size(), kMostLines));
+  return std::ranges::all_of(lines, [&](const std::string& line) {
+    const std::vector<std::string> fields = split(trim(line), ',');
+    return fields.size() != 3 ||
+           fields[2] == std::to_string(fs::file_size(record.parent_path().parent_path() / fields[0], error));
+  });
+}
+
+// Greater for a dist-info folder that is whole, then for one that describes the files, then for a later one.
+Json liveness_of(const Tree& tree, const fs::path& metadata) {
+  const Tree unrecorded(tree.outside("/"));
+  const fs::path folder = tree.outside(unrecorded.resolve(metadata.parent_path()).value_or("/"));
+  std::error_code error;
+  const auto written = fs::last_write_time(folder / metadata.filename(), error).time_since_epoch();
+  return std::vector<int64_t>{error ? 0 : 1, describes_the_files(folder / "RECORD") ? 1 : 0, written.count()};
+}
+
+// An install over another, as `pip --target` or an image's COPY makes it, leaves both dist-info folders.
+void put_live_copies_first(const Tree& tree, std::span<NamedDistribution> site) {
+  const auto rank = [&](const std::string& name, const Distribution& copy) {
+    const auto measure = [&] { return liveness_of(tree, copy.metadata); };
+    // A snapshot must not name the user's other packages.
+    const Json liveness =
+        bears_on_moe(name) ? tree.remember("liveness of " + copy.metadata.string(), measure) : measure();
+    return std::pair(liveness.get<std::vector<int64_t>>(), Version::parse(copy.version));
+  };
+  std::map<std::string, Distribution*> firsts;
+  for (auto& [name, copy] : site) {
+    const auto [first, is_new] = firsts.emplace(name, &copy);
+    if (!is_new && rank(name, copy) > rank(name, *first->second)) std::swap(copy, *first->second);
+  }
+}
+
 }  // namespace
 
 std::string normalised_name(const std::string& name) {
@@ -63,6 +105,7 @@ std::vector<NamedDistribution> all_distributions(const Installation& installatio
   std::vector<NamedDistribution> all;
   for (const std::string& folder : installation.python_path) {
     const std::optional<fs::path> site = tree.resolve(folder);
+    const size_t earlier = all.size();
     // Listed outside the tree, so that a snapshot does not name the user's other packages.
     for (const fs::path& found :
          site ? list_directory(tree.outside(*site), "*.*-info") : std::vector<fs::path>{}) {
@@ -76,6 +119,7 @@ std::vector<NamedDistribution> all_distributions(const Installation& installatio
            {named.substr(0, named.find("-py")),
             folder / found.filename() / (found.extension() == ".egg-info" ? "PKG-INFO" : "METADATA")}});
     }
+    put_live_copies_first(tree, std::span(all).subspan(earlier));
   }
   return all;
 }

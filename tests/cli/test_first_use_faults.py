@@ -2,7 +2,7 @@
 
 import pytest
 from fault_pairs import CUDA_12, TOOLKIT, assert_one_root_cause, assert_snapshot_agrees, chip, toolkit
-from staged_hosts import AMD, NVIDIA, SITE, package, probe
+from staged_hosts import AMD, LIB, NVIDIA, SITE, package, probe
 from stub_libraries import offload_bundle, shared_object
 
 
@@ -41,6 +41,17 @@ VLLM_TABLE = {
 }
 def get_vllm_port(): ...""",
 }
+SGLANG_NINJA = {
+    **BUILDS,
+    **WHEEL_FALLBACK,
+    **modules("sglang", "tvm_ffi"),
+    f"{SITE}/sglang/kernels/jit/utils/compile/ninja.py": "MAX_JOBS",
+}
+TRITON_KNOBS = {
+    **BUILDS,
+    f"{SITE}/triton/knobs.py": "except (subprocess.CalledProcessError, FileNotFoundError):",
+}
+PRELOADS = {**NVIDIA, f"{LIB}/libjemalloc.so.2": ""}
 AITER = {**AMD, **modules("aiter")}
 AITER_JIT = f"{SITE}/aiter/jit"
 FOR_GFX942 = shared_object(offload_bundle("gfx942"))
@@ -292,6 +303,26 @@ FAULTS = [
                 "no code for sm_90",
             ),
             ({**BUILDS, **modules("freetoken", "tvm_ffi")}, "MAX_JOBS", "", "4", "ninja"),
+            ({**BUILDS, **modules("sglang", "tvm_ffi")}, "MAX_JOBS", "", "4", "tvm-ffi hands"),
+            (SGLANG_NINJA, "MAX_JOBS", "auto", "", "SGLang hands"),
+            (NVIDIA, "TORCH_CUDA_ARCH_LIST", "sm_90", "7.5 9.0a;Ada;12.0+PTX", "such as 9.0"),
+            (NVIDIA, "TORCH_CUDA_ARCH_LIST", "8.0; 9.0", "", "one space or semicolon"),
+            (AITER, "GPU_ARCHS", "gfx942,gfx950", "gfx90a; gfx1201", "semicolons"),
+            (TRITON_KNOBS, "TRITON_PTXAS_PATH", "", f"/{TOOLKIT}/bin/ptxas", "the program itself"),
+            (
+                TRITON_KNOBS,
+                "TRITON_PTXAS_PATH",
+                f"/{TOOLKIT}/bin",
+                f"/{TOOLKIT}/bin/ptxas",
+                "the program itself",
+            ),
+            (
+                {**AMD, "hip/libamdhip64.so": ""},
+                "TRITON_LIBHIP_PATH",
+                "/libamdhip64.so",
+                "/hip/libamdhip64.so",
+                "no such",
+            ),
             (FLASHINFER, "CXX", "g++-15", "/usr/bin/g++ -m64", "names no program"),
             (FLASHINFER, "CXX", "", "g++", "names no program"),
             (FLASHINFER, "FLASHINFER_NVCC", f"/{TOOLKIT}", f"/{TOOLKIT}/bin/nvcc", "names no program"),
@@ -326,6 +357,30 @@ FAULTS = [
             ({**NVIDIA, **VLLM_TABLE, "$VLLM_COMPUTED": "first"}, "VLLM_PRECISION", "", "HIGH", '"high"'),
             ({**NVIDIA, **VLLM_TABLE, "$VLLM_LENIENT": "yes"}, "VLLM_USE_DEEP_GEMM", "true", "1", "0 or 1"),
         ]
+    ),
+    *(
+        ("variable-ignored", host, {f"${name}": bad}, {f"${name}": good}, says)
+        for host, name, bad, good, says in [
+            (TRITON_KNOBS, "TRITON_PTXAS_PATH", "/nope", f"/{TOOLKIT}/bin/ptxas", "its own ptxas"),
+            (
+                PRELOADS,
+                "LD_PRELOAD",
+                "libjemalloc.so.2 /nope.so",
+                "libjemalloc.so.2:/usr/$LIB/a.so",
+                "without it",
+            ),
+            (PRELOADS, "LD_PRELOAD", "libtcmalloc.so.4", "", "without it"),
+        ]
+    ),
+    *(
+        (
+            "cuda-mask-repeats",
+            NVIDIA,
+            {"$CUDA_VISIBLE_DEVICES": bad},
+            {"$CUDA_VISIBLE_DEVICES": good},
+            "twice",
+        )
+        for bad, good in [("0,0", "0"), ("0, 00", "0,-1,0")]
     ),
 ]
 

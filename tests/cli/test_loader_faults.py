@@ -56,6 +56,31 @@ OTHER_TORCH = {
 TORCH_CUDA = f"{SITE}/torch/lib/libtorch_cuda.so"
 WHOLE = shared_object(defines=["symbol"])
 MATLAB = {**NVIDIA, VLLM: NEEDS_CXX, f"{LIB}/libstdc++.so.6": NEW_CXX, "$LD_LIBRARY_PATH": "/matlab"}
+NEEDS_DW = {**NVIDIA, VLLM: shared_object(needs=["libdw.so.1", "libpthread.so.0", "libtvm_ffi.so"])}
+NCCL = f"{SITE}/nvidia/nccl/lib/libnccl.so.2"
+
+
+def torch_with_nccl(tags):
+    options = ["-rpath", "$ORIGIN/../../nvidia/nccl/lib", f"--{tags}-new-dtags"]
+    return {TORCH_CUDA: shared_object(fat_binary("sm_90"), ["libnccl.so.2"], options, imports=["ncclSend"])}
+
+
+# Only a later library needs what the old NCCL lacks. PyPI's torch has the run path of `disable`.
+OLD_NCCL = {
+    **NVIDIA,
+    **torch_with_nccl("disable"),
+    VLLM: shared_object(needs=["libnccl.so.2"], imports=["ncclDevCommCreate"]),
+    NCCL: shared_object(defines=["ncclSend", "ncclDevCommCreate"]),
+    "old/libnccl.so.2": shared_object(defines=["ncclSend"]),
+    "$LD_LIBRARY_PATH": "/old",
+}
+TORCH_WITH_BLAS = {
+    **NVIDIA,
+    f"{SITE}/torch/lib/libtorch_cpu.so": shared_object(needs=["libopenblas.so.0"]),
+    TORCH_CUDA: shared_object(
+        fat_binary("sm_90"), ["libtorch_cpu.so"], ["-rpath", "$ORIGIN:/blas", "--disable-new-dtags"]
+    ),
+}
 
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
@@ -143,6 +168,25 @@ FAULTS = [
         {WHEEL: WHOLE},
         "--no-cache-dir nvidia-nvjitlink-cu12==12.8.93",
     ),
+    *(
+        ("system-library-missing", host, fault, healthy, f"needs {soname}")
+        for host, fault, healthy, soname in [
+            (NEEDS_DW, {}, {f"{LIB}/libdw.so.1": ""}, "libdw.so.1"),
+            (NEEDS_DW, {}, {f"{SITE}/elf-1.0.dist-info/RECORD": "elf/lib/libdw.so.1,,"}, "libdw.so.1"),
+            (TORCH_WITH_BLAS, {}, {"blas/libopenblas.so.0": ""}, "libopenblas.so.0"),
+            ({**NVIDIA, VLLM: NEEDS_CXX}, {f"{LIB}/libc.so.6": ""}, {}, "libstdc++.so.6"),
+            (
+                {**NVIDIA, f"{SITE}/triton/_C/libtriton.so": shared_object(needs=["libz.so.1"])},
+                {},
+                {**CONDA, "venv/lib/libz.so.1": WHOLE},
+                "libz.so.1",
+            ),
+        ]
+    ),
+    *(
+        ("library-hidden", OLD_NCCL, fault, {}, f"/old/libnccl.so.2 before /{NCCL}, and it lacks ncclDevComm")
+        for fault in [torch_with_nccl("enable"), {"$LD_PRELOAD": "/old/libnccl.so.2"}]
+    ),
 ]
 
 
@@ -172,7 +216,13 @@ def test_the_fix_for_an_old_runtime_goes_to_whoever_supplied_it(doctor, change, 
     assert [found["fix"] for found in probe(doctor, "host", {**MATLAB, **change})["findings"]] == [fix]
 
 
-SAVED = [*FAULTS[1:4], *FAULTS[-6:-2]]
+def test_a_system_library_that_an_optional_package_lacks_is_a_note(doctor):
+    host = {**NVIDIA, f"{SITE}/deep_gemm/_C.so": shared_object(needs=["libdw.so.1"])}
+    (found,) = probe(doctor, "host", host)["findings"]
+    assert (found["id"], found["severity"]) == ("system-library-missing", "note")
+
+
+SAVED = [*FAULTS[1:4], *FAULTS[-13:-9], FAULTS[-6]]
 
 
 @pytest.mark.parametrize("row", SAVED, ids=[row[0] for row in SAVED])

@@ -29,6 +29,13 @@ BUILT_VLLM = {f"{SITE}/vllm/__init__.py": "", f"{SITE}/vllm/_C.abi3.so": shared_
 CHECKOUT = {**NVIDIA, **package("vllm", "0.36.0"), **BUILT_VLLM, "$PYTHONPATH": "/src"}
 OLD_NUMPY = {**NVIDIA, **requires("vllm", "0.36.0", "numpy>=2"), **package("numpy", "1.26.4")}
 TORCH = {**NVIDIA, **package("torch", "2.11.0")}
+TWO_RECORDS = {
+    **NVIDIA,
+    **requires("vllm", "0.36.0", "flashinfer-python==0.6.6"),
+    **package("flashinfer_python", "0.6.6"),
+    f"{SITE}/flashinfer/core.py": "six",
+    f"{SITE}/flashinfer_python-0.6.6.dist-info/RECORD": "flashinfer/core.py,sha256=a,3\r\na.pyc,,",
+}
 
 # The finding, the host, its fault, the nearest healthy change, and what the finding must say.
 FAULTS = [
@@ -170,12 +177,34 @@ FAULTS = [
         package("z3", "4.0"),
         "tilelang 1.0 needs z3>=4",
     ),
+    *(
+        (
+            "package-installed-twice",
+            TWO_RECORDS,
+            {f"{SITE}/flashinfer_python-{version}.dist-info/{file}": text for file, text in files.items()},
+            {f"{SITE}/flashinfer_python-0.6.6.egg-info/PKG-INFO": ""},
+            f"{version}.dist-info && pip install --force-reinstall --no-deps flashinfer-python==0.6.6",
+        )
+        for version, files in [
+            ("0.5.3", {"METADATA": "", "RECORD": "flashinfer/gone.py,sha256=b,3"}),
+            ("0.7.0", {"METADATA": "", "RECORD": "flashinfer/core.py,sha256=b,5"}),
+            ("0.7.0", {"INSTALLER": "pip"}),
+        ]
+    ),
 ]
 
 
 @pytest.mark.parametrize("row", FAULTS, ids=[row[0] for row in FAULTS])
 def test_a_fault_is_the_one_root_cause(doctor, row):
     assert_one_root_cause(doctor, *row)
+
+
+def test_a_leftover_record_of_another_package_breaks_no_pin(doctor):
+    assert probe(doctor, "host", {**OLD_NUMPY, **package("numpy", "2.10.0")})["findings"] == []
+
+
+def test_a_snapshot_believes_the_same_record(doctor):
+    assert_snapshot_agrees(doctor, *FAULTS[-2][:3])
 
 
 def test_a_snapshot_keeps_the_answer_and_names_no_other_package(doctor):

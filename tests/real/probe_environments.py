@@ -15,7 +15,6 @@ from typing import Any, Iterator
 
 from fault_pairs import TOOLKIT, chip, toolkit
 from staged_hosts import LIB, NVIDIA, driver, stage
-from stub_libraries import shared_object
 
 GPUS = {"H100": ("0x2330", "sm_90"), "B200": ("0x2901", "sm_100"), "RTX 5090": ("0x2b85", "sm_120")}
 # The first driver for CUDA 13, which most hosts have, and the one that vLLM 0.36's PTX needs.
@@ -25,8 +24,8 @@ RUNS = 5
 
 
 def healthy_host(device: str, driver_version: str, python: str) -> dict[str, Any]:
-    """With this machine's glibc and libstdc++, so that the packages' symbol versions meet real ones."""
-    real = ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1")
+    """With this machine's glibc, libstdc++ and zlib, so that the packages' symbol versions meet real ones."""
+    real = ("libc.so.6", "libm.so.6", "libstdc++.so.6", "libgcc_s.so.1", "libz.so.1")
     headers = ("cuda_runtime.h", "curand_kernel.h")
     return {
         **{name: content for name, content in NVIDIA.items() if "venv" not in f"{name} {content}"},
@@ -35,7 +34,6 @@ def healthy_host(device: str, driver_version: str, python: str) -> dict[str, Any
         **toolkit("13.0.88"),
         **{f"{TOOLKIT}/include/{name}": "" for name in headers},
         **{f"{LIB}/{name}": pathlib.Path("/", LIB, name).read_bytes() for name in real},
-        f"{LIB}/libnuma.so.1": shared_object(),
         f"usr/include/{python}/Python.h": "",
         "usr/bin/g++": "",
         "home/user/.profile": "",
