@@ -133,8 +133,8 @@ std::vector<std::string> FormatFamily::examples() const {
 const std::vector<FormatFamily>& format_families() {
   static const std::vector<FormatFamily> all = [] {
     std::vector<FormatFamily> families;
-    for (const auto list :
-         {unquantised_families, freetoken_families, fp8_families, integer_families, microscaled_families})
+    for (const auto list : {unquantised_families, freetoken_families, fp8_families, integer_families,
+                            microscaled_families, ggml_families})
       std::ranges::move(list(), std::back_inserter(families));
     return families;
   }();

@@ -33,6 +33,7 @@ std::vector<FormatFamily> freetoken_families();
 std::vector<FormatFamily> fp8_families();
 std::vector<FormatFamily> integer_families();
 std::vector<FormatFamily> microscaled_families();
+std::vector<FormatFamily> ggml_families();
 
 const std::vector<FormatFamily>& format_families();
 

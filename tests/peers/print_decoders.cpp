@@ -20,9 +20,9 @@ fmoe::Json table(unsigned codes, Decode decode) {
   return values;
 }
 
-// The argument is one row's bytes: its data, then its scales.
+// The argument is the bytes of a row of one block: its data, then its scales.
 fmoe::Json row(fmoe::Format format, const fmoe::Json& bytes) {
-  const fmoe::MatrixShape shape{format, false, 1, 32};
+  const fmoe::MatrixShape shape{format, false, 1, std::max(32, format->size_unit.depth)};
   const std::vector<uint8_t> data = bytes;
   std::vector<double> values(shape.depth);
   fmoe::decode_row(shape, {data.data(), data.data() + shape.data_bytes()}, 0, values);
@@ -49,8 +49,9 @@ void answer() {
                              return std::isnan(decode_bf16(bits)) ? 0 : round_to_e4m3(decode_bf16(bits));
                            })},
   };
-  for (const Json& bytes : request.at("q4_0")) reply["q4_0"].push_back(row(Format::q4_0, bytes));
-  for (const Json& bytes : request.at("mxfp4")) reply["mxfp4"].push_back(row(Format::mxfp4, bytes));
+  for (const auto& [format, rows] : request.items()) {
+    for (const Json& bytes : rows) reply[format].push_back(row(Format(format), bytes));
+  }
   std::cout << reply;
 }
 

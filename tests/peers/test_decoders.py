@@ -15,11 +15,34 @@ CODES = ((numpy.arange(256)[:, None] + 17 * numpy.arange(16)) % 256).astype(nump
 Q4_SCALES = RANDOM.standard_normal((256, 1)).astype(numpy.float16).view(numpy.uint8)
 Q4_BLOCKS = numpy.hstack((Q4_SCALES, CODES))
 E8M0_SCALES = numpy.arange(256).clip(2, 252).astype(numpy.uint8)[:, None]
+# Where each of ggml's blocks has its fp16 scales.
+GGML_SCALES = {
+    "q5_0": [0], "q8_0": [0], "q2_k": [80, 82], "q3_k": [108], "q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208], "iq4_nl": [0], "iq4_xs": [0], "mxfp4_gguf": [],
+}
+
+
+def ggml_type(name):
+    return gguf.GGMLQuantizationType[name.removesuffix("_gguf").upper()]
+
+
+def ggml_blocks(name):
+    """Every byte at every position, in an order of that position's own. The scales are finite."""
+    size = gguf.GGML_QUANT_SIZES[ggml_type(name)][1]
+    blocks = RANDOM.permuted(numpy.arange(256, dtype=numpy.uint8).repeat(size).reshape(256, size), axis=0)
+    for at in GGML_SCALES[name]:
+        blocks[:, at + 1] &= 0xBF
+    if not GGML_SCALES[name]:
+        blocks[:, :1] = E8M0_SCALES
+    return blocks
+
+
+GGML_BLOCKS = {name: ggml_blocks(name) for name in GGML_SCALES}
 
 
 @pytest.fixture(scope="module")
 def ours():
     request = {"q4_0": Q4_BLOCKS.tolist(), "mxfp4": numpy.hstack((CODES, E8M0_SCALES)).tolist()}
+    request.update({name: blocks.tolist() for name, blocks in GGML_BLOCKS.items()})
     program = os.environ["FMOE_BUILD"] + "/bin/fmoe-print-decoders"
     reply = json.loads(subprocess.check_output([program], input=json.dumps(request).encode()))
     return {name: numpy.vectorize(float.fromhex)(values) for name, values in reply.items()}
@@ -67,3 +90,10 @@ def test_mxfp4_blocks(ours):
     numpy.testing.assert_array_equal(
         ours["mxfp4"], theirs.reshape(256, 2, 16).swapaxes(1, 2).reshape(256, 32)
     )
+
+
+@pytest.mark.parametrize("name", GGML_BLOCKS)
+def test_ggml_blocks(ours, name):
+    # gguf works in float32, where only the subtraction of a minimum rounds.
+    theirs = gguf.quants.dequantize(GGML_BLOCKS[name], ggml_type(name))
+    numpy.testing.assert_array_equal(ours[name].astype(numpy.float32), theirs)

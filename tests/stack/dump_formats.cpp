@@ -3,6 +3,7 @@
 
 #include <fstream>
 #include <iostream>
+#include <numeric>
 
 #include "core/json.hpp"
 #include "formats/family.hpp"
@@ -49,7 +50,8 @@ Json dump_family(const std::string& folder, const FormatFamily& family) {
     const Format format(name);
     const FormatArray* scales = format->find(ArrayRole::scales);
     const bool has_tall_blocks = scales != nullptr && scales->block.rows > 1;
-    for (const bool dense : {true, false}) dump({format, false, has_tall_blocks ? 256 : 64, 384}, dense);
+    const int depth = std::lcm(384, format->size_unit.depth);
+    for (const bool dense : {true, false}) dump({format, false, has_tall_blocks ? 256 : 64, depth}, dense);
     if (scales != nullptr && scales->ragged) dump({format, false, 200, 328}, true);
   }
   return dumps;

@@ -1,6 +1,6 @@
 """Each format's arrays, read by name by its publisher's own package, against what we decode from them.
 
-A projection is 64 or 256 rows by 384 inputs, so a transposed array cannot pass.
+A projection is 64 or 256 rows by 384 or 768 inputs, so a transposed array cannot pass.
 """
 
 import json
@@ -117,14 +117,18 @@ def gpt_oss(blocks, scales):
     return convert_moe_packed_tensors(blocks[None], scales[None], dtype=torch.float32)[0].T
 
 
+def ggml(name):
+    kind = gguf.GGMLQuantizationType[name.upper()]
+    return lambda p: torch.tensor(gguf.quants.dequantize(p["blocks"].numpy(), kind))
+
+
 DECODERS = {
     "bf16": lambda p: p["weight"],
     "fp16": lambda p: p["weight"],
     "mxfp4": lambda p: gpt_oss(p["codes"].T.reshape(p.shape[0], -1, 16), p["scales"].T),
     "ds_fp4": lambda p: modelopt(MXFP4QTensor, p, p["codes"], scale=p["scales"], block_sizes={-1: 32}),
-    "q4_0": lambda p: torch.tensor(
-        gguf.quants.dequantize(p["blocks"].numpy(), gguf.GGMLQuantizationType.Q4_0)
-    ),
+    **{name: ggml(name) for name in "q4_0 q5_0 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs".split()},
+    "mxfp4_gguf": ggml("mxfp4"),
     "nvfp4": lambda p: modelopt_nvfp4(p, p["codes"], p["scales"], p["global_scales"][:, None].float()),
     "fp8_block": lambda p: transformers_fp8(p, "weight", "scales"),
     "fp8_tensor": lambda p: modelopt(FP8QTensor, p, p["weight"], scale=p["weight_scale"]),

@@ -132,7 +132,8 @@ TEST(FormatDraws, TheFirstReleasesFormatsDrawTheSameBytes) {
 
 TEST(FormatDraws, AnExpertAloneIsTheSameAsAmongOthersAndUnlikeThem) {
   for (const Format format : example_formats()) {
-    const DrawnProjection alone(format, {.seed = 5, .expert = 1}, 128, 128);
+    const DrawnProjection alone(format, {.seed = 5, .expert = 1}, 128,
+                                std::max(128, format->size_unit.depth));
     const std::vector<Buffer> all = draw_experts(alone.shape, {.seed = 5}, 3);
     for (size_t i = 0; i < all.size(); ++i) {
       const std::string_view own = bytes_in(alone.arrays[i]);
@@ -173,8 +174,10 @@ TEST(FormatDraws, EveryIntegerCodeOccursThoughSignsAreFair) {
 TEST(FormatDraws, SelectorsLeaveAtMostOneWeightInEachRow) {
   for (const Format format : example_formats()) {
     const std::vector<double> weights = DrawnProjection(format, {.dense = false}).weights();
+    // IQ4 has no code for zero, so a whole group is left.
+    const int left = name_of(format).starts_with("iq4") ? 32 : 1;
     for (auto row = weights.begin(); row != weights.end(); row += 256)
-      ASSERT_GE(std::count(row, row + 256, 0.0), 255) << name_of(format);
+      ASSERT_GE(std::count(row, row + 256, 0.0), 256 - left) << name_of(format);
     EXPECT_LT(std::ranges::count(weights, 0.0), std::ssize(weights) - 96) << name_of(format);
   }
 }
