@@ -18,10 +18,25 @@ bool asks_about_layers(const Options& options) {
   return options.model && !options.serve && !options.is_partial();
 }
 
+// Those in a Python environment, or else those that run on ggml.
+std::vector<std::string> layer_engines(bool on_ggml) {
+  std::vector<std::string> names = serving_engine_names();
+  std::erase_if(names,
+                [&](const std::string& name) { return serve_options_of(name).runs_on_ggml != on_ggml; });
+  return names;
+}
+
+// The engines whose layers are asked about whether or not they are installed.
+std::vector<std::string> own_engines_of(const Model& model) {
+  return model.layer.is_gguf() ? layer_engines(true) : std::vector<std::string>{};
+}
+
 Options options_for_layer(Options options, const std::string& engine, const RecordChoice& choice) {
   options.layer.engine = engine;
   options.adapters.clear();
-  if (choice.backend == "cpu" && options.layer.max_tokens == 0)
+  const bool runs_on_ggml = serve_options_of(engine).runs_on_ggml;
+  if (!runs_on_ggml) options.layer.engine_path.clear();
+  if (choice.backend == "cpu" && !runs_on_ggml && options.layer.max_tokens == 0)
     options.layer.max_tokens = kMostUnaskedTokensOnCpu;
   choose_what_is_served(options, std::nullopt);
   return options;
@@ -58,7 +73,10 @@ Report check_or_recall(Options options) {
   load_rules(options.rules);
   const RecordChoice choice = choose_record(as_a_check_takes_them(options));
   std::vector<Report> layers;
-  for (const auto& [engine, folder] : probe_python(choice.interpreter, serving_engine_names()).engines) {
+  std::vector<std::string> engines = own_engines_of(*options.model);
+  for (const auto& [engine, folder] : probe_python(choice.interpreter, layer_engines(false)).engines)
+    engines.push_back(engine);
+  for (const std::string& engine : engines) {
     const Options of_layer = options_for_layer(options, engine, choice);
     layers.push_back(naming_its_engine(check_or_recall_one(of_layer), of_layer));
   }
@@ -76,9 +94,13 @@ Saved saved_with_layers(Options options) {
   std::vector<Saved> recorded;
   std::vector<Report> layers;
   std::vector<std::string> unrecorded;
-  for (const std::string& engine : serving_engine_names()) {
+  const std::vector<std::string> own_engines = own_engines_of(*options.model);
+  std::vector<std::string> engines = own_engines;
+  std::ranges::copy(layer_engines(false), std::back_inserter(engines));
+  for (const std::string& engine : engines) {
     const Options of_layer = options_for_layer(options, engine, choice);
-    if (choice.store.load(choose_record(of_layer).record_name(choice.backend), choice.interpreter).record) {
+    const RecordChoice own = choose_record(of_layer);
+    if (own.store.load(own.record_name(choice.backend), own.interpreter).record) {
       layers.push_back(naming_its_engine(recorded.emplace_back(saved_for(of_layer)).report, of_layer));
     } else {
       unrecorded.push_back(engine);
@@ -87,7 +109,7 @@ Saved saved_with_layers(Options options) {
   options.model->covered_by_layers = layers_cover_model(layers);
   Saved saved = saved_for(options);
   for (const std::string& engine : unrecorded) {
-    if (saved.host.python.engines.contains(engine))
+    if (saved.host.python.engines.contains(engine) || contains(own_engines, engine))
       saved.report.not_checked.push_back(
           {"the layer of " + engine, "run check with this --model", Omission::engine});
   }

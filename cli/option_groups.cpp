@@ -167,8 +167,8 @@ OptionGroups& OptionGroups::adapters() {
 
 OptionGroups& OptionGroups::model() {
   value("--model", "NAME|DIR|FILE",
-        "A preset (see: list models), folder, cached Hub id, config.json or family file that the verdict "
-        "must cover",
+        "A preset (see: list models), folder, cached Hub id, ollama model, or config.json, GGUF or family "
+        "file that the verdict must cover",
         [](Options& options, const std::string& text) {
           options.model = find_model(text);
           options.model_as_given = text;
@@ -180,6 +180,8 @@ OptionGroups& OptionGroups::layer() {
   LayerOptions& layer = m_options.layer;
   text("--engine", "NAME", "With --model: only the MoE layer that this engine builds", layer.engine,
        serving_engine_names());
+  text("--engine-path", "PATH", "llama_cpp's program, or the folder of its libraries. Default: on PATH",
+       layer.engine_path);
   value("--tp", "N", "The engine's ranks, simulated on one device. Default: 1",
         [](Options& options, const std::string& text) {
           options.layer.tp = parse_number("--tp", text, 1, kMostRanks);

@@ -27,6 +27,7 @@ struct LayerOptions {
   bool ep = false;
   int max_tokens = 0;
   std::string backend;
+  std::string engine_path;
 
   bool operator==(const LayerOptions&) const = default;
 };

@@ -57,7 +57,7 @@ bool has_engine_arguments(const Saved& saved, const Invocation& invocation) {
 std::optional<std::string> read_what_is_served(Options& options, const Invocation& invocation) {
   std::optional<ServeCommand> command;
   try {
-    command = read_serve_command(invocation.words);
+    command = serve_command_of(invocation);
     if (command && serve_options_of(command->layout.engine).has_layer &&
         (options.model || !command->layout.model.empty())) {
       choose_what_is_served(options, command);

@@ -4,6 +4,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "doctor/ggml_installation.hpp"
 #include "spec/serve_options.hpp"
 
 namespace fmoe {
@@ -16,7 +17,27 @@ void set_variables(const Variables& wanted) {
   for (const auto& [name, value] : wanted) setenv(name.c_str(), value.c_str(), 1);
 }
 
+void choose_ggml(Options& options, const Model& model, ServeCommand& serve) {
+  const std::string& path = options.layer.engine_path;
+  if (!serve_options_of(serve.layout.engine).runs_on_ggml) {
+    if (!path.empty())
+      throw UsageError("--engine-path is for llama_cpp; --python finds " + serve.layout.engine);
+    return;
+  }
+  serve.layout.ggml = find_ggml_installation(path, serve.program, model.source.is_ollamas);
+  options.python = "none";
+}
+
 }  // namespace
+
+std::optional<ServeCommand> serve_command_of(const Invocation& invocation) {
+  std::optional<ServeCommand> command = read_serve_command(invocation.words);
+  // What chooses an environment also chooses the program of that name.
+  if (command && serve_options_of(command->layout.engine).runs_on_ggml && !invocation.obstacle.empty() &&
+      !command->program.starts_with('/'))
+    throw UsageError(invocation.obstacle + "; name " + command->program + " by its whole path");
+  return command;
+}
 
 CommandVariables::CommandVariables(Variables wanted) {
   // They say where the record is.
@@ -35,6 +56,9 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
         std::ranges::any_of(options.cases, [](const std::string& id) { return id.starts_with("layer/"); });
     if (!given.backend.empty() || names_layer_case)
       throw UsageError("--moe-backend and a layer's --case need --engine, or a serve command after --");
+    if (!given.engine_path.empty() &&
+        (!options.model || !options.model->layer.is_gguf() || options.is_partial()))
+      throw UsageError("--engine-path needs --engine llama_cpp, or a GGUF --model with no filter");
     if (given != LayerOptions{} && (!options.model || options.is_partial()))
       throw UsageError(
           "--tp, --ep and --max-tokens need --engine, a serve command after --, or --model with no filter");
@@ -59,6 +83,7 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
   if (given.max_tokens > 0) serve.max_tokens = given.max_tokens;
   serve.tries_every_backend = given.backend == "all";
   if (!given.backend.empty() && given.backend != "all") serve.backend = given.backend;
+  choose_ggml(options, *options.model, serve);
   options.serve = serve;
 }
 
@@ -69,7 +94,7 @@ int as_the_serve_command(Options options, const std::function<int(const Options&
   }
   const Invocation invocation = read_command(options.command, process_variables());
   const CommandVariables as_the_command(invocation.variables);
-  const std::optional<ServeCommand> command = read_serve_command(invocation.words);
+  const std::optional<ServeCommand> command = serve_command_of(invocation);
   if (!command && options.layer.engine.empty())
     throw UsageError(
         "the command after -- starts no server that is known, as `vllm serve MODEL` does; give --engine and "

@@ -26,4 +26,7 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
 // Runs `body` with the interpreter, the variables and the layout of the command, if there is one.
 int as_the_serve_command(Options options, const std::function<int(const Options&)>& body);
 
+// As `read_serve_command`, and also throws UsageError if it cannot be told which program that is.
+std::optional<ServeCommand> serve_command_of(const Invocation& invocation);
+
 }  // namespace fmoe

@@ -17,7 +17,7 @@ class BackendSearch {
         m_target(target),
         m_options(options),
         m_earlier(earlier),
-        m_worker(target, options.python, command.layout.engine) {}
+        m_worker(target, options.python, command.layout.engine, command.layout.ggml) {}
 
   SearchResults run() {
     const bool failed = attempt(m_command.backend, m_command.eager) == ServedStatus::fail;

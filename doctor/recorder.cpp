@@ -15,6 +15,7 @@ Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerp
       m_fingerprint(std::move(fingerprint)),
       m_store(state_directory(), host_name()),
       m_is_of_a_layer(request.serve),
+      m_is_of_ggml(request.serve && request.serve->layout.ggml),
       m_name(request.serve ? served_record_name(setup.backend, *request.serve) : setup.backend),
       m_last_run{setup.backend, request.python.empty() || request.python == "none"
                                     ? request.python
@@ -123,7 +124,8 @@ std::optional<std::string> Recorder::update(const RecordStore::Edit& edit) {
     note_views(record);
     edit(record);
   };
-  m_store.save_last_run(m_last_run, m_is_of_a_layer);
+  // It would lead `status` for another engine to look for a record with no interpreter.
+  if (!m_is_of_ggml) m_store.save_last_run(m_last_run, m_is_of_a_layer);
   try {
     m_store.update(m_name, m_setup.host.python.executable, edit_all, is_of_this_stack);
   } catch (const UsageError& error) {

@@ -33,6 +33,7 @@ class Recorder {
   Variables m_fingerprint;
   RecordStore m_store;
   bool m_is_of_a_layer;
+  bool m_is_of_ggml;
   std::string m_name;  // Of the record: the back end, or a layout on it.
   LastRun m_last_run;
   std::vector<std::string> m_adapters;

@@ -11,18 +11,32 @@
 #include "doctor/recorder.hpp"
 #include "doctor/served_record.hpp"
 #include "doctor/watched.hpp"
+#include "spec/ggml_types.hpp"
 #include "spec/serve_options.hpp"
+#include "suites/layer/ggml_block.hpp"
 
 namespace fmoe {
 namespace {
 
 // A processor's back ends decode the experts to 16 bits, and hold a second copy while they merge them.
+// ggml keeps them as they are, and its worker reads one projection at a time.
 std::optional<std::string> why_too_large_for_processor(const MoeLayer& layer) {
-  const size_t needed = size_t{2} * 2 * 3 * layer.experts * layer.expert_width() * layer.intermediate;
+  const size_t needed = layer.is_gguf()
+                            ? ggml_bytes_of(layer) * 5 / 3
+                            : size_t{2} * 2 * 3 * layer.experts * layer.expert_width() * layer.intermediate;
   const size_t free = available_host_memory().value_or(SIZE_MAX);
   if (needed <= free) return std::nullopt;
   return fmt::format("on the processor its layer needs {} MiB of memory, and {} MiB are free", needed >> 20,
                      free >> 20);
+}
+
+std::optional<std::string> why_ggml_is_undrivable(const Layout& layout, const GgmlInstallation& ggml,
+                                                  const Model& model, const Setup& setup) {
+  if (!model.layer.is_gguf()) return "it takes GGUF models, and " + model.name + " is none";
+  if (!ggml.obstacle.empty()) return ggml.obstacle;
+  if (setup.backend != "cpu") return "only ggml's CPU back end is driven; --backend cpu checks that";
+  if (layout.tp > 1) return "it has no ranks";
+  return std::nullopt;
 }
 
 std::optional<std::string> why_undrivable(const ServeCommand& command, const Model& model,
@@ -30,7 +44,13 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   const ServeOptions& engine = serve_options_of(command.layout.engine);
   if (!engine.has_layer)
     return "this release cannot build its layer; a check without --engine runs its kernels";
-  if (setup.host.python.executable.empty()) return "there is no Python interpreter to run it in";
+  if (const std::optional<GgmlInstallation>& ggml = command.layout.ggml) {
+    if (auto why = why_ggml_is_undrivable(command.layout, *ggml, model, setup)) return why;
+  } else if (model.layer.is_gguf()) {
+    return "only llama_cpp's layer is built from a GGUF file";
+  } else if (setup.host.python.executable.empty()) {
+    return "there is no Python interpreter to run it in";
+  }
   // A stand-in for the GPU, such as Triton's interpreter, is the one way to try such an engine without one.
   if (setup.targets.front().emulated() && !engine.runs_on_cpu && variable("TRITON_INTERPRET") != "1")
     return "its kernels need a GPU";
@@ -44,8 +64,14 @@ std::string repeat_command(const Request& request, const ServeCommand& command, 
                            const CaseResult& failure, const Served& served) {
   const std::vector<std::string> device = split(failure.device, ':');
   const Layout& layout = command.layout;
-  std::vector<std::string> words = {request.program, "check",    "--backend", device[0],
-                                    "--python",      run.python, "--model",   request.model_as_given};
+  std::vector<std::string> words = {request.program,
+                                    "check",
+                                    "--backend",
+                                    device[0],
+                                    layout.ggml ? "--engine-path" : "--python",
+                                    layout.ggml ? layout.ggml->path : run.python,
+                                    "--model",
+                                    request.model_as_given};
   const auto add = [&](const std::vector<std::string>& more) {
     words.insert(words.end(), more.begin(), more.end());
   };
@@ -65,7 +91,7 @@ std::string repeat_command(const Request& request, const ServeCommand& command, 
     add({"--engine", layout.engine});
   } else {
     add({"--"});
-    add(engine.commands.at(0));
+    add(layout.ggml ? std::vector{layout.ggml->path} : engine.commands.at(0));
     add(layout.arguments);
     add(engine.arguments_for("", served.eager));
   }
@@ -164,8 +190,9 @@ Report perform_served_check(const Request& request, const ServeCommand& command)
     report.devices.emplace_back(setup.targets[i].report).wedged = results[i].wedged;
     used.add(results[i].footprint);
   }
-  recorder.finish(report, watched_for_layer(std::move(used)),
-                  [&](const Record& earlier) { return conclude_served(report, command, served, earlier); });
+  recorder.finish(report, watched_for_layer(std::move(used)), [&](const Record& earlier) {
+    return conclude_served(report, command, served, earlier, unchecked_gguf_parts(*request.model));
+  });
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   return report;
 }

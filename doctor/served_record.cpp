@@ -58,7 +58,7 @@ std::vector<NotChecked> layer_omissions(const Report& report, const ServeCommand
 }  // namespace
 
 Conclusion conclude_served(Report& report, const ServeCommand& command, const std::vector<Served>& results,
-                           const Record& earlier) {
+                           const Record& earlier, const std::vector<NotChecked>& of_model) {
   Conclusion conclusion;
   for (const DeviceReport& device : std::exchange(report.devices, {})) {
     DeviceRecord before =
@@ -85,6 +85,7 @@ Conclusion conclude_served(Report& report, const ServeCommand& command, const st
       }
     }
     now.not_checked = layer_omissions(report, command, device);
+    now.not_checked.insert(now.not_checked.begin(), of_model.begin(), of_model.end());
     conclusion.devices.push_back(std::move(now));
   }
   const Judgement whole = judge_served(command, conclusion.devices, report);

@@ -172,7 +172,8 @@ class LayerRunner {
                                        ? plan_layer_calls(rank, sizes, m_options.level, m_options.seed)
                                        : named_calls();
     std::erase_if(calls, [&](const LayerCall& call) {
-      return call.rank != rank || !passes_filters(id_of(call), m_options);
+      return call.rank != rank || (call.rows == Rows::padded && !built.pads_batches) ||
+             !passes_filters(id_of(call), m_options);
     });
     // Workspaces grow on demand, and a graph must not be left pointing to one that was replaced.
     if (!calls.empty())

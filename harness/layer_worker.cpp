@@ -1,13 +1,14 @@
 #include "harness/layer_worker.hpp"
 
+#include "harness/ggml/session.hpp"
 #include "harness/obstacles.hpp"
 #include "python/embedded_worker.hpp"
 #include "spec/engine.hpp"
 
 namespace fmoe {
 
-FMOE_DEFINE_JSON(BuiltLayer, version, backend, kernel, backends, inputs, unloaded, max_tokens,
-                 most_tokens_in_memory, capture_sizes, compiles)
+FMOE_DEFINE_GROWING_JSON(BuiltLayer, version, backend, kernel, backends, inputs, unloaded, max_tokens,
+                         most_tokens_in_memory, capture_sizes, compiles, pads_batches)
 
 namespace {
 
@@ -18,10 +19,21 @@ std::vector<std::string> declared_variables(const std::string& name) {
 
 }  // namespace
 
+Json LayerWorker::opening_request() const {
+  if (m_ggml) return {{"do", "open_layer"}, {"ggml", *m_ggml}};
+  return {{"do", "open_layer"},
+          {"engine", m_engine},
+          {"variables", declared_variables(m_engine)},
+          {"device", m_target.request},
+          {"modules", python_worker_modules()},
+          {"cache", m_target.request.cache_directory}};
+}
+
 LayerReply LayerWorker::ask(const Message& message, double seconds) {
   LayerReply reply;
   try {
-    if (!m_process) m_process = start_worker(engine_worker_command(m_python));
+    if (!m_process)
+      m_process = start_worker(m_ggml ? ggml_worker_command() : engine_worker_command(m_python));
     Deadline deadline = deadline_in(seconds);
     const auto [header, blobs] = ask_worker(*m_process, message, deadline, &footprint);
     reply = {header.at("status"), header.value("detail", ""), header.value("refused", false),
@@ -45,13 +57,7 @@ LayerReply LayerWorker::ask(const Message& message, double seconds) {
 LayerReply LayerWorker::load(const Json& request, const Buffer& pool) {
   built = {};
   if (!m_process) {
-    const LayerReply opened = ask({{{"do", "open_layer"},
-                                    {"engine", m_engine},
-                                    {"variables", declared_variables(m_engine)},
-                                    {"device", m_target.request},
-                                    {"modules", python_worker_modules()},
-                                    {"cache", m_target.request.cache_directory}}},
-                                  kStartSeconds);
+    const LayerReply opened = ask({opening_request()}, kStartSeconds);
     if (opened.status != Status::pass) {
       stop();
       return {.detail = m_engine + " could not be started: " + opened.detail};

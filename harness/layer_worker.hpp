@@ -19,7 +19,10 @@ struct BuiltLayer {
   int most_tokens_in_memory = 0;
   std::vector<int> capture_sizes;
   bool compiles = false;
+  bool pads_batches = true;  // Otherwise no row that it is given is ever NaN.
 };
+
+FMOE_DECLARE_JSON(BuiltLayer);
 
 struct LayerReply {
   Status status = Status::skip;  // A skip is no fault of a kernel's.
@@ -29,11 +32,13 @@ struct LayerReply {
   double seconds = 0;  // Of one timed call.
 };
 
-// An engine's Python worker on one device. It starts at the first request, and again after it was lost.
+// An engine's worker on one device: Python's, or ggml's for an engine that runs on that. It starts at the
+// first request, and again after it was lost.
 class LayerWorker {
  public:
-  LayerWorker(const Target& target, std::string python, std::string engine)
-      : m_target(target), m_python(std::move(python)), m_engine(std::move(engine)) {}
+  LayerWorker(const Target& target, std::string python, std::string engine,
+              std::optional<GgmlInstallation> ggml = std::nullopt)
+      : m_target(target), m_python(std::move(python)), m_engine(std::move(engine)), m_ggml(std::move(ggml)) {}
 
   LayerReply load(const Json& request, const Buffer& pool);
   LayerReply capture(const std::vector<int>& sizes);
@@ -52,11 +57,13 @@ class LayerWorker {
   bool wedged = false;
 
  private:
+  Json opening_request() const;
   LayerReply ask(const Message& message, double seconds);
 
   const Target& m_target;
   std::string m_python;
   std::string m_engine;
+  std::optional<GgmlInstallation> m_ggml;
   std::unique_ptr<WorkerProcess> m_process;
   bool m_has_started = false;
 };

@@ -50,8 +50,24 @@ float peak_of(std::span<const float> values) {
   return peak;
 }
 
+// ggml's Q8_0 and Q8_K. The first keeps its step in fp16, which is coarse for tiny values.
+std::vector<float> int8_block_variances(std::span<const float> values, size_t block_size) {
+  constexpr double kLeastFp16Step = 0x1p-24;
+  std::vector<float> variances(values.size());
+  for (size_t first = 0; first < values.size(); first += block_size) {
+    const std::span block = values.subspan(first, std::min(block_size, values.size() - first));
+    const double step = peak_of(block) / 127.0;
+    for (size_t i = 0; i < block.size() && step > 0; ++i)
+      variances[first + i] =
+          static_cast<float>((squared(step) + squared(block[i] / step * kLeastFp16Step)) / 12);
+  }
+  return variances;
+}
+
 // Each value's error is taken as uniform over the widest step that the quantiser can have there.
-std::vector<float> quantizer_variances(InputType type, std::span<const float> values, double shared_peak) {
+std::vector<float> quantizer_variances(InputType type, std::span<const float> values, double shared_peak,
+                                       size_t int8_block) {
+  if (type == InputType::int8 && int8_block > 0) return int8_block_variances(values, int8_block);
   std::vector<float> variances(values.size());
   if (type == InputType::none) return variances;
   const double peak = std::max<double>(peak_of(values), shared_peak);
@@ -88,9 +104,9 @@ class TokenPass {
       // Weights that are decoded to bf16 round once, and so does x when it takes the route's weight.
       m_relative_variance.at(t) = kRoundingVariance * (expert.weight_on_input ? 2 : 1);
       if (!is_exact || kInputTypes.at(t) == InputType::int8) {
-        m_relative_variance.at(t) +=
-            total_of(quantizer_variances(kInputTypes.at(t), input.x, expert.largest_input)) /
-            total_of(m_x_squares);
+        m_relative_variance.at(t) += total_of(quantizer_variances(kInputTypes.at(t), input.x,
+                                                                  expert.largest_input, expert.input_block)) /
+                                     total_of(m_x_squares);
       }
       m_variances.at(t).resize(expert.intermediate);
       result.straying.at(t).variance.resize(input.x.size());
@@ -120,8 +136,8 @@ class TokenPass {
 
   void quantize_activations() {
     for (size_t t = 0; t < kInputTypes.size(); ++t) {
-      const std::vector<float> added =
-          quantizer_variances(kInputTypes.at(t), m_activations, m_expert.largest_activation);
+      const std::vector<float> added = quantizer_variances(
+          kInputTypes.at(t), m_activations, m_expert.largest_activation, m_expert.activation_block);
       double energy = 0;
       double along = 0;
       double total = 0;

@@ -53,6 +53,9 @@ struct ExpertArithmetic {
   // Where one scale serves a whole batch, the values that it is made for. Zero elsewhere.
   double largest_input = 0;
   double largest_activation = 0;
+  // Where ggml quantises them to int8, how many successive values share a scale. Zero for all of a token's.
+  size_t input_block = 0;
+  size_t activation_block = 0;
   RowReader gate;  // Not called for an ungated activation.
   RowReader up;
   RowReader down;

@@ -216,7 +216,8 @@ Saved load_saved(const RecordChoice& choice, const Question& question) {
   if (choice.serve && !saved.record && !saved.stale && glob_match("there is no record*", loaded.problem)) {
     const Layout& layout = choice.serve->layout;
     problem = fmt::format("no check has covered {} on {} with this layout, these options and {}",
-                          layout.model, layout.engine, choice.interpreter);
+                          layout.model, layout.engine, layout.ggml ? layout.ggml->path : choice.interpreter);
+    if (layout.ggml && !layout.ggml->obstacle.empty()) problem = layout.ggml->obstacle;
   }
   Judgement whole;
   if (problem || !saved.record) {

@@ -76,7 +76,8 @@ Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known
 
 std::string served_record_name(const std::string& backend, const ServeCommand& command) {
   const Layout& layout = command.layout;
-  const Json identity = {command.layer_digest, layout.model, layout.tp, layout.ep, layout.arguments};
+  Json identity = {command.layer_digest, layout.model, layout.tp, layout.ep, layout.arguments};
+  if (layout.ggml) identity.push_back(*layout.ggml);
   return fmt::format("{}+{}+{:.12}", backend, layout.engine, digest(dump_json(identity)));
 }
 

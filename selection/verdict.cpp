@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "spec/ggml_types.hpp"
 
 namespace fmoe {
 namespace {
@@ -54,6 +55,8 @@ Judgement judge_device(const DeviceRecord& known, const Overrides& overrides,
     if (!omission.device.empty()) omission.device = device.id;
     add_once(report.not_checked, omission);
   }
+  for (const NotChecked& part : model ? unchecked_gguf_parts(*model) : std::vector<NotChecked>{})
+    add_once(report.not_checked, part);
   std::ranges::stable_sort(report.not_checked, {}, &NotChecked::kind);
   return judgement;
 }

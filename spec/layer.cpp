@@ -67,6 +67,7 @@ std::string digest_of(const MoeLayer& layer) {
                 t.output_bias};
   for (const LayerNorm& n : layer.norms)
     terms.push_back({n.place, n.epsilon, n.offset, n.weighs_first, n.per_expert, n.unit_length});
+  if (layer.is_gguf()) terms.push_back(layer.ggml_types);
   return digest(dump_json(terms));
 }
 

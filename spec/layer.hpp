@@ -3,6 +3,7 @@
 // A whole MoE block, in terms that no kernel limits. docs/models.md gives the formulas, and
 // reference/block.hpp computes them.
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -168,7 +169,10 @@ struct MoeLayer {
   std::string dtype;        // Of the hidden states and what is not quantised, as torch spells it.
   LayerTensors tensors;
   std::vector<int> indices;  // The model's layers that are like this one, ascending. Never empty.
+  // From a GGUF file, in which each tensor has a type of its own: that of every tensor of the block, by name.
+  std::map<std::string, std::string> ggml_types;
 
+  bool is_gguf() const { return !ggml_types.empty(); }
   int expert_width() const { return latent > 0 ? latent : hidden; }
   int logits() const { return experts + router.identity_experts + router.shared_routes; }
 

@@ -7,10 +7,13 @@
 #include "core/embedded.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "spec/models/gguf_files.hpp"
+#include "spec/models/gguf_model.hpp"
 #include "spec/models/hub_cache.hpp"
 #include "spec/models/kernel_shapes.hpp"
 #include "spec/models/model_files.hpp"
 #include "spec/models/model_reader.hpp"
+#include "spec/models/ollama_store.hpp"
 
 namespace fmoe {
 
@@ -95,7 +98,7 @@ std::vector<Model> kinds_of(const Model& model) {
     const auto same = std::ranges::find_if(kinds, [&](const Model& known) {
       return known.experts == kind.experts && known.router == kind.router &&
              known.layer.storage.label == layer.storage.label &&
-             known.layer.storage.format == layer.storage.format;
+             known.layer.storage.format == layer.storage.format && known.layer.ggml_types == layer.ggml_types;
     });
     if (same == kinds.end()) kinds.push_back(std::move(kind));
   }
@@ -126,19 +129,29 @@ Model find_model(const std::string& name_or_path) {
   }
   if (const auto snapshot = models::cached_snapshot(name_or_path))
     return named_as_its_preset(models::read_model_files(*snapshot));
+  if (const auto file = models::ollama_model_file(name_or_path)) {
+    Model model = models::read_gguf_files(*file);
+    model.source.is_ollamas = true;
+    return model;
+  }
   std::vector<std::string> names;
   for (const Model& preset : model_presets()) names.push_back(preset.name);
   throw UsageError(
-      fmt::format("unknown model '{}': it is no file or folder, nor in the Hugging Face cache {} "
+      fmt::format("unknown model '{}': it is no file or folder, nor in the Hugging Face cache {} or among "
+                  "ollama's models "
                   "(nothing is downloaded), and the presets are {}",
                   name_or_path, models::hub_cache().string(), join(names, ", ")));
 }
 
 std::string summary_of(const MoeLayer& layer) {
+  const std::string shared =
+      layer.is_gguf() && layer.shared.intermediate > 0
+          ? ", shared expert " + models::ggml_type_words(layer, layer.shared.projections)
+          : "";
   return fmt::format(
-      "E={} k={} H={} I={}, {}{}, {} router, {}", layer.experts, layer.router.top_k, layer.hidden,
+      "E={} k={} H={} I={}, {}{}, {} router, {}{}", layer.experts, layer.router.top_k, layer.hidden,
       layer.intermediate, layer.latent > 0 ? fmt::format("latent {}, ", layer.latent) : "",
-      models::activation_words(layer), models::router_words(layer), storage_words(layer.storage));
+      models::activation_words(layer), models::router_words(layer), storage_words(layer.storage), shared);
 }
 
 }  // namespace fmoe

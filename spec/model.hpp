@@ -17,6 +17,7 @@ struct ModelSource {
   std::string text_pointer;  // Where in it that part is, such as "/text_config". Empty for the top.
   std::string config_path;   // Empty for a preset.
   std::string quantization_path;  // Empty unless a file beside the configuration was read.
+  bool is_ollamas = false;
 };
 
 // A real model's MoE layers.
@@ -56,8 +57,8 @@ class DenseModel : public UsageError {
   using UsageError::UsageError;
 };
 
-// A Hugging Face folder, configuration or family file, a preset's name in any case, or a Hub id in the local
-// cache. Throws UsageError with the cause.
+// A Hugging Face folder, a configuration, family or GGUF file, a preset's name in any case, a Hub id in the
+// local cache, or the name of a model of ollama's. Throws UsageError with the cause.
 Model find_model(const std::string& name_or_path);
 
 // As `list models` prints it: "E=8 k=2 H=4096 I=14336, silu, softmax router, bf16".

@@ -28,12 +28,14 @@ const std::vector<ServeOptions>& every_serve_options() {
           .optional("commands", options.commands)
           .optional("has_layer", options.has_layer)
           .optional("runs_on_cpu", options.runs_on_cpu)
+          .optional("runs_on_ggml", options.runs_on_ggml)
           .optional("model", options.model)
           .optional("tp", options.tp)
           .optional("ep", options.ep)
           .optional("ep_ranks", options.ep_ranks)
           .optional("max_tokens", options.max_tokens)
           .optional("backend", options.backend)
+          .optional("backend_switches", options.backend_switches)
           .optional("eager", options.eager)
           .optional("eager_together", options.eager_together)
           .optional("hides_settings", options.hides_settings)
@@ -121,7 +123,11 @@ class ServeWords {
     Layout& layout = m_command.layout;
     if (among(m_options.hides_settings))
       throw UsageError("the command's " + name + " hides what it will run; spell its settings out instead");
-    if (contains(m_options.ep, switched)) {
+    const auto chosen =
+        std::ranges::find_if(m_options.backend_switches, [&](const auto& one) { return among(one.second); });
+    if (chosen != m_options.backend_switches.end()) {
+      m_command.backend = chosen->first;
+    } else if (contains(m_options.ep, switched)) {
       layout.ep = !is_negated;
     } else if (contains(m_options.eager, switched)) {
       m_command.eager = !is_negated;
@@ -166,6 +172,7 @@ std::vector<std::string> ServeOptions::arguments_for(const std::string& backend_
     words = backend.front().starts_with('-') ? std::vector{backend.front(), backend_name}
                                              : std::vector{backend.front() + "=" + backend_name};
   }
+  if (backend_switches.contains(backend_name)) words = {backend_switches.at(backend_name).front()};
   if (!is_eager || eager.empty()) return words;
   std::ranges::copy(eager_together.empty() ? std::vector{eager.front()} : eager_together,
                     std::back_inserter(words));
@@ -193,7 +200,10 @@ std::optional<ServeCommand> read_serve_command(const std::vector<std::string>& w
   for (const ServeOptions& options : every_serve_options()) {
     for (const std::vector<std::string>& start : options.commands) {
       const auto found = std::search(words.begin(), words.end(), start.begin(), start.end(), is_named);
-      if (found != words.end()) return ServeWords(options, {found + std::ssize(start), words.end()}).read();
+      if (found == words.end()) continue;
+      ServeCommand command = ServeWords(options, {found + std::ssize(start), words.end()}).read();
+      command.program = *found;
+      return command;
     }
   }
   return std::nullopt;

@@ -2,6 +2,7 @@
 
 // How an engine's server is started, from its python/fmoe_worker/engines/NAME/serve.json.
 
+#include <map>
 #include <optional>
 
 #include "spec/served.hpp"
@@ -14,12 +15,15 @@ struct ServeOptions {
   std::vector<std::vector<std::string>> commands;  // The words that start its server.
   bool has_layer = false;                          // Its folder has a layer.py.
   bool runs_on_cpu = false;
+  bool runs_on_ggml =
+      false;  // It takes GGUF models alone, and harness/ggml builds its layer in place of a layer.py.
   std::vector<std::string> model;
   std::vector<std::string> tp;
   std::vector<std::string> ep;
   std::vector<std::string> ep_ranks;  // In place of the switch: how many ranks share out the experts.
   std::vector<std::string> max_tokens;
   std::vector<std::string> backend;
+  std::map<std::string, std::vector<std::string>> backend_switches;  // In place of that option, by back end.
   std::vector<std::string> eager;
   std::vector<std::string> eager_together;  // Switches that together mean `eager`, and are suggested instead.
   std::vector<std::string> hides_settings;  // With one of these, the command no longer says what will run.

@@ -2,6 +2,8 @@
 
 namespace fmoe {
 
+FMOE_DEFINE_JSON(GgmlInstallation, path, libraries, plugin_folder, takes_options)
+
 void to_json(Json& json, const Served& value) {
   json = {{"device", value.device},
           {"engine", value.engine},

@@ -14,6 +14,17 @@ namespace fmoe {
 constexpr int kMostLayerTokens = 1 << 18;
 constexpr int kMostRanks = 256;
 
+// The ggml that a llama.cpp or ollama runs on.
+struct GgmlInstallation {
+  std::string path;                    // Of the program, or of a folder of libraries.
+  std::vector<std::string> libraries;  // In an order to load them in.
+  std::string plugin_folder;
+  bool takes_options = false;  // Those of llama.cpp's programs.
+  std::string obstacle;        // Why its libraries are not known, if so.
+};
+
+FMOE_DECLARE_JSON(GgmlInstallation);
+
 // One engine's way of spreading one model, whichever back end runs it.
 struct Layout {
   std::string engine;
@@ -22,6 +33,7 @@ struct Layout {
   bool ep = false;
   std::vector<std::string>
       arguments;  // The rest of the command, but for options that cannot reach the layer.
+  std::optional<GgmlInstallation> ggml;  // In place of a Python environment, for an engine that runs on ggml.
 };
 
 enum class ServedStatus { pass, fail, unavailable, unverified };
@@ -66,6 +78,7 @@ struct ServeCommand {
   bool eager = false;
   int max_tokens = 0;  // Zero for the engine's own.
   bool tries_every_backend = false;
+  std::string program;  // The word that starts the server, if there is a command.
 
   Served untried(const std::string& device) const {
     return {.device = device,

@@ -49,8 +49,10 @@ add_executable(fmoe-print-decoders peers/print_decoders.cpp)
 target_link_libraries(fmoe-print-decoders PRIVATE fmoe_kernels fmoe_reference)
 add_test(NAME peers.test_decoders
          COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider --noconftest
-                 ${CMAKE_CURRENT_SOURCE_DIR}/peers)
-set_tests_properties(peers.test_decoders PROPERTIES
+                 ${CMAKE_CURRENT_SOURCE_DIR}/peers/test_decoders.py)
+add_test(NAME peers.test_gguf_models COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider
+                                             ${CMAKE_CURRENT_SOURCE_DIR}/peers/test_gguf_models.py)
+set_tests_properties(peers.test_decoders peers.test_gguf_models PROPERTIES
                      ENVIRONMENT "FMOE_BUILD=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/build-peers")
 
 if(FMOE_SANITIZE MATCHES fuzzer)
@@ -69,7 +71,7 @@ if(EXISTS "${FMOE_TOOLCHAINS}/hip-headers")
 endif()
 
 # Each of these needs programs or downloads that the script of the same name brings, and has that label.
-foreach(name engines integrations packages stack serving)
+foreach(name engines integrations packages stack serving llama_cpp)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${name}/CMakeLists.txt)
     add_subdirectory(${name})
   endif()

@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/text.hpp"
+#include "spec/models/gguf_files.hpp"
 #include "spec/models/model_reader.hpp"
 
 namespace fmoe::models {
@@ -60,13 +61,13 @@ Model read_family_file(const Json& json, const fs::path& file) {
 }  // namespace
 
 Model read_model_files(const fs::path& path) {
-  if (lower(path.extension().string()) == ".gguf") {
-    throw UsageError(fmt::format(
-        "--model {}: a GGUF file has no config.json; use a -q4_0 preset (see: list models)", path.string()));
-  }
+  if (is_gguf_file(path)) return read_gguf_files(path);
   std::error_code ignored;
   const std::optional<fs::path> file = fs::is_directory(path, ignored) ? configuration_in(path) : path;
-  if (!file) throw UsageError(fmt::format("--model {}: the folder has no config.json", path.string()));
+  if (!file) {
+    if (const auto gguf = gguf_file_in(path)) return read_gguf_files(*gguf);
+    throw UsageError(fmt::format("--model {}: the folder has no config.json or GGUF file", path.string()));
+  }
   Json json = read_json(*file);
   return is_family_file(json) ? read_family_file(json, *file) : read_configuration(std::move(json), *file);
 }

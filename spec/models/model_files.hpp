@@ -6,7 +6,7 @@
 
 namespace fmoe::models {
 
-// Reads a Hugging Face folder, a configuration or a family file, and never the weights.
+// Reads a Hugging Face folder, a configuration, a family file or a GGUF file, and never the weights.
 Model read_model_files(const std::filesystem::path& path);
 
 }  // namespace fmoe::models

@@ -61,17 +61,6 @@ void set_routing_by_token(MoeLayer& layer, bool by_token_id) {
   (by_token_id ? layer.tensors.selection_bias : layer.tensors.token_table).clear();
 }
 
-void add_to_its_kind(std::vector<MoeLayer>& kinds, MoeLayer layer, int index) {
-  for (MoeLayer& kind : kinds) {
-    layer.indices = kind.indices;
-    if (layer != kind) continue;
-    kind.indices.push_back(index);
-    return;
-  }
-  layer.indices = {index};
-  kinds.push_back(std::move(layer));
-}
-
 // Each kind of layer once, commonest first.
 std::vector<MoeLayer> read_kinds(FamilyValues& values, const SparseLayers& sparse, ModelSource& source) {
   values.set_layer(sparse.layers.front().index);
@@ -112,6 +101,17 @@ std::string name_digest(const Model& model) {
 }
 
 }  // namespace
+
+void add_to_its_kind(std::vector<MoeLayer>& kinds, MoeLayer layer, int index) {
+  for (MoeLayer& kind : kinds) {
+    layer.indices = kind.indices;
+    if (layer != kind) continue;
+    kind.indices.push_back(index);
+    return;
+  }
+  layer.indices = {index};
+  kinds.push_back(std::move(layer));
+}
 
 Model read_model(const Configuration& configuration, const Families& families, const Json* family) {
   if (family == nullptr) family = families.find_for(configuration);

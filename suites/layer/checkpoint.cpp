@@ -11,6 +11,8 @@
 #include "core/random.hpp"
 #include "formats/codes.hpp"
 #include "formats/weights.hpp"
+#include "spec/ggml_types.hpp"
+#include "suites/layer/ggml_block.hpp"
 #include "suites/layer/latent_space.hpp"
 
 namespace fmoe {
@@ -69,11 +71,18 @@ class ExpertGroup {
                      .weight_on_input = !shared && layer.router.weight_on_input,
                      .largest_input = pool.largest_input,
                      .largest_activation = pool.largest_activation} {
+    // A shared expert that is not there has no types.
+    const bool is_gguf = layer.is_gguf() && !m_names.down.empty();
     const auto add = [&](const std::string& pattern, int64_t rows, int64_t depth, float largest) {
+      const Format format =
+          is_gguf ? Format(ggml_type_of(layer, pattern).format) : m_storage.format.value_or(Format());
       // Without a static scale in the scheme, nothing reads it.
-      m_projections.push_back(
-          {pattern, {m_storage.format.value_or(Format()), false, rows, depth}, std::max(largest, 1.0F)});
+      m_projections.push_back({pattern, {format, false, rows, depth}, std::max(largest, 1.0F)});
     };
+    if (is_gguf) {
+      m_arithmetic.input_block = ggml_input_block(layer, {m_names.gate, m_names.up});
+      m_arithmetic.activation_block = ggml_input_block(layer, {m_names.down});
+    }
     const int64_t width = m_arithmetic.intermediate;
     const bool is_gated = m_arithmetic.activation.gated;
     const int64_t hidden = shared ? layer.hidden : layer.expert_width();

@@ -1,10 +1,17 @@
 #include "core/text.hpp"
+#include "spec/ggml_types.hpp"
 #include "suites/layer/checkpoint.hpp"
+#include "suites/layer/ggml_block.hpp"
 
 namespace fmoe {
 
 std::optional<std::string> why_layer_is_beyond_us(const Model& model) {
   const MoeLayer& layer = model.layer;
+  if (layer.is_gguf()) {
+    const std::vector<NotChecked> parts = unchecked_gguf_parts(model);
+    if (parts.empty()) return std::nullopt;
+    return "the layer check does not yet take " + parts.front().what;
+  }
   const LayerRouter& router = layer.router;
   const LayerTensors& tensors = layer.tensors;
   const bool has_shared = layer.shared.intermediate > 0;
@@ -29,6 +36,7 @@ std::optional<std::string> why_layer_is_beyond_us(const Model& model) {
 }
 
 Json one_layer_config(const Model& model) {
+  if (model.layer.is_gguf()) return ggml_block_of(model.layer);
   Json config = parse_json(model.source.config, "the model's configuration");
   // It names the model's own code, which the checkpoint lacks.
   config.erase("auto_map");

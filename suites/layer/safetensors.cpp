@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <system_error>
 
 #include <fmt/format.h>
@@ -100,6 +101,25 @@ void SafetensorsWriter::write(const std::string& name, std::span<const std::byte
   const Tensor& tensor = m_tensors.at(name);
   if ((index + 1) * part.size() > tensor.bytes) throw std::logic_error("too many bytes for " + name);
   write_at(m_shards.at(tensor.shard), part, tensor.offset + index * part.size());
+}
+
+StoredTensor read_safetensor(const fs::path& folder, const std::string& name) {
+  const std::string shard = read_json(folder / "model.safetensors.index.json").at("weight_map").at(name);
+  std::ifstream file;
+  file.exceptions(std::ios::failbit | std::ios::badbit);
+  file.open(folder / shard, std::ios::binary);
+  uint64_t length = 0;
+  file.read(reinterpret_cast<char*>(&length), sizeof length);
+  std::string text(length, '\0');
+  file.read(text.data(), std::ssize(text));
+  const Json entry = parse_json(text, shard).at(name);
+  const std::array<std::streamoff, 2> extent = entry.at("data_offsets");
+  StoredTensor tensor{.content = Buffer(extent[1] - extent[0])};
+  for (const std::string_view type : names_of(DType{})) {
+    if (entry.at("dtype") == safetensors_name(from_name<DType>(type))) tensor.dtype = from_name<DType>(type);
+  }
+  file.seekg(extent[0], std::ios::cur).read(tensor.content.as<char>().data(), extent[1] - extent[0]);
+  return tensor;
 }
 
 }  // namespace fmoe

@@ -3,6 +3,7 @@
 #include <map>
 #include <span>
 
+#include "core/buffer.hpp"
 #include "core/files.hpp"
 #include "formats/dtype.hpp"
 
@@ -37,5 +38,13 @@ class SafetensorsWriter {
   std::vector<Descriptor> m_shards;
   size_t m_bytes = 0;
 };
+
+struct StoredTensor {
+  DType dtype;
+  Buffer content;
+};
+
+// From a checkpoint that the writer made. Throws std::runtime_error.
+StoredTensor read_safetensor(const fs::path& folder, const std::string& name);
 
 }  // namespace fmoe

@@ -3,15 +3,19 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <sstream>
+
 #include "probes/binary/device_code.hpp"
 #include "probes/binary/elf.hpp"
 #include "probes/host/loader.hpp"
+#include "spec/ggml_types.hpp"
+#include "spec/models/gguf_model.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
 
 namespace fmoe {
 
-constexpr int kBinaryParsers = 4;
+constexpr int kBinaryParsers = 5;
 
 // False when the parser refuses the bytes in the one way that it may.
 inline bool parse_as(int parser, std::string_view bytes) {
@@ -30,8 +34,17 @@ inline bool parse_as(int parser, std::string_view bytes) {
       read_symbol_versions(elf);
       visit_symbols(elf, [](std::string_view, bool) {});
     }
+    if (parser == 4) {
+      std::istringstream file{std::string(bytes)};
+      // As if the weights followed, so that a header alone gets as far as its layers.
+      unchecked_gguf_parts(models::read_gguf_model(models::read_gguf_header(file, uint64_t{1} << 40)));
+    }
     return true;
   } catch (const Unreadable&) {
+    return false;
+  } catch (const models::BadGguf&) {
+    return false;
+  } catch (const DenseModel&) {
     return false;
   }
 }

@@ -17,7 +17,16 @@ Q4_BLOCKS = numpy.hstack((Q4_SCALES, CODES))
 E8M0_SCALES = numpy.arange(256).clip(2, 252).astype(numpy.uint8)[:, None]
 # Where each of ggml's blocks has its fp16 scales.
 GGML_SCALES = {
-    "q5_0": [0], "q8_0": [0], "q2_k": [80, 82], "q3_k": [108], "q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208], "iq4_nl": [0], "iq4_xs": [0], "mxfp4_gguf": [],
+    "q5_0": [0],
+    "q8_0": [0],
+    "q2_k": [80, 82],
+    "q3_k": [108],
+    "q4_k": [0, 2],
+    "q5_k": [0, 2],
+    "q6_k": [208],
+    "iq4_nl": [0],
+    "iq4_xs": [0],
+    "mxfp4_gguf": [],
 }
 
 

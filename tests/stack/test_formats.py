@@ -127,7 +127,10 @@ DECODERS = {
     "fp16": lambda p: p["weight"],
     "mxfp4": lambda p: gpt_oss(p["codes"].T.reshape(p.shape[0], -1, 16), p["scales"].T),
     "ds_fp4": lambda p: modelopt(MXFP4QTensor, p, p["codes"], scale=p["scales"], block_sizes={-1: 32}),
-    **{name: ggml(name) for name in "q4_0 q5_0 q8_0 q2_k q3_k q4_k q5_k q6_k iq4_nl iq4_xs".split()},
+    **{
+        name: ggml(name)
+        for name in ["q4_0", "q5_0", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
+    },
     "mxfp4_gguf": ggml("mxfp4"),
     "nvfp4": lambda p: modelopt_nvfp4(p, p["codes"], p["scales"], p["global_scales"][:, None].float()),
     "fp8_block": lambda p: transformers_fp8(p, "weight", "scales"),
