@@ -153,7 +153,13 @@ bool ProcessImage::may_be_preloaded(const std::string& soname) const {
 }
 
 // For a library that the loader does not find.
-bool ProcessImage::is_owed_by_the_system(const std::string& soname) const {
+bool ProcessImage::is_owed_by_the_system(const std::string& soname, bool is_linked_by_package,
+                                         const std::vector<LoaderFolder>& inherited_run_path) const {
+  const auto has_it = [&](const LoaderFolder& folder) {
+    return m_installation.package_tree.exists(folder.path / soname);
+  };
+  if (m_loaded.contains(soname) || std::ranges::any_of(inherited_run_path, has_it)) return false;
+  if (is_linked_by_package && comes_only_from_the_system(soname)) return true;
   // A copy of a host that leaves out glibc says nothing about the compiler's runtime.
   if (matches_any({"libstdc++.so*", "libgcc_s.so*"}, soname) && !resolve_library(m_installation, "libc.so.6"))
     return false;
@@ -264,11 +270,7 @@ Json ProcessImage::load(const std::vector<fs::path>& libraries, bool is_torch) {
     }
   }
   for (const auto& [soname, asker] : first_asker_of_unfound) {
-    const auto has_it = [&name = soname, &packages](const LoaderFolder& folder) {
-      return packages.exists(folder.path / name);
-    };
-    if (m_loaded.contains(soname) || std::ranges::any_of(inherited_run_path, has_it)) continue;
-    if ((comes_only_from_the_system(soname) && contains(libraries, asker)) || is_owed_by_the_system(soname))
+    if (is_owed_by_the_system(soname, contains(libraries, asker), inherited_run_path))
       faults.emplace("lacks_library", Json{{"library", asker}, {"needs", soname}});
   }
   for (const auto& [asker, sonames] : absent)

@@ -33,7 +33,8 @@ class ProcessImage {
   std::optional<fs::path> in_run_path(const fs::path& asker, const ElfFile& elf,
                                       const std::string& soname) const;
   bool may_be_preloaded(const std::string& soname) const;
-  bool is_owed_by_the_system(const std::string& soname) const;
+  bool is_owed_by_the_system(const std::string& soname, bool is_linked_by_package,
+                             const std::vector<LoaderFolder>& inherited_run_path) const;
   Json version_fault(const fs::path& asker, const std::string& soname, const std::string& version) const;
   void add_lacking_version(const fs::path& asker, const std::string& soname,
                            const std::set<std::string>& needed, Json& faults);
