@@ -70,10 +70,10 @@ class Parser {
 
   int execute(const Handler& handler, const std::string& name) const {
     if (name == "run" && m_options.command.empty()) throw UsageError("run needs a command: run -- CMD...");
-    if (matches_any({"check", "status", "env", "bench"}, name))
+    if (matches_any({"check", "status", "env", "bench", "hunt"}, name))
       return as_the_serve_command(m_options, handler);
     if (name != "run" && name != "fleet" && !m_options.command.empty())
-      throw UsageError("only check, status, env, run, bench and fleet take a command after --");
+      throw UsageError("only check, status, env, run, bench, hunt and fleet take a command after --");
     return handler(m_options);
   }
 
@@ -127,6 +127,10 @@ class Parser {
         .cases()
         .inject()
         .outputs({json});
+    command(
+        "hunt", "Spend a time on random shapes, routes and sequences of calls", hunt_command,
+        {"--duration 10m --seed 7", "--plugin mine.py --only '*/plugin.*'", "-- vllm serve ~/models/my-moe"})
+        .hunt();
     command("bench", "Time the implementations that passed, and select the faster", bench_command,
             {"-- vllm serve ~/models/my-moe", "--json speed.json", "--model gpt-oss-120b",
              "--only 'moe_align/*'"})

@@ -14,6 +14,7 @@ int probe_command(const Options& options);
 int snapshot_command(const Options& options);
 int compile_command(const Options& options);
 int soak_command(const Options& options);
+int hunt_command(const Options& options);
 int bench_command(const Options& options);
 
 int status_command(const Options& options);

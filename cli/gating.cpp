@@ -9,7 +9,6 @@
 #include "doctor/setup.hpp"
 #include "doctor/user_engines.hpp"
 #include "reports/saved_report.hpp"
-#include "reports/terminal.hpp"
 #include "selection/accept.hpp"
 #include "spec/known_faults.hpp"
 #include "spec/serve_options.hpp"
@@ -100,7 +99,7 @@ int deliver_report(const Options& options, const std::function<Report()>& make) 
   // The gate quotes both.
   if (options.redact && rules.baseline) redact(*rules.baseline);
   report.gate = apply_gate(rules, report);
-  output.report(render_terminal(report, output.colour()), report);
+  output.report(output.screen(report), report);
   require_known_engines(rules, report);
   return report.gate && !report.gate->passed() ? 1 : exit_code(report.verdict, options.strict);
 }

@@ -101,6 +101,10 @@ void OptionGroups::run() {
   host().model().layer().level().cases().filters().inject().diagnosis();
   values("--case", "ID", "Run only this case, listed or not; not recorded. Repeatable",
          [](Options& options, const std::string& text) { add_once(options.cases, canonical_case_id(text)); });
+  implementations();
+}
+
+void OptionGroups::implementations() {
   texts("--plugin", "LIB.so|FILE.py", "Check your own kernels too. Repeatable", m_options.plugins);
   adapters();
   flag("--fail-fast", &Options::fail_fast, "Skip the rest of an implementation once it has failed");
@@ -111,6 +115,17 @@ OptionGroups& OptionGroups::check() {
   flag("--no-guard-bands", &Options::no_guard_bands, "Allocate exactly, for a memory checker; not recorded");
   flag("--if-stale", &Options::if_stale, "Give the saved verdict instead, if one holds");
   return redact().accept().baseline().require().strict().every_output();
+}
+
+OptionGroups& OptionGroups::hunt() {
+  duration();
+  value("--cases", "N", "Stop after this many for our kernels, and for each plug-in and engine",
+        [](Options& options, const std::string& text) {
+          options.hunted_cases = parse_number<size_t>("--cases", text, 1, 1'000'000'000);
+        });
+  host().model().layer().cases().filters().inject().implementations();
+  using enum OutputKind;
+  return redact().accept().strict().outputs({json, junit, markdown, html});
 }
 
 OptionGroups& OptionGroups::fleet() {
@@ -241,7 +256,7 @@ OptionGroups& OptionGroups::timeout(const char* help) {
 OptionGroups& OptionGroups::duration() {
   value("--duration", "TIME", "For each device, such as 90s, 30m or 2h. Default: 5m",
         [](Options& options, const std::string& text) {
-          options.soak_seconds = parse_duration("--duration", text);
+          options.duration_seconds = parse_duration("--duration", text);
         });
   return *this;
 }

@@ -20,6 +20,7 @@ class OptionGroups {
 
   OptionGroups& check();
   OptionGroups& fleet();
+  OptionGroups& hunt();
   OptionGroups& host();
   OptionGroups& python();
   OptionGroups& adapters();
@@ -52,6 +53,7 @@ class OptionGroups {
   void values(const char* name, const char* type, const char* help, const Store& store);
   void texts(const char* name, const char* type, const char* help, std::vector<std::string>& field);
   void run();
+  void implementations();
 
   CLI::App& m_app;
   Options& m_options;

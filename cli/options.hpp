@@ -41,6 +41,7 @@ struct Options : Request {
   std::vector<std::string> reports;  // Of `diff`, `matrix` and `render`.
   FleetOptions fleet;
   LayerOptions layer;
+  std::optional<size_t> hunted_cases;
   bool strict = false;
   bool check_first = false;
   bool if_stale = false;

@@ -67,6 +67,10 @@ void Output::require_apart(const std::string& option, const std::string& path) c
 
 bool Output::colour() const { return wants_colour(m_owner_of_stdout ? STDERR_FILENO : STDOUT_FILENO); }
 
+std::string Output::screen(const Report& report) const {
+  return render_terminal(report, colour(), screen_size(m_owner_of_stdout ? STDERR_FILENO : STDOUT_FILENO));
+}
+
 void Output::text(std::string_view text) const {
   if (m_owner_of_stdout) {
     std::cerr << text;

@@ -21,6 +21,8 @@ class Output {
   void require_apart(const std::string& option, const std::string& path) const;
 
   bool colour() const;
+  // The report as it fits the screen that the text goes to.
+  std::string screen(const Report& report) const;
   void text(std::string_view text) const;
 
   // In these, an output that cannot be written does not cost the others.

@@ -83,9 +83,7 @@ int render_command(const Options& options) {
   Report report = read_report(options.reports.at(0));
   note_known_faults(report);
   if (options.redact) redact(report);
-  output.report(
-      is_probe(report) ? render_probe(report, output.colour()) : render_terminal(report, output.colour()),
-      report);
+  output.report(is_probe(report) ? render_probe(report, output.colour()) : output.screen(report), report);
   return 0;
 }
 

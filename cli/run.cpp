@@ -86,7 +86,8 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
     Report report = check_or_recall(with_earlier_adapters(options));
     note_known_faults(report);
     accept_known_failures(options, report);
-    if (!report.from_record) std::cerr << render_terminal(report, wants_colour(STDERR_FILENO));
+    if (!report.from_record)
+      std::cerr << render_terminal(report, wants_colour(STDERR_FILENO), screen_size(STDERR_FILENO));
     if (const int code = exit_code(report.verdict, options.strict); code != 0)
       return report.from_record ? refusal(report, options) : code;
     options.backend = report.backend;

@@ -21,10 +21,12 @@ class BackendSearch {
 
   SearchResults run() {
     const bool failed = attempt(m_command.backend, m_command.eager) == ServedStatus::fail;
-    // A named case asks about one back end.
-    if (m_options.cases.empty() && m_worker.has_started() && (failed || m_command.tries_every_backend)) {
+    // A named case asks about one back end. A hunt's passes could not vouch for a way round.
+    const bool needs_way_round = failed && !m_options.hunt;
+    if (m_options.cases.empty() && m_worker.has_started() &&
+        (needs_way_round || m_command.tries_every_backend)) {
       const bool found_another = try_the_others();
-      if (failed && !found_another && m_uses_graphs && !m_command.eager && !m_serve.eager.empty())
+      if (needs_way_round && !found_another && m_uses_graphs && !m_command.eager && !m_serve.eager.empty())
         attempt(m_command.backend, true);
     }
     m_results.footprint = m_worker.footprint;

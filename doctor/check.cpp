@@ -10,7 +10,6 @@
 #include "doctor/diagnose.hpp"
 #include "doctor/named_cases.hpp"
 #include "doctor/omissions.hpp"
-#include "doctor/recorder.hpp"
 #include "doctor/served_check.hpp"
 #include "doctor/user_engines.hpp"
 #include "doctor/watched.hpp"
@@ -27,6 +26,51 @@ namespace {
 void append(std::vector<Finding>& findings, const std::vector<Finding>& more) {
   findings.insert(findings.end(), more.begin(), more.end());
 }
+
+// A mistyped pattern beside a good one would otherwise pass in silence.
+void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
+  if (std::ranges::none_of(targets, &Target::usable)) return;
+  const auto require_cases = [&](const std::string& what) {
+    if (plan_run(targets, run).empty()) {
+      throw UsageError(fmt::format("{} no case at the {} level (see: list cases)", what, name_of(run.level)));
+    }
+  };
+  const std::vector<std::string> only = std::exchange(run.only, {});
+  const std::vector<std::string> skip = std::exchange(run.skip, {});
+  for (const auto& [option, patterns] : {std::pair("--only", &only), std::pair("--skip", &skip)}) {
+    for (const std::string& pattern : *patterns) {
+      run.only = {pattern};
+      require_cases(fmt::format("{} '{}' matches", option, pattern));
+    }
+  }
+  run.only = only;
+  run.skip = skip;
+  if (!skip.empty()) require_cases("the filters leave");
+  for (const Plugin& plugin : run.plugins) {
+    if (plan_jobs(plugin.implementations, run, targets.front().emulated()).empty()) {
+      throw UsageError(fmt::format("the filters leave no case for the plug-in {}", plugin.path));
+    }
+  }
+}
+
+// Moves the cases and findings into the report, and returns the rest.
+RunResults run_suites(const Request& request, const RunOptions& run, const std::vector<Target>& targets,
+                      Report& report) {
+  RunResults results = run_tracks(plan_run(targets, run), run);
+  append(report.findings, results.findings);
+  report.cases = std::move(results.cases);
+  report.liberties = results.liberties;
+  for (CaseResult& result : report.cases) {
+    if (result.failed()) result.reproduce = reproduce_command(request, run, result);
+  }
+  for (const Target& target : targets) {
+    DeviceReport& device = report.devices.emplace_back(target.report);
+    device.wedged = device.wedged || contains(results.wedged_devices, device.id);
+  }
+  return results;
+}
+
+}  // namespace
 
 RunOptions check_run_options(const Request& request, const Setup& setup) {
   RunOptions run = run_options(request);
@@ -55,32 +99,6 @@ RunOptions check_run_options(const Request& request, const Setup& setup) {
     run.plugins.push_back(plugin);
   }
   return run;
-}
-
-// A mistyped pattern beside a good one would otherwise pass in silence.
-void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
-  if (std::ranges::none_of(targets, &Target::usable)) return;
-  const auto require_cases = [&](const std::string& what) {
-    if (plan_run(targets, run).empty()) {
-      throw UsageError(fmt::format("{} no case at the {} level (see: list cases)", what, name_of(run.level)));
-    }
-  };
-  const std::vector<std::string> only = std::exchange(run.only, {});
-  const std::vector<std::string> skip = std::exchange(run.skip, {});
-  for (const auto& [option, patterns] : {std::pair("--only", &only), std::pair("--skip", &skip)}) {
-    for (const std::string& pattern : *patterns) {
-      run.only = {pattern};
-      require_cases(fmt::format("{} '{}' matches", option, pattern));
-    }
-  }
-  run.only = only;
-  run.skip = skip;
-  if (!skip.empty()) require_cases("the filters leave");
-  for (const Plugin& plugin : run.plugins) {
-    if (plan_jobs(plugin.implementations, run, targets.front().emulated()).empty()) {
-      throw UsageError(fmt::format("the filters leave no case for the plug-in {}", plugin.path));
-    }
-  }
 }
 
 std::string reproduce_command(const Request& request, const RunOptions& run, const CaseResult& failure) {
@@ -135,25 +153,35 @@ void prepare_targets(std::vector<Target>& targets, Report& report) {
   for (const std::vector<Finding>& more : findings) append(report.findings, more);
 }
 
-// Moves the cases and findings into the report, and returns the rest.
-RunResults run_suites(const Request& request, const RunOptions& run, const std::vector<Target>& targets,
-                      Report& report) {
-  RunResults results = run_tracks(plan_run(targets, run), run);
-  append(report.findings, results.findings);
-  report.cases = std::move(results.cases);
-  report.liberties = results.liberties;
-  report.liberties = results.liberties;
-  for (CaseResult& result : report.cases) {
-    if (result.failed()) result.reproduce = reproduce_command(request, run, result);
-  }
-  for (const Target& target : targets) {
-    DeviceReport& device = report.devices.emplace_back(target.report);
-    device.wedged = device.wedged || contains(results.wedged_devices, device.id);
-  }
-  return results;
+Report empty_report(const Request& request, const Setup& setup) {
+  Report report{.backend = setup.backend,
+                .created = utc_now(),
+                .level = request.level,
+                .seed = request.seed,
+                .partial = request.is_partial(),
+                .facts = facts_of(setup.host),
+                .findings = setup.findings};
+  if (request.inject) report.injected = {*request.inject};
+  if (!setup.discovery.api_version.empty())
+    report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
+  if (setup.backend == "hip" && setup.host.hip.rocm_version.empty())
+    report.facts["hip"]["rocm_version"] = rocm_version_of_hip(setup.discovery.api_version);
+  return report;
 }
 
-}  // namespace
+void weigh_standing_failures(const Setup& setup, const Overrides& overrides, const Recorder& recorder,
+                             RunOptions& run) {
+  for (const Target& target : setup.targets)
+    add_standing_failures(target.report.id, recorder.earlier_outcomes(target.report.uuid),
+                          run.earlier_failures);
+  run.choose_handshake = [&](const std::string& device, std::vector<CaseResult> cases) {
+    for (const Target& target : setup.targets) {
+      if (target.report.id == device)
+        add_standing_failures(device, recorder.earlier_outcomes(target.report.uuid), cases);
+    }
+    return handshake_for(tally(device, own_implementations(), cases), overrides);
+  };
+}
 
 Report perform_check(const Request& request) {
   if (request.serve) return perform_served_check(request, *request.serve);
@@ -166,34 +194,14 @@ Report perform_check(const Request& request) {
   require_filters_match(setup.targets, run);
 
   const Variables fingerprint = current_fingerprint(setup.host);
-  Report report{.backend = setup.backend,
-                .created = utc_now(),
-                .level = request.level,
-                .seed = request.seed,
-                .partial = request.is_partial(),
-                .facts = facts_of(setup.host),
-                .findings = setup.findings};
+  Report report = empty_report(request, setup);
   // A change in one of them can explain a diff.
   for (const auto& [name, value] : fingerprint) {
     if (name.starts_with('$')) report.facts["variables"][name.substr(1)] = value;
   }
-  if (request.inject) report.injected = {*request.inject};
-  if (!setup.discovery.api_version.empty())
-    report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
-  if (setup.backend == "hip" && setup.host.hip.rocm_version.empty())
-    report.facts["hip"]["rocm_version"] = rocm_version_of_hip(setup.discovery.api_version);
 
   Recorder recorder(request, setup, fingerprint);
-  for (const Target& target : setup.targets)
-    add_standing_failures(target.report.id, recorder.earlier_outcomes(target.report.uuid),
-                          run.earlier_failures);
-  run.choose_handshake = [&](const std::string& device, std::vector<CaseResult> cases) {
-    for (const Target& target : setup.targets) {
-      if (target.report.id == device)
-        add_standing_failures(device, recorder.earlier_outcomes(target.report.uuid), cases);
-    }
-    return handshake_for(tally(device, own_implementations(), cases), overrides);
-  };
+  weigh_standing_failures(setup, overrides, recorder, run);
   prepare_targets(setup.targets, report);
   const bool has_room = std::ranges::none_of(setup.targets, &Target::exclusive);
   std::future<Json> facts =

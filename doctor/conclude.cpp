@@ -46,7 +46,8 @@ DeviceRecord gather(const DeviceReport& device, const Evidence& evidence, const 
   now.at_other_seeds = add_standing_failures(device.id, before.outcomes, report.cases, before.at_other_seeds);
   const std::vector<Implementation> implementations =
       with_those_that_failed(evidence.implementations, before);
-  const DeviceCases cases(device.id, report.cases, evidence.model);
+  // Whoever names a case asks about it, whether or not a model reaches it.
+  const DeviceCases cases(device.id, report.cases, evidence.model, evidence.named_cases.empty());
   // After a stop, the cases that a model does reach may never have run.
   if (!evidence.stopped_at_failures) mark_reach(cases, implementations);
   now.outcomes = tally(device.id, implementations, report.cases);

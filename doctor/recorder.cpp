@@ -9,6 +9,13 @@
 #include "selection/served.hpp"
 
 namespace fmoe {
+namespace {
+
+Finding unsaved_finding(const std::string& problem) {
+  return {"state-unwritable", Severity::note, "The record was not saved; " + problem, "Set FMOE_STATE_DIR."};
+}
+
+}  // namespace
 
 Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerprint)
     : m_setup(setup),
@@ -21,23 +28,48 @@ Recorder::Recorder(const Request& request, const Setup& setup, Variables fingerp
                                     ? request.python
                                     : setup.host.python.executable},
       m_settled{std::chrono::system_clock::now(), setup.host.python.path},
-      m_enabled(!request.is_partial()) {
+      // A hunt vouches for nothing, so a filter is no reason to lose its finds.
+      m_enabled(request.hunt ? request.plugins.empty() && !request.inject : !request.is_partial()) {
   if (!m_enabled) return;
-  for (const std::string& path : request.adapters)
-    m_adapters.push_back(fs::absolute(path).lexically_normal());
   if (const auto problem = prepare_directory(m_store.directory()); problem && variable("FMOE_STATE_DIR"))
     throw UsageError(
         fmt::format("FMOE_STATE_DIR: cannot write {}: {}", m_store.directory().string(), *problem));
+  if (request.hunt) {
+    m_store.load(m_name, setup.host.python.executable, [&](const Record& record) {
+      if (!is_of_this_stack(record)) return false;
+      m_earlier = record;
+      m_record_id = record.id;
+      return true;
+    });
+    return;
+  }
+  for (const std::string& path : request.adapters)
+    m_adapters.push_back(fs::absolute(path).lexically_normal());
   for (const Target& target : setup.targets) {
     if (target.usable()) m_running.push_back(target.report.uuid);
   }
   // If this fails, `finish` tries again, and says so.
   update([&](Record& record) {
-    for (const std::string& uuid : m_running) {
-      record.devices[uuid].complete = false;
-      m_earlier[uuid] = record.devices[uuid].outcomes;
-    }
+    for (const std::string& uuid : m_running) record.devices[uuid].complete = false;
+    m_earlier = record;
   });
+}
+
+std::vector<Outcome> Recorder::earlier_outcomes(const std::string& uuid) const {
+  const auto known = m_earlier.devices.find(uuid);
+  return known == m_earlier.devices.end() ? std::vector<Outcome>{} : known->second.outcomes;
+}
+
+bool Recorder::amend(Report& report, const Footprint& watched, const RecordStore::Edit& edit) {
+  const Stamps stamps = take_stamps(watched, process_variables(), m_settled);
+  report.fingerprint = fingerprint_digest(m_fingerprint, stamps);
+  if (!m_enabled || !edit) return m_enabled;
+  const auto problem = update([&](Record& record) {
+    add_stamps(record.stamps, stamps);
+    edit(record);
+  });
+  if (problem) report.findings.push_back(unsaved_finding(*problem));
+  return !problem;
 }
 
 void Recorder::finish(Report& report, const Evidence& evidence, const Footprint& watched) {
@@ -61,10 +93,8 @@ void Recorder::finish(Report& report, const Footprint& watched,
     }
     keep_code_of(record, report.findings);
   };
-  if (const auto problem = m_enabled ? update(save) : std::nullopt) {
-    report.findings.push_back(
-        {"state-unwritable", Severity::note, "The record was not saved; " + *problem, "Set FMOE_STATE_DIR."});
-  }
+  if (const auto problem = m_enabled ? update(save) : std::nullopt)
+    report.findings.push_back(unsaved_finding(*problem));
   if (concluded) return;
   concluded_with({});
   report.fingerprint = fingerprint_digest(m_fingerprint, stamps);
@@ -101,17 +131,18 @@ void Recorder::keep_code_of(const Record& record, std::vector<Finding>& findings
   }
 }
 
+// The results belong to the stack as it was at the start, so the first choice holds to the end.
+bool Recorder::is_of_this_stack(const Record& record) {
+  if (!m_record_id.empty()) return record.id == m_record_id;
+  if (!describe_changes(record.fingerprint, m_fingerprint).empty()) return false;
+  const StampChanges changes = changes_since(record.stamps, process_variables());
+  // With that in it, a new record can never be valid at the same time as this one.
+  add_stamps(m_distinction, changes.first);
+  return changes.descriptions.empty();
+}
+
 std::optional<std::string> Recorder::update(const RecordStore::Edit& edit) {
   if (m_store.directory().empty()) return "HOME is not set";
-  // The results belong to the stack as it was at the start, so the first choice holds to the end.
-  const auto is_of_this_stack = [&](const Record& record) {
-    if (!m_record_id.empty()) return record.id == m_record_id;
-    if (!describe_changes(record.fingerprint, m_fingerprint).empty()) return false;
-    const StampChanges changes = changes_since(record.stamps, process_variables());
-    // With that in it, a new record can never be valid at the same time as this one.
-    add_stamps(m_distinction, changes.first);
-    return changes.descriptions.empty();
-  };
   const auto edit_all = [&](Record& record) {
     if (record.fingerprint.empty()) record = {.fingerprint = m_fingerprint, .stamps = m_distinction};
     if (record.id.empty())
@@ -127,7 +158,8 @@ std::optional<std::string> Recorder::update(const RecordStore::Edit& edit) {
   // It would lead `status` for another engine to look for a record with no interpreter.
   if (!m_is_of_ggml) m_store.save_last_run(m_last_run, m_is_of_a_layer);
   try {
-    m_store.update(m_name, m_setup.host.python.executable, edit_all, is_of_this_stack);
+    m_store.update(m_name, m_setup.host.python.executable, edit_all,
+                   std::bind_front(&Recorder::is_of_this_stack, this));
   } catch (const UsageError& error) {
     return error.what();
   }

@@ -6,11 +6,12 @@
 
 namespace fmoe {
 
-// Keeps the saved record in step with one check. It saves nothing for a partial run.
+// Keeps the saved record in step with one check or hunt. It saves nothing for a partial check, nor for a hunt
+// with a plug-in or an injected fault.
 class Recorder {
  public:
-  // Marks the devices that will run as incomplete, so an interrupted check cannot leave an old "safe".
-  // Throws UsageError when FMOE_STATE_DIR names a folder that cannot be written.
+  // For a check, marks the devices that will run as incomplete, so an interrupted one cannot leave an old
+  // "safe". Throws UsageError when FMOE_STATE_DIR names a folder that cannot be written.
   Recorder(const Request& request, const Setup& setup, Variables fingerprint);
 
   // Concludes the report in the light of the record, and saves it. The lock is held throughout, so a failure
@@ -20,10 +21,16 @@ class Recorder {
   void finish(Report& report, const Footprint& watched,
               const std::function<Conclusion(const Record& earlier)>& concluded_with);
 
-  // What the record held at the start.
-  const std::vector<Outcome>& earlier_outcomes(const std::string& uuid) { return m_earlier[uuid]; }
+  // For a hunt: applies `edit`, if there is one, under the lock. Returns whether the record keeps its
+  // failures.
+  bool amend(Report& report, const Footprint& watched, const RecordStore::Edit& edit);
+
+  // What the record of this stack held at the start.
+  const Record& earlier() const { return m_earlier; }
+  std::vector<Outcome> earlier_outcomes(const std::string& uuid) const;
 
  private:
+  bool is_of_this_stack(const Record& record);
   void note_views(Record& record) const;
   void keep_code_of(const Record& record, std::vector<Finding>& findings) const;
   // Returns why the record could not be saved, if so.
@@ -39,10 +46,10 @@ class Recorder {
   std::vector<std::string> m_adapters;
   Settled m_settled;
   bool m_enabled;
-  std::string m_record_id;                                // Empty until a record has been chosen.
-  Stamps m_distinction;                                   // Tells a new record from the earlier ones.
-  std::vector<std::string> m_running;                     // UUIDs.
-  std::map<std::string, std::vector<Outcome>> m_earlier;  // By UUID.
+  std::string m_record_id;             // Empty until a record has been chosen.
+  Stamps m_distinction;                // Tells a new record from the earlier ones.
+  std::vector<std::string> m_running;  // UUIDs.
+  Record m_earlier;
 };
 
 }  // namespace fmoe

@@ -8,6 +8,8 @@
 
 namespace fmoe {
 
+constexpr double kUsualDurationSeconds = 300;
+
 // What the user asked for, validated. Whatever was not given is empty.
 struct Request {
   std::string program;  // As it was typed, for the commands that a report suggests.
@@ -16,8 +18,9 @@ struct Request {
   std::string python;
   std::optional<Model> model;
   std::string model_as_given;
-  std::optional<ServeCommand> serve;  // With it, the request is about that engine's layer alone.
-  double soak_seconds = 300;
+  std::optional<ServeCommand> serve;       // With it, the request is about that engine's layer alone.
+  std::optional<double> duration_seconds;  // Of a soak or a hunt.
+  std::optional<HuntBudget> hunt;
   Level level = Level::standard;
   uint64_t seed = 0;
   std::optional<double> timeout;

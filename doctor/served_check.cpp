@@ -8,9 +8,10 @@
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "doctor/backend_search.hpp"
-#include "doctor/recorder.hpp"
+#include "doctor/check.hpp"
 #include "doctor/served_record.hpp"
 #include "doctor/watched.hpp"
+#include "selection/outcomes.hpp"
 #include "spec/ggml_types.hpp"
 #include "spec/serve_options.hpp"
 #include "suites/layer/ggml_block.hpp"
@@ -60,48 +61,9 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   return setup.targets.front().emulated() ? why_too_large_for_processor(model.layer) : std::nullopt;
 }
 
-std::string repeat_command(const Request& request, const ServeCommand& command, const RunOptions& run,
-                           const CaseResult& failure, const Served& served) {
-  const std::vector<std::string> device = split(failure.device, ':');
-  const Layout& layout = command.layout;
-  std::vector<std::string> words = {request.program,
-                                    "check",
-                                    "--backend",
-                                    device[0],
-                                    layout.ggml ? "--engine-path" : "--python",
-                                    layout.ggml ? layout.ggml->path : run.python,
-                                    "--model",
-                                    request.model_as_given};
-  const auto add = [&](const std::vector<std::string>& more) {
-    words.insert(words.end(), more.begin(), more.end());
-  };
-  if (device[0] != "cpu") add({"--device", device[1]});
-  if (run.seed != 0) add({"--seed", std::to_string(run.seed)});
-  if (layout.tp > 1) add({"--tp", std::to_string(layout.tp)});
-  if (layout.ep) add({"--ep"});
-  if (command.max_tokens > 0) add({"--max-tokens", std::to_string(command.max_tokens)});
-  if (!served.backend.empty() && !is_mixed_backend(served.backend)) add({"--moe-backend", served.backend});
-  // A replay, or a crash, may need the calls and graphs that came before it.
-  const bool stands_alone =
-      failure.status == Status::fail && failure.mode == Mode::eager && !failure.intermittent;
-  add(stands_alone ? std::vector<std::string>{"--case", failure.id}
-                   : std::vector<std::string>{"--level", name_of(run.level), "--fail-fast"});
-  const ServeOptions& engine = serve_options_of(layout.engine);
-  if (layout.arguments.empty() && !served.eager) {
-    add({"--engine", layout.engine});
-  } else {
-    add({"--"});
-    add(layout.ggml ? std::vector{layout.ggml->path} : engine.commands.at(0));
-    add(layout.arguments);
-    add(engine.arguments_for("", served.eager));
-  }
-  for (std::string& word : words) word = shell_quote(word);
-  return join(words, " ");
-}
-
 // One for each target. The checkpoint and its reference are made once, and the devices run side by side.
 std::vector<SearchResults> search_on_each(const ServeCommand& command, const Model& model, const Setup& setup,
-                                          const RunOptions& run, Recorder& recorder) {
+                                          const RunOptions& run, const Recorder& recorder) {
   std::vector<SearchResults> results(setup.targets.size());
   if (std::ranges::none_of(setup.targets, &Target::usable)) return results;
   std::optional<std::string> obstacle = why_undrivable(command, model, setup);
@@ -149,49 +111,97 @@ void require_usable_filters(const Request& request, const Model& model, const Se
 
 }  // namespace
 
-Report perform_served_check(const Request& request, const ServeCommand& command) {
-  const Clock::time_point start = Clock::now();
+std::string repeat_layer_command(const Request& request, const ServeCommand& command, const RunOptions& run,
+                                 const CaseResult& failure, const Served& served) {
+  const std::vector<std::string> device = split(failure.device, ':');
+  const Layout& layout = command.layout;
+  std::vector<std::string> words = {request.program,
+                                    "check",
+                                    "--backend",
+                                    device[0],
+                                    layout.ggml ? "--engine-path" : "--python",
+                                    layout.ggml ? layout.ggml->path : run.python,
+                                    "--model",
+                                    request.model_as_given};
+  const auto add = [&](const std::vector<std::string>& more) {
+    words.insert(words.end(), more.begin(), more.end());
+  };
+  if (device[0] != "cpu") add({"--device", device[1]});
+  if (run.seed != 0) add({"--seed", std::to_string(run.seed)});
+  if (layout.tp > 1) add({"--tp", std::to_string(layout.tp)});
+  if (layout.ep) add({"--ep"});
+  if (command.max_tokens > 0) add({"--max-tokens", std::to_string(command.max_tokens)});
+  if (!served.backend.empty() && !is_mixed_backend(served.backend)) add({"--moe-backend", served.backend});
+  // A replay, or a crash, may need the calls and graphs that came before it.
+  const bool stands_alone =
+      failure.status == Status::fail && failure.mode == Mode::eager && !failure.intermittent;
+  if (stands_alone) {
+    add({"--case", failure.id});
+  } else if (contains(run.cases, failure.id)) {
+    for (const std::string& id : run.cases) add({"--case", id});
+  } else {
+    add({"--level", name_of(run.level), "--fail-fast"});
+  }
+  const ServeOptions& engine = serve_options_of(layout.engine);
+  if (layout.arguments.empty() && !served.eager) {
+    add({"--engine", layout.engine});
+  } else {
+    add({"--"});
+    add(layout.ggml ? std::vector{layout.ggml->path} : engine.commands.at(0));
+    add(layout.arguments);
+    add(engine.arguments_for("", served.eager));
+  }
+  for (std::string& word : words) word = shell_quote(word);
+  return join(words, " ");
+}
+
+Setup set_up_for_layer(const Request& request, const ServeCommand& command) {
   if (!request.model) throw UsageError("--engine needs --model");
   require_usable_filters(request, *request.model, command);
-  const Setup setup = set_up(request);
-  RunOptions run = run_options(request);
-  run.python = setup.host.python.executable;
-  run.cases = request.cases;
-  run.times_layers = request.times_layers;
-  run.finds_every_failure = !request.acceptances.empty();
-  run.stop_at_first_failure = request.fail_fast;
+  return set_up(request);
+}
+
+LayerResults run_layer_cases(const Request& request, const ServeCommand& command, const Setup& setup,
+                             const Recorder& recorder, Report& report) {
+  if (!request.model) throw UsageError("--engine needs --model");
+  LayerResults all{.options = run_options(request), .unchecked = unchecked_gguf_parts(*request.model)};
+  all.options.python = setup.host.python.executable;
+  all.options.cases = request.cases;
+  all.options.times_layers = request.times_layers;
+  all.options.finds_every_failure = !request.acceptances.empty();
+  all.options.stop_at_first_failure = request.fail_fast;
+  RunOptions run = all.options;
   std::mutex one_at_a_time;
   run.progress = [&](size_t done, size_t total, const std::string& what) {
     const std::lock_guard lock(one_at_a_time);
     request.progress(done, total, what);
   };
-  Report report{.backend = setup.backend,
-                .created = utc_now(),
-                .level = request.level,
-                .seed = request.seed,
-                .partial = request.is_partial(),
-                .facts = facts_of(setup.host),
-                .findings = setup.findings};
-  if (!setup.discovery.api_version.empty())
-    report.facts[setup.backend]["api_version"] = setup.discovery.api_version;
-
-  Recorder recorder(request, setup, current_fingerprint(setup.host));
+  for (const Target& target : setup.targets)
+    add_standing_failures(target.report.id, recorder.earlier_outcomes(target.report.uuid),
+                          run.earlier_failures);
   std::vector<SearchResults> results = search_on_each(command, *request.model, setup, run, recorder);
-  Footprint used;
-  std::vector<Served> served;
   for (size_t i = 0; i < results.size(); ++i) {
     for (CaseResult& result : results[i].cases) {
       if (result.failed())
-        result.reproduce = repeat_command(request, command, run, result,
-                                          *std::ranges::find(results[i].served, result.impl, &Served::impl));
+        result.reproduce = repeat_layer_command(
+            request, command, run, result, *std::ranges::find(results[i].served, result.impl, &Served::impl));
       report.cases.push_back(result);
     }
-    served.insert(served.end(), results[i].served.begin(), results[i].served.end());
+    all.served.insert(all.served.end(), results[i].served.begin(), results[i].served.end());
     report.devices.emplace_back(setup.targets[i].report).wedged = results[i].wedged;
-    used.add(results[i].footprint);
+    all.footprint.add(results[i].footprint);
   }
-  recorder.finish(report, watched_for_layer(std::move(used)), [&](const Record& earlier) {
-    return conclude_served(report, command, served, earlier, unchecked_gguf_parts(*request.model));
+  return all;
+}
+
+Report perform_served_check(const Request& request, const ServeCommand& command) {
+  const Clock::time_point start = Clock::now();
+  const Setup setup = set_up_for_layer(request, command);
+  Report report = empty_report(request, setup);
+  Recorder recorder(request, setup, current_fingerprint(setup.host));
+  const LayerResults results = run_layer_cases(request, command, setup, recorder, report);
+  recorder.finish(report, watched_for_layer(results.footprint), [&](const Record& earlier) {
+    return conclude_served(report, command, results.served, earlier, results.unchecked);
   });
   report.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   return report;

@@ -195,6 +195,7 @@ RunOptions run_options(const Request& request) {
                  .only = request.only,
                  .skip = request.skip,
                  .model = request.model,
+                 .hunt = request.hunt,
                  .progress = request.progress};
   run.timeout_seconds = request.timeout.value_or(run.timeout_seconds);
   run.interpreted_timeout_seconds = request.timeout.value_or(run.interpreted_timeout_seconds);

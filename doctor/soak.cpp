@@ -29,8 +29,8 @@ std::optional<SoakPlan> plan_soak(const Target& target, const Request& request, 
       decide(target.report, tally(target.report.id, own_implementations(), cases), overrides);
   whole.worsen(decision.judgement.verdict, decision.judgement.reason);
   if (decision.judgement.verdict > Verdict::degraded) return std::nullopt;
-  SoakPlan plan{request.soak_seconds, decision.choices.at(0).impl.value_or(""),
-                decision.choices.at(1).impl.value_or("")};
+  SoakPlan plan{request.duration_seconds.value_or(kUsualDurationSeconds),
+                decision.choices.at(0).impl.value_or(""), decision.choices.at(1).impl.value_or("")};
   if (request.inject) {
     const PlantedFault& fault = find_fault(*request.inject);
     std::string& path = fault.op == "hybrid" ? plan.hybrid : plan.handshake;

@@ -3,7 +3,6 @@
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "harness/eager_arguments.hpp"
-#include "harness/lane.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
@@ -98,6 +97,20 @@ RunResults run_track(Track& track, RunState& state, Merger& merger) {
 
 }  // namespace
 
+void add_lane_notes(const LaneResults& more, RunResults& results) { add_notes(more, results); }
+
+void complete_results(const RunOptions& options, const std::set<std::string>& devices, RunResults& results) {
+  for (const std::string& device : devices) {
+    for (const Unrun& engine : options.left_out) results.unrun.emplace_back(engine).device = device;
+  }
+  for (const CaseResult& result : results.cases) {
+    if (result.status == Status::skip) continue;
+    for (const std::string& liberty : result.liberties)
+      add_once(results.liberties[result.op + "/" + result.impl], liberty);
+  }
+  confirm_eager_arguments(options, results);
+}
+
 RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options) {
   size_t total = 0;
   std::set<std::string> devices;
@@ -118,15 +131,7 @@ RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options) {
                      .wedged_devices = state.wedged_devices(),
                      .implementations = known_implementations(options)};
   for (const RunResults& of_track : notes) add_notes(of_track, results);
-  for (const std::string& device : devices) {
-    for (const Unrun& engine : options.left_out) results.unrun.emplace_back(engine).device = device;
-  }
-  for (const CaseResult& result : results.cases) {
-    if (result.status == Status::skip) continue;
-    for (const std::string& liberty : result.liberties)
-      add_once(results.liberties[result.op + "/" + result.impl], liberty);
-  }
-  confirm_eager_arguments(options, results);
+  complete_results(options, devices, results);
   return results;
 }
 

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "harness/plan.hpp"
-#include "harness/unrun.hpp"
-#include "spec/footprint.hpp"
+#include "harness/lane.hpp"
 
 namespace fmoe {
 
@@ -15,8 +13,16 @@ struct RunResults {
   std::vector<Unrun> unrun;
   // known_implementations, with the `eager_arguments` that each installed engine's own parser took.
   std::vector<Implementation> implementations;
+  // Only from a hunt.
+  size_t unlisted_passes = 0;
+  std::vector<std::pair<std::string, std::string>> given_up;  // A device, and an implementation's key.
 };
 
 RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options);
+
+// Adds all but the cases, once each.
+void add_lane_notes(const LaneResults& more, RunResults& results);
+// Once every lane has ended: adds the engines that were left out, the liberties and the eager arguments.
+void complete_results(const RunOptions& options, const std::set<std::string>& devices, RunResults& results);
 
 }  // namespace fmoe

@@ -42,7 +42,42 @@ struct LaneResults {
   Footprint footprint;
 };
 
-// Runs every job of the lane, starting a new worker whenever one is lost.
+// Called only if the job gets as far as needing its trial. It may throw OutOfMemory.
+using TrialSource = std::function<std::shared_ptr<Trial>()>;
+
+// Runs jobs on the lane's worker, and starts a new one whenever it is lost.
+class LaneRunner {
+ public:
+  LaneRunner(const Lane& lane, RunState& state) : m_lane(lane), m_state(state) {}
+
+  // What this version of an engine does not have gives no result.
+  std::optional<CaseResult> run(const Job& job, const TrialSource& trial);
+
+  bool has(const Implementation& implementation) const;
+  // False once it is known that every further job of the implementation would be skipped.
+  bool can_try(const Implementation& implementation) const;
+
+  LaneResults results;  // `run` adds all but the cases.
+
+ private:
+  void attempt(const Job& job, const TrialSource& source, CaseResult& result);
+  void open(CaseResult& result);
+  std::string subject() const;
+  void meet_obstacle(const Job& job, const std::string& cause, CaseResult& result);
+  void note_unrun(const Job& job, const std::string& why, bool leaves_unverified);
+
+  const Lane& m_lane;
+  RunState& m_state;
+  std::unique_ptr<WorkerProcess> m_worker;
+  std::string m_resident_key;
+  std::string m_why_unusable;
+  // The reasons, by Implementation::key.
+  std::map<std::string, std::string> m_absent;
+  std::map<std::string, std::string> m_unknown;
+  std::map<std::string, std::vector<std::string>> m_obstacles;
+};
+
+// Runs every job of the lane.
 LaneResults run_lane(const Lane& lane, size_t lane_index, TrialPool& pool, RunState& state);
 
 }  // namespace fmoe

@@ -52,8 +52,10 @@ std::vector<Model> one_model_for_each_kind(const Model& model) {
 bool is_mixed_backend(const std::string& name) { return name.find(kBackendJoiner) != std::string::npos; }
 
 LayerOutcome run_every_kind(LayerAttempt attempt, const BlockTrials& trials, const Target& target,
-                            const RunOptions& options, LayerWorker& worker) {
-  if (trials.size() == 1) return run_layer(attempt, *trials.front(), target, options, worker);
+                            const RunOptions& given, LayerWorker& worker) {
+  if (trials.size() == 1) return run_layer(attempt, *trials.front(), target, given, worker);
+  RunOptions options = given;
+  if (options.hunt && options.hunt->seconds) *options.hunt->seconds /= static_cast<double>(trials.size());
   // The first kind's back end no longer tells whether the whole has been run.
   attempt.already_run.clear();
   LayerOutcome whole = run_layer(attempt, *trials.front(), target, options, worker);

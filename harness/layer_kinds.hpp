@@ -17,8 +17,8 @@ std::vector<Model> one_model_for_each_kind(const Model& model);
 // and it is named like "marlin_and_triton".
 bool is_mixed_backend(const std::string& name);
 
-// As `run_layer`, for every kind, as one result.
+// As `run_layer`, for every kind, as one result. The kinds share the time of a hunt.
 LayerOutcome run_every_kind(LayerAttempt attempt, const BlockTrials& trials, const Target& target,
-                            const RunOptions& options, LayerWorker& worker);
+                            const RunOptions& given, LayerWorker& worker);
 
 }  // namespace fmoe

@@ -4,13 +4,20 @@
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "harness/hunt_log.hpp"
 #include "harness/plan.hpp"
+#include "suites/hunt/layer_calls.hpp"
 
 namespace fmoe {
 namespace {
 
 // Enough to show a fault's edges. A back end that is wrong everywhere is not worth its whole envelope.
 constexpr int kMostLayerFailures = 12;
+
+// A hunt's calls of one rank, before it may turn to another. Loading a rank takes far longer than a call.
+constexpr size_t kHuntedCallsInTurn = 64;
+// After this many turns in a row in which the filters left no call, they are taken to leave none.
+constexpr int kMostEmptyTurns = 200;
 
 constexpr std::array kTimedTokens = {1, 4, 16, 64, 256, 1024, 4096};
 // Batches with other routes take turns, so that the experts do not stay in cache.
@@ -30,13 +37,15 @@ class LayerRunner {
 
   LayerOutcome run() {
     const bool ranks_add_up = run_pool_on_every_rank();
-    if (ranks_add_up) {
+    if (ranks_add_up && m_options.hunt) {
+      hunt(*m_options.hunt);
+    } else if (ranks_add_up) {
       std::vector<int> ranks = {m_layout.tp - 1};
       if (m_options.level != Level::quick) add_once(ranks, 0);
       for (const LayerCall& call : named_calls()) add_once(ranks, call.rank);
       for (const int rank : ranks) run_envelope(rank);
     }
-    m_served.cut_short = !ranks_add_up || should_stop();
+    m_served.cut_short = m_served.cut_short || !ranks_add_up || (!m_options.hunt && should_stop());
     conclude();
     if (m_options.times_layers && !m_attempt.layer && m_served.status == ServedStatus::pass)
       time_loaded_rank();
@@ -209,6 +218,65 @@ class LayerRunner {
     m_options.progress(0, 0, "");
   }
 
+  // As a server starts: the longest batch comes first, and then its graphs are captured, once.
+  bool start_hunting(int rank, int longest) {
+    const LayerCall first{.rank = rank, .tokens = longest};
+    if ((!m_worker.is_running() || rank != m_loaded_rank) && !load(rank, first)) return false;
+    const std::vector<int> graph_sizes = m_worker.built.capture_sizes;
+    if (graph_sizes.empty()) return true;
+    run_call(first, m_layout.tp > 1 ? sum_of_shares(rank) : std::vector<float>{});
+    if (!m_worker.is_running()) return false;
+    const LayerReply captured = m_worker.capture(graph_sizes);
+    if (captured.status == Status::pass) return true;
+    add_result({rank, graph_sizes.front(), Rows::uniform, Mode::replay}, captured.status,
+               "while its graphs were captured: " + captured.detail);
+    m_worker.stop();
+    return false;
+  }
+
+  // Random calls in place of the envelope. A worker that is lost is started again.
+  void hunt(const HuntBudget& budget) {
+    HuntLog log(m_options, budget, 1);
+    const auto log_results = [&] {
+      for (CaseResult& result : std::exchange(m_outcome.cases, {})) log.add(std::move(result));
+    };
+    const auto goes_on = [&] {
+      log_results();
+      m_served.cut_short =
+          m_served.cut_short || m_worker.wedged || log.has_given_up_on("layer/" + m_served.impl());
+      return !m_served.cut_short && !log.is_over();
+    };
+    const bool pads_batches = m_worker.built.pads_batches;
+    const int in_memory = m_worker.built.most_tokens_in_memory;
+    EngineSizes sizes{in_memory > 0 ? std::min(in_memory, m_served.max_tokens) : m_served.max_tokens,
+                      m_worker.built.capture_sizes, m_worker.tuned_sizes};
+    Random random(derive_seed(m_options.seed, "hunt"));
+    std::optional<int> started_rank;
+    for (int empty_turns = 0; empty_turns < kMostEmptyTurns && goes_on();) {
+      const int rank = random.below(m_layout.tp);
+      std::vector<LayerCall> calls = draw_layer_calls(rank, sizes, kHuntedCallsInTurn, random);
+      std::erase_if(calls, [&](const LayerCall& call) {
+        return (call.rows == Rows::padded && !pads_batches) || !passes_filters(id_of(call), m_options);
+      });
+      empty_turns = calls.empty() ? empty_turns + 1 : 0;
+      const std::vector<float> others = m_layout.tp > 1 ? sum_of_shares(rank) : std::vector<float>{};
+      for (size_t i = 0; i < calls.size() && goes_on(); ++i) {
+        if (started_rank != rank || !m_worker.is_running()) {
+          m_served.cut_short = !start_hunting(rank, sizes.max_tokens);
+          if (m_served.cut_short) break;
+          started_rank = rank;
+        }
+        run_call(calls[i], others);
+        log.count_case(id_of(calls[i]));
+        m_has_hunted = true;
+      }
+    }
+    log_results();
+    m_outcome.cases = std::move(log.cases);
+    m_unlisted_passes = log.unlisted_passes;
+    m_options.progress(0, 0, "");
+  }
+
   void run_call(const LayerCall& call, std::span<const float> others) {
     if (const int most = m_worker.built.most_tokens_in_memory; most > 0 && call.tokens > most) {
       add_result(
@@ -277,7 +345,8 @@ class LayerRunner {
                                     unloaded.front());
       }
     }
-    m_served.passed = static_cast<int>(std::ranges::count(cases, Status::pass, &CaseResult::status));
+    m_served.passed =
+        static_cast<int>(std::ranges::count(cases, Status::pass, &CaseResult::status) + m_unlisted_passes);
     if (m_served.passed > 0) m_served.inputs = name_of(m_inputs);
     const auto failure = std::ranges::find_if(cases, &CaseResult::failed);
     const auto gap = std::ranges::find_if(cases, [&](const CaseResult& result) {
@@ -291,6 +360,8 @@ class LayerRunner {
       m_served.status = m_refused ? ServedStatus::unavailable : ServedStatus::unverified;
       m_served.reason = gap->detail;
       if (m_refused) cases.clear();
+    } else if (m_options.hunt && !m_has_hunted && !cases.empty()) {
+      m_served.reason = "the hunt drew no call that the filters leave";
     } else if (!cases.empty() && !m_trial.sees_a_lost_route(sum_of_shares(std::nullopt), m_inputs)) {
       m_served.reason = fmt::format("at this size, the bound for {} inputs is too wide to show a lost route",
                                     name_of(m_inputs));
@@ -302,7 +373,8 @@ class LayerRunner {
 
   std::string describe_passes() const {
     const bool replayed = std::ranges::count(m_outcome.cases, Mode::replay, &CaseResult::mode) > 0;
-    const bool is_whole = m_options.cases.empty() && m_options.only.empty() && m_options.skip.empty();
+    const bool is_whole =
+        !m_options.hunt && m_options.cases.empty() && m_options.only.empty() && m_options.skip.empty();
     return fmt::format("{}{}, {}{}", count_of(m_served.passed, "case"),
                        is_whole ? fmt::format(", 1 to {} tokens", m_served.max_tokens) : "",
                        replayed ? "eager and replayed" : "eager",
@@ -321,6 +393,8 @@ class LayerRunner {
   InputType m_inputs = InputType::none;
   int m_loaded_rank = -1;
   bool m_refused = false;
+  bool m_has_hunted = false;
+  size_t m_unlisted_passes = 0;
 };
 
 }  // namespace

@@ -126,7 +126,9 @@ class Planner {
                      {"device", m_target.request},
                      {"guard_bands", m_options.guard_bands},
                      {"order_seed", m_options.seed}},
-            .jobs = plan_jobs(implementations, m_options, m_target.emulated()),
+            .implementations = implementations,
+            .jobs = m_options.hunt ? std::vector<Job>{}
+                                   : plan_jobs(implementations, m_options, m_target.emulated()),
             .timeout_seconds = m_options.timeout_seconds,
             .emulated = m_target.emulated()};
   }
@@ -314,6 +316,27 @@ std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options) 
   for (const bool slow_to_load : {false, true})
     std::ranges::copy(planner.engine_lanes(slow_to_load), std::back_inserter(lanes));
   return lanes;
+}
+
+std::vector<std::vector<Lane>> hunting_lanes(const Target& target, const RunOptions& options) {
+  const Planner planner(target, options);
+  std::vector<std::vector<Lane>> streams(1);
+  for (Lane& lane : planner.native_lanes()) {
+    if (lane.open.contains("plugin")) {
+      streams.push_back({lane});
+    } else if (streams.front().empty()) {
+      streams.front().push_back(lane);
+    } else if (lane.variant == kEmulations[1].name) {
+      // The emulations after this one take no unlisted case, so --case could not repeat their finds.
+      std::erase_if(lane.implementations,
+                    [](const Implementation& one) { return !suite_of(one.op).has_device_code; });
+      streams.front().push_back(lane);
+    }
+  }
+  for (const bool slow_to_load : {false, true}) {
+    for (const Lane& lane : planner.engine_lanes(slow_to_load)) streams.push_back({lane});
+  }
+  return streams;
 }
 
 size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, size_t engine_count) {

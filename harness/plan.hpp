@@ -22,7 +22,8 @@ struct Lane {
   std::string engine;
   Command command;
   Json open;
-  std::vector<Job> jobs;
+  std::vector<Implementation> implementations;
+  std::vector<Job> jobs;                                  // None in a hunt, which draws them as it goes.
   double timeout_seconds = RunOptions{}.timeout_seconds;  // For one case.
   bool is_python = false;
   bool emulated = false;
@@ -43,6 +44,9 @@ std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions
 
 // Our own worker for the device, and then those of the engines.
 std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options);
+
+// For each stream of a hunt's cases, the workers that run it: ours, each plug-in's, and each engine's.
+std::vector<std::vector<Lane>> hunting_lanes(const Target& target, const RunOptions& options);
 
 // What the level or the named cases, and the model, filters and back end leave for these implementations.
 std::vector<Job> plan_jobs(const std::vector<Implementation>& implementations, const RunOptions& options,

@@ -34,6 +34,7 @@ struct RunOptions {
   std::vector<std::string> engines;  // Installed for `python`.
   std::vector<Unrun> left_out;       // Engines that are installed, and cannot run on any of the devices.
   std::vector<CaseResult> earlier_failures;  // Those of the record. Advice is confirmed for them too.
+  std::optional<HuntBudget> hunt;            // With it, random cases take the place of the level's.
   bool guard_bands = true;
   bool times_layers = false;
   bool finds_every_failure = false;    // A layer that fails often is not given up.

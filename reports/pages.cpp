@@ -6,6 +6,7 @@
 
 #include "core/text.hpp"
 #include "reports/escape.hpp"
+#include "reports/failure_groups.hpp"
 #include "reports/liberties.hpp"
 #include "reports/not_checked.hpp"
 #include "reports/resources.hpp"
@@ -16,8 +17,39 @@
 namespace fmoe {
 namespace {
 
-// Of each implementation; the search has them all.
+// Of each group; the search has them all.
 constexpr size_t kFailuresShown = 3;
+// With more groups than this, all but the first are folded.
+constexpr size_t kMostOpenGroups = 3;
+
+std::string name_devices(const std::vector<std::string>& ids, const Report& report) {
+  return ids.size() > 2 && ids.size() == report.devices.size() ? fmt::format("all {} devices", ids.size())
+                                                               : join(ids, ", ");
+}
+
+// Rows that differ only in their device become one.
+Table with_devices_merged(Table table, size_t column, const Report& report) {
+  std::map<std::vector<std::string>, size_t> places;
+  std::vector<std::vector<std::string>> devices;
+  for (TableRow& row : std::exchange(table.rows, {})) {
+    const std::string device = std::exchange(row[column].text, "");
+    std::vector<std::string> texts;
+    for (const TableCell& cell : row) texts.push_back(cell.text);
+    const size_t place = places.try_emplace(texts, table.rows.size()).first->second;
+    if (place == table.rows.size()) {
+      table.rows.push_back(row);
+      devices.emplace_back();
+    }
+    add_once(devices[place], device);
+  }
+  for (size_t i = 0; i < devices.size(); ++i) table.rows[i][column].text = name_devices(devices[i], report);
+  return table;
+}
+
+std::string folded(const std::string& summary_markup, const std::string& markup, bool is_open) {
+  return fmt::format("<details{}><summary>{}</summary>\n{}</details>\n", is_open ? " open" : "",
+                     summary_markup, markup);
+}
 
 Table overview_table(const Report& report) {
   Table table;
@@ -26,13 +58,18 @@ Table overview_table(const Report& report) {
   };
   add("Host", fact(report, "/host/name"));
   add("Stack", stack_in_brief(report));
+  Table devices;
+  Table models;
   for (const DeviceReport& device : report.devices) {
-    add(device.id,
-        fmt::format("{} ({}, {}): {}{}", device.name, device.arch, device.evidence, name_of(device.verdict),
-                    device.not_run.empty() ? "" : ", not checked: " + device.not_run));
+    devices.rows.push_back(
+        {{device.id},
+         {fmt::format("{} ({}, {}): {}{}", device.name, device.arch, device.evidence, name_of(device.verdict),
+                      device.not_run.empty() ? "" : ", not checked: " + device.not_run)}});
+    models.rows.push_back({{device.id}, {join(device.coverage.models, ", ")}});
   }
-  for (const DeviceReport& device : report.devices)
-    add("Models covered on " + device.id, join(device.coverage.models, ", "));
+  for (const TableRow& row : with_devices_merged(devices, 0, report).rows) add(row[0].text, row[1].text);
+  for (const TableRow& row : with_devices_merged(models, 0, report).rows)
+    add("Models covered on " + row[0].text, row[1].text);
   add("Injected fault", join(report.injected, ", "));
   if (!report.from_record && !report.cases.empty()) add("Cases", describe_counts(report));
   add(report.from_record ? "Record from" : "Checked", report.created);
@@ -41,7 +78,9 @@ Table overview_table(const Report& report) {
 
 Table findings_table(const Report& report) {
   Table table{"Findings", {"Severity", "Finding", "What is wrong", "Fix"}};
-  for (const Finding& finding : report.findings) {
+  std::vector<Finding> gravest_first = report.findings;
+  std::ranges::stable_sort(gravest_first, std::greater(), &Finding::severity);
+  for (const Finding& finding : gravest_first) {
     table.rows.push_back(
         {{name_of(finding.severity), tone_of(finding.severity)},
          {finding.id},
@@ -51,15 +90,14 @@ Table findings_table(const Report& report) {
   return table;
 }
 
-Table failures_table(const std::vector<CaseGroup>& groups) {
+Table failures_table(const Report& report) {
   Table table{"Failures",
               {"Device", "Implementation", "Failed", "First case", "What differed", "Repeat with"}};
-  for (const CaseGroup& group : groups) {
-    if (group.failures.empty()) continue;
-    const CaseResult& first = *group.failures.front();
-    table.rows.push_back({{group.device},
+  for (const FailureGroup& group : group_failures(report)) {
+    const CaseResult& first = group.first();
+    table.rows.push_back({{name_devices(group.devices, report)},
                           code_cell(group.key()),
-                          {std::to_string(group.failures.size())},
+                          {group.find != nullptr ? group.summary() : std::to_string(group.case_count())},
                           code_cell(first.id),
                           {first.detail},
                           code_cell(first.reproduce)});
@@ -76,7 +114,8 @@ Table selection_table(const Report& report) {
                           {choice.impl.value_or("none"), choice.verdict},
                           {choice.reason + (needs.empty() ? "" : "; needs " + needs)}});
   }
-  return table;
+  // A hunt selects nothing.
+  return report.hunt ? Table{} : with_devices_merged(table, 0, report);
 }
 
 Table stack_table(const Report& report) {
@@ -91,21 +130,24 @@ TableCell grid_cell(const Report& report, const CaseGroup& group) {
   std::string text = group.passed > 0 ? std::to_string(group.passed) : "skipped";
   if (!group.failures.empty()) text = fmt::format("{} failed", group.failures.size());
   for (const Choice& choice : report.selection) {
-    if (choice.device == group.device && choice.op == group.op && choice.impl == group.impl)
+    if (!report.hunt && choice.device == group.device && choice.op == group.op && choice.impl == group.impl)
       text += " \u2605";
   }
   // The id follows the device's name and a space, which tells experts_bf16 from cpu_experts_bf16.
   return {text, group.tone(), false, fmt::format("\"{} {}/\"", group.device, group.key())};
 }
 
-// Operations against implementations: one grid for ours, and one for each engine, on each device.
-std::string grids_html(const Report& report, const std::vector<CaseGroup>& groups) {
+// Operations against implementations: one grid for ours, and one for each engine.
+std::string grids_html(const Report& report, const std::vector<CaseGroup>& groups,
+                       const std::string& device) {
   std::vector<Table> grids;
   for (const CaseGroup& group : groups) {
+    if (group.device != device) continue;
     const size_t dot = group.impl.find('.');
     const bool ours = dot == std::string::npos;
-    const std::string title = fmt::format("{} on {}: cases passed, and \u2605 for the selected",
-                                          ours ? "Our kernels" : group.impl.substr(0, dot), group.device);
+    const std::string title =
+        fmt::format("{} on {}: cases passed{}", ours ? "Our kernels" : group.impl.substr(0, dot),
+                    group.device, report.hunt ? "" : ", and \u2605 for the selected");
     auto grid = std::ranges::find(grids, title, &Table::title);
     if (grid == grids.end()) grid = grids.insert(grid, {title, {""}});
     auto row = std::ranges::find(grid->rows, group.op, [](const TableRow& cells) { return cells[0].text; });
@@ -120,6 +162,20 @@ std::string grids_html(const Report& report, const std::vector<CaseGroup>& group
   std::string html;
   for (const Table& grid : grids) html += to_html(grid);
   return html;
+}
+
+// Only the worst device's are open.
+std::string all_grids_html(const Report& report) {
+  // A record keeps only the failures, which would make a misleading grid.
+  if (report.from_record || report.devices.empty()) return "";
+  const std::vector<CaseGroup> groups = group_cases(report);
+  const DeviceReport& worst = *std::ranges::max_element(report.devices, {}, &DeviceReport::verdict);
+  std::string others;
+  for (const DeviceReport& device : report.devices) {
+    if (&device != &worst) others += grids_html(report, groups, device.id);
+  }
+  return grids_html(report, groups, worst.id) +
+         (others.empty() ? "" : folded("The other devices", others, false));
 }
 
 std::string picture_html(const ErrorMap& map) {
@@ -142,25 +198,38 @@ std::string picture_html(const ErrorMap& map) {
       map.cells.front().size(), map.cells.size(), std::clamp<size_t>(map.cells.size() * 14, 28, 128), marks);
 }
 
-std::string failures_html(const std::vector<CaseGroup>& groups) {
-  std::string html;
-  for (const CaseGroup& group : groups) {
-    if (group.failures.empty()) continue;
-    html += "<h2>" +
-            escape_markup(fmt::format("{} failed {} on {}", group.key(),
-                                      count_of(group.failures.size(), "case"), group.device)) +
-            "</h2>\n";
+std::string failure_html(const CaseResult& failure, const std::string& caveat) {
+  std::string notes = caveat.empty() ? "" : "<p>" + escape_markup(caveat) + "</p>";
+  if (!failure.accepted.empty()) notes += "<p>Accepted: " + escape_markup(failure.accepted) + "</p>";
+  if (!failure.reached_by_presets) notes += "<p>No preset reaches it; --model says whether yours does.</p>";
+  return fmt::format(
+      "<article><div><p><b class=\"unsafe\">{}{}</b> <code>{}</code></p><p>{}</p>{}"
+      "<p class=\"repeat\"><code>{}</code></p></div>{}</article>\n",
+      name_of(failure.status), failure.intermittent ? ", intermittent" : "", escape_markup(failure.id),
+      escape_markup(failure.detail), notes, escape_markup(failure.reproduce), picture_html(failure.wrong_at));
+}
+
+std::string failures_html(const Report& report) {
+  const std::vector<FailureGroup> groups = group_failures(report);
+  if (groups.empty()) return "";
+  std::string html = "<h2>Failures</h2>\n";
+  for (const FailureGroup& group : groups) {
+    std::string articles;
     std::set<std::string> shown;
-    for (const CaseResult* result : group.failures) {
-      const CaseResult& failure = *result;
-      // A case's two modes mostly fail alike.
-      if (shown.size() == kFailuresShown || !shown.insert(failure.detail).second) continue;
-      html += fmt::format(
-          "<article><div><p><b class=\"unsafe\">{}{}</b> <code>{}</code></p><p>{}</p>"
-          "<p><code>{}</code></p></div>{}</article>\n",
-          name_of(failure.status), failure.intermittent ? ", intermittent" : "", escape_markup(failure.id),
-          escape_markup(failure.detail), escape_markup(failure.reproduce), picture_html(failure.wrong_at));
+    for (const CaseResult* failure : group.failures) {
+      // A case's two modes, and its devices, mostly fail alike.
+      if (shown.size() < kFailuresShown &&
+          shown.insert(failure->id.substr(failure->id.rfind('/') + 1)).second)
+        articles += failure_html(*failure, failure == &group.first() ? group.caveat() : "");
     }
+    const bool is_accepted = !group.first().accepted.empty();
+    const std::string what = fmt::format("{}, on {}{}", group.summary(), name_devices(group.devices, report),
+                                         is_accepted ? "; accepted" : "");
+    const std::string summary =
+        fmt::format(R"(<code class="{}">{}</code> {} <small>{}</small>)", is_accepted ? "degraded" : "unsafe",
+                    escape_markup(group.key()), escape_markup(what),
+                    escape_markup(fmt::format("{:.100}", one_line(group.first().detail))));
+    html += folded(summary, articles, groups.size() <= kMostOpenGroups || &group == &groups.front());
   }
   return html;
 }
@@ -204,8 +273,11 @@ Document report_document(const Report& report) {
     document.tables.insert(document.tables.end(), gate.tables.begin(), gate.tables.end());
   }
   document.tables.push_back(findings_table(report));
-  document.tables.push_back(not_checked_table(report.not_checked));
   return document;
+}
+
+Table omissions_table(const Report& report) {
+  return with_devices_merged(not_checked_table(report.not_checked), 1, report);
 }
 
 }  // namespace
@@ -234,16 +306,15 @@ Document gate_document(const GateResult& gate) {
 
 std::string render_markdown(const Report& report) {
   Document document = report_document(report);
-  document.tables.insert(document.tables.end(), {failures_table(group_cases(report)), selection_table(report),
-                                                 liberties_table(report), stack_table(report)});
+  document.tables.insert(document.tables.end(),
+                         {omissions_table(report), failures_table(report), selection_table(report),
+                          liberties_table(report), stack_table(report)});
   return to_markdown(document);
 }
 
 std::string render_html(const Report& report) {
-  const std::vector<CaseGroup> groups = group_cases(report);
-  // A record keeps only the failures, which would make a misleading grid.
-  return to_html(report_document(report), (report.from_record ? "" : grids_html(report, groups)) +
-                                              failures_html(groups) + to_html(selection_table(report)) +
+  return to_html(report_document(report), failures_html(report) + to_html(omissions_table(report)) +
+                                              all_grids_html(report) + to_html(selection_table(report)) +
                                               to_html(liberties_table(report)) +
                                               to_html(stack_table(report)) + search_html(report));
 }

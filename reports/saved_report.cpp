@@ -42,6 +42,7 @@ class ReportReader {
     list("not_checked", report.not_checked);
     field("liberties", report.liberties);
     if (m_json.contains("gate")) field("gate", report.gate.emplace());
+    if (m_json.contains("hunt")) field("hunt", report.hunt.emplace());
 
     add_unlisted_devices(report);
     if (report.backend.empty() && scope == "cpu-only") report.backend = "cpu";

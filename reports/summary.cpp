@@ -31,16 +31,19 @@ std::vector<CaseGroup> group_cases(const Report& report) {
 
 std::string describe_scope(const Report& report) {
   if (is_probe(report)) return "from the installation alone; no kernel ran";
+  const char* narrowed = report.hunt ? ", only the cases that the hunt drew" : ", only the cases that ran";
   return fmt::format("scope: {}{}{}", report.scope(), report.is_simulated() ? ", simulated" : "",
-                     report.partial ? ", only the cases that ran" : "");
+                     report.partial ? narrowed : "");
 }
 
 std::string describe_counts(const Report& report) {
   const auto passed = std::ranges::count(report.cases, Status::pass, &CaseResult::status);
   const auto skipped = std::ranges::count(report.cases, Status::skip, &CaseResult::status);
-  return fmt::format("{} passed, {} failed, {} skipped; level {}, {:.1f} s", passed,
-                     std::ssize(report.cases) - passed - skipped, skipped, name_of(report.level),
-                     report.seconds);
+  const std::string which =
+      report.hunt ? fmt::format("seed {}", report.seed) : "level " + name_of(report.level);
+  return fmt::format("{} passed, {} failed, {} skipped; {}, {:.1f} s",
+                     passed + (report.hunt ? report.hunt->unlisted_passes : 0),
+                     std::ssize(report.cases) - passed - skipped, skipped, which, report.seconds);
 }
 
 std::string describe_needs(const Choice& choice) {

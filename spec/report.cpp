@@ -180,6 +180,7 @@ void to_json(Json& json, const Report& report) {
   if (!report.backend.empty()) json["backend"] = report.backend;
   if (!report.also_unverified.empty()) json["also_unverified"] = report.also_unverified;
   if (report.gate) json["gate"] = *report.gate;
+  if (report.hunt) json["hunt"] = *report.hunt;
 }
 
 }  // namespace fmoe

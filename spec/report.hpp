@@ -11,6 +11,7 @@
 #include "core/json_fields.hpp"
 #include "core/names.hpp"
 #include "spec/error_map.hpp"
+#include "spec/hunt.hpp"
 #include "spec/served.hpp"
 
 namespace fmoe {
@@ -100,7 +101,8 @@ struct CaseResult {
   // A failure counts against every model unless doctor/reach.hpp has shown otherwise.
   std::vector<std::string> out_of_reach_of;
   bool reached_by_presets = true;
-  std::string accepted;  // The reason, where --accept matches a failure.
+  std::string accepted;                 // The reason, where --accept matches a failure.
+  std::vector<std::string> came_after;  // For a hunt's failure: the cases just before it. Never saved.
 
   bool failed() const { return status != Status::pass && status != Status::skip; }
 };
@@ -225,6 +227,7 @@ struct Report {
   std::vector<NotChecked> not_checked;
   std::map<std::string, std::vector<std::string>> liberties;  // By "op/impl".
   std::optional<GateResult> gate;
+  std::optional<HuntSummary> hunt;
   std::string written_by = tool_version();
 
   // Something failed, and --accept matches all that did.

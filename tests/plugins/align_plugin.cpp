@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
+#include <utility>
 #include <vector>
 
 #include "variant.hpp"
@@ -12,6 +13,10 @@ namespace {
 
 // Whether the variant is one that loses the batch's last route, and this is a shape at which it does.
 bool loses_last_route(int tokens, int top_k, int experts, int block) {
+  static int last_tokens = 0;
+  const bool has_grown_by_one = tokens == std::exchange(last_tokens, tokens) + 1 && tokens > 1;
+  if (variant() == "grows-late") return has_grown_by_one;
+  if (variant() == "between-the-lists") return tokens >= 1300 && tokens <= 1900;
   if (variant() == "top-k-22") return top_k == 22;
   if (variant() == "ragged-large-batch") return tokens > 9000 && tokens % 64 != 0;
   if (variant() == "wide-blocks-many-experts") return block > 128 && experts > 256;
@@ -50,6 +55,8 @@ extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t
   static const int32_t* seen_at = nullptr;
   ++calls;
   misbehave_as_a_process();
+  if (variant() == "interrupts" && calls == 1) kill(getppid(), SIGTERM);
+  if (variant() == "between-the-lists" && block > 128 && block < 192) std::raise(SIGSEGV);
   const int routes = tokens * top_k;
   if (declines(experts)) return 1;
   if (variant() == "error") return 7;

@@ -56,6 +56,16 @@ def plant(what):
     elif what == "default":
         moe.grouped_mm_experts_forward = made["lost_route"]
         moe.ALL_EXPERTS_FUNCTIONS.register("grouped_mm", made["lost_route"])
+    elif what == "between the sizes":
+        right = DeepseekV3MoE.forward
+
+        def wrong_or_dead(self, x):
+            # The record does not watch os.access, so these files change a trial and not the stack.
+            if 89 <= x.shape[-2] <= 95 and os.access("crashes", os.F_OK):
+                os.abort()
+            return right(self, x) * (1.25 if 73 <= x.shape[-2] <= 79 and os.access("errs", os.F_OK) else 1)
+
+        DeepseekV3MoE.forward = wrong_or_dead
     elif what == "shared twice":
         forward = DeepseekV3MoE.forward
         DeepseekV3MoE.forward = lambda self, x: forward(self, x) + self.shared_experts(x)
