@@ -5,6 +5,7 @@ project(fmoe-doctor VERSION 0.1.0 LANGUAGES CXX
 option(FMOE_TESTS "Build the tests and benchmarks" OFF)
 option(FMOE_WERROR "Treat warnings as errors" OFF)
 option(FMOE_UNITY "Compile each layer as one unit: the JSON and fmt headers dominate the build" ON)
+option(FMOE_QUICK_BUILD "With GCC and no tests, optimise only the code that computes" OFF)
 set(FMOE_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -46,6 +47,9 @@ set(layers core formats spec runtime reference kernels probes python suites harn
 foreach(layer IN LISTS layers)
   add_subdirectory(${layer})
 endforeach()
+if(FMOE_QUICK_BUILD AND NOT FMOE_TESTS AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  include(cmake/QuickBuild.cmake)
+endif()
 include(cmake/BuildId.cmake)
 include(cmake/Install.cmake)
 

@@ -25,7 +25,7 @@ list(APPEND paths CMakeLists.txt)
 string(TOUPPER ${CMAKE_BUILD_TYPE} build_type)
 string(JOIN " " tools ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${CMAKE_CXX_FLAGS}
        ${CMAKE_CXX_FLAGS_${build_type}} ${FMOE_SANITIZE} ${FMOE_PTX_COMPILER} ${FMOE_AMD_COMPILER} ${FMOE_AMD_TARGETS}
-       ${FMOE_GPUS})
+       ${FMOE_GPUS} ${FMOE_QUICK_BUILD})
 set(inputs ${PROJECT_BINARY_DIR}/build_id.inputs)
 file(GENERATE OUTPUT ${inputs} CONTENT "${tools};${paths}")
 

@@ -28,7 +28,7 @@ function(fmoe_embed target function)
     DEPENDS ${ARG_FILES} ${script}
     VERBATIM)
   target_sources(${target} PRIVATE ${output})
-  set_source_files_properties(${output} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(${output} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
 # The result needs only glibc. Sanitizer runtimes bring their own libstdc++.

@@ -66,6 +66,7 @@ def test_without_root_one_install_command_is_enough(run, script):
 def test_only_what_the_host_needs_is_installed_and_built(run, arguments, variables, gpus, compilers):
     printed = run("doctor", *arguments, USER_ID="0", **variables)
     assert configured_gpus(printed) == gpus
+    assert "-DFMOE_QUICK_BUILD=ON" in printed
     assert set(re.findall(r"clang\S*", printed)) == compilers
 
 
@@ -79,6 +80,7 @@ def test_a_build_folder_keeps_the_gpus_that_it_has(run, tmp_path, built, host, g
     (tmp_path / "build/CMakeCache.txt").write_text(f"FMOE_GPUS:STRING={built}\n")
     printed = run("doctor", USER_ID="0", HOST_GPUS=host)
     assert configured_gpus(printed) == gpus
+    assert "FMOE_QUICK_BUILD" not in printed
     assert ("ninja was reached" in printed) == (gpus is None)
 
 
