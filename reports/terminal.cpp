@@ -296,7 +296,7 @@ class Screen {
     Document document = gate_document(gate);
     size_t more = 0;
     if (m_how.most_items != SIZE_MAX) {
-      std::ranges::stable_partition(gate.changes, &Change::fails_gate);
+      std::ranges::stable_sort(gate.changes, std::greater(), &Change::fails_gate);
       more = shorten(gate.changes) + std::exchange(gate.stack, {}).size();
       document.tables = gate_document(gate).tables;
     }
