@@ -195,6 +195,9 @@ class Parser {
         .require()
         .strict()
         .outputs({json, markdown, html});
+    command("reproduce", "Shrink a failure into a script and a bug report that need no fmoe-doctor",
+            reproduction_command, {"report.json --out bug"})
+        .reproduce();
     command("matrix", "Many reports as one compatibility table", matrix_command, {"nodes --html matrix.html"})
         .reports("Reports, or folders of them")
         .outputs({json, markdown, html});

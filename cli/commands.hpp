@@ -25,6 +25,7 @@ int forget_command(const Options& options);
 int diff_command(const Options& options);
 int matrix_command(const Options& options);
 int render_command(const Options& options);
+int reproduction_command(const Options& options);
 int fleet_command(const Options& options);
 
 int list_command(const Options& options);

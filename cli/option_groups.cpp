@@ -160,6 +160,28 @@ std::vector<std::string> arguments_for_nodes(const CLI::App& fleet) {
   return arguments;
 }
 
+OptionGroups& OptionGroups::reproduce() {
+  reports("What --json wrote. The interpreter and files that it names are run");
+  subject("--out", "DIR", "A new or empty folder");
+  value("--case", "ID", "One of the report's failures. Default: the first",
+        [](Options& options, const std::string& text) { options.cases = {canonical_case_id(text)}; });
+  value("--duration", "TIME", "For shrinking. Default: 60s", [](Options& options, const std::string& text) {
+    options.duration_seconds = parse_duration("--duration", text);
+  });
+  for (const auto& [name, type] : {std::pair("--python", "EXE"),
+                                   {"--model", "NAME|DIR|FILE"},
+                                   {"--plugin", "FILE"},
+                                   {"--adapter", "FILE"},
+                                   {"--device", "N"},
+                                   {"--timeout", "SECONDS"}}) {
+    value(name, type, "In place of the report's",
+          [option = std::string(name)](Options& options, const std::string& text) {
+            options.replaced[option] = text;
+          });
+  }
+  return flag("--allow-busy", &Options::allow_busy, "Use a GPU that another process is using");
+}
+
 OptionGroups& OptionGroups::host() {
   text("--backend", "NAME", "Default: auto", m_options.backend, {"auto", "cuda", "hip", "cpu"});
   value("--device", "N,...", "Default: every visible device", [](Options& options, const std::string& text) {

@@ -21,6 +21,7 @@ class OptionGroups {
   OptionGroups& check();
   OptionGroups& fleet();
   OptionGroups& hunt();
+  OptionGroups& reproduce();
   OptionGroups& host();
   OptionGroups& python();
   OptionGroups& adapters();

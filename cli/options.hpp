@@ -38,14 +38,15 @@ struct Options : Request {
   std::string baseline;
   std::vector<std::string> acceptance_files;
   std::vector<std::string> requirements;
-  std::vector<std::string> reports;  // Of `diff`, `matrix` and `render`.
+  std::vector<std::string> reports;             // Of `diff`, `matrix` and `render`.
+  std::map<std::string, std::string> replaced;  // The options of a report's check that `reproduce` overrides.
   FleetOptions fleet;
   LayerOptions layer;
   std::optional<size_t> hunted_cases;
   bool strict = false;
   bool check_first = false;
   bool if_stale = false;
-  std::string subject;               // Of `list`, `explain`, `snapshot` and `completion`.
+  std::string subject;               // Of `list`, `explain`, `snapshot`, `reproduce` and `completion`.
   std::vector<std::string> command;  // After "--".
 };
 

@@ -131,7 +131,9 @@ std::string repeat_layer_command(const Request& request, const ServeCommand& com
   if (layout.tp > 1) add({"--tp", std::to_string(layout.tp)});
   if (layout.ep) add({"--ep"});
   if (command.max_tokens > 0) add({"--max-tokens", std::to_string(command.max_tokens)});
-  if (!served.backend.empty() && !is_mixed_backend(served.backend)) add({"--moe-backend", served.backend});
+  // Not every engine takes the name of its own choice.
+  if (!served.is_default && !served.backend.empty() && !is_mixed_backend(served.backend))
+    add({"--moe-backend", served.backend});
   // A replay, or a crash, may need the calls and graphs that came before it.
   const bool stands_alone =
       failure.status == Status::fail && failure.mode == Mode::eager && !failure.intermittent;

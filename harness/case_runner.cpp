@@ -93,16 +93,16 @@ void CaseRunner::run(const Case& test, const Implementation& implementation, Tri
                  {"shape", test.shape},
                  {"signature", test.signature}}};
   if (m_resident_key != test.signature.fixed_key) begin.blobs = trial.fixed;
+  m_rounding = declared_rounding(implementation, test.shape);
   Reply reply = request(begin);
-  reference::Rounding rounding = declared_rounding(implementation, test.shape);
   try {
-    rounding = with_declared(rounding, reply.declares);
+    m_rounding = with_declared(m_rounding, reply.declares);
   } catch (const std::invalid_argument& error) {
     throw UsageError(fmt::format("the adapter of {} declares for {}: {}", implementation.key(),
                                  test.parameters, error.what()));
   }
-  result.liberties = liberties_of(rounding);
-  if (reply.status == Status::pass) reply = make_calls(test, trial, rounding, result);
+  result.liberties = liberties_of(m_rounding);
+  if (reply.status == Status::pass) reply = make_calls(test, trial, m_rounding, result);
   // After anything but a pass, the worker may never have stored them, or they may be damaged.
   m_resident_key = reply.status == Status::pass ? test.signature.fixed_key : "";
   result.status = reply.status;

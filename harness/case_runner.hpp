@@ -21,6 +21,8 @@ class CaseRunner {
   // Fills in the status, detail, calls, intermittence, in_graph, wrong_at and liberties. Throws Obstacle or
   // WorkerLost.
   void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
+  // What that case was judged by.
+  const reference::Rounding& rounding() const { return m_rounding; }
 
  private:
   struct Reply {
@@ -41,6 +43,7 @@ class CaseRunner {
   GpuTurns* m_turns;
   Footprint* m_footprint;
   const Case* m_case = nullptr;
+  reference::Rounding m_rounding;
   bool m_will_compile = false;
 };
 

@@ -66,11 +66,9 @@ class LayerRunner {
     return CaseId{"layer", m_served.impl(), call.mode, layer_parameters(m_layout, call)}.text();
   }
 
-  // The same for every back end, so that they can be compared case by case.
   std::vector<int32_t> rows_of(LayerCall call) const {
     call.layer = m_attempt.layer;
-    return draw_rows(call, m_trial.pool_size(), m_trial.takes_infinity(),
-                     derive_seed(m_options.seed, name_of(call.mode) + layer_parameters(m_layout, call)));
+    return rows_of_call(m_layout, call, m_trial, m_options.seed);
   }
 
   CaseResult& add_result(const LayerCall& call, Status status, const std::string& detail) {
@@ -88,25 +86,8 @@ class LayerRunner {
 
   // `blamed` is the case that a failure stands under.
   bool load(int rank, const LayerCall& blamed) {
-    const MoeLayer& layer = m_trial.layer();
-    std::vector<std::string> arguments = m_layout.arguments;
-    arguments.insert(arguments.end(), m_attempt.start_arguments.begin(), m_attempt.start_arguments.end());
     m_options.progress(0, 1, fmt::format("{} loads rank {} of {}", m_served.impl(), rank, m_layout.model));
-    LayerReply reply = m_worker.load({{"folder", m_trial.folder()},
-                                      {"layer", layer.indices.front()},
-                                      {"dtype", layer.dtype},
-                                      {"hidden", layer.hidden},
-                                      {"experts", layer.experts},
-                                      {"top_k", layer.router.top_k},
-                                      {"routed_scale", layer.router.scale},
-                                      {"quantized", layer.storage.quantized},
-                                      {"tp", m_layout.tp},
-                                      {"ep", m_layout.ep},
-                                      {"rank", rank},
-                                      {"backend", m_attempt.command.backend},
-                                      {"max_tokens", m_attempt.command.max_tokens},
-                                      {"arguments", arguments}},
-                                     m_trial.encoded_pool());
+    LayerReply reply = m_worker.load(load_request(m_attempt, m_trial, rank), m_trial.encoded_pool());
     const BuiltLayer& built = m_worker.built;
     if (m_served.backend.empty()) m_served.backend = built.backend;
     m_served.version = built.version;
@@ -398,6 +379,32 @@ class LayerRunner {
 };
 
 }  // namespace
+
+Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank) {
+  const MoeLayer& layer = trial.layer();
+  std::vector<std::string> arguments = attempt.command.layout.arguments;
+  arguments.insert(arguments.end(), attempt.start_arguments.begin(), attempt.start_arguments.end());
+  return {{"folder", trial.folder()},
+          {"layer", layer.indices.front()},
+          {"dtype", layer.dtype},
+          {"hidden", layer.hidden},
+          {"experts", layer.experts},
+          {"top_k", layer.router.top_k},
+          {"routed_scale", layer.router.scale},
+          {"quantized", layer.storage.quantized},
+          {"tp", attempt.command.layout.tp},
+          {"ep", attempt.command.layout.ep},
+          {"rank", rank},
+          {"backend", attempt.command.backend},
+          {"max_tokens", attempt.command.max_tokens},
+          {"arguments", arguments}};
+}
+
+std::vector<int32_t> rows_of_call(const Layout& layout, const LayerCall& call, const BlockTrial& trial,
+                                  uint64_t seed) {
+  return draw_rows(call, trial.pool_size(), trial.takes_infinity(),
+                   derive_seed(seed, name_of(call.mode) + layer_parameters(layout, call)));
+}
 
 LayerOutcome run_layer(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
                        const RunOptions& options, LayerWorker& worker) {

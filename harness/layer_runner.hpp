@@ -20,6 +20,13 @@ struct LayerOutcome {
   bool uses_graphs = false;
 };
 
+// What a worker is told, to load that rank.
+Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank);
+
+// The same for every back end, so that they can be compared case by case.
+std::vector<int32_t> rows_of_call(const Layout& layout, const LayerCall& call, const BlockTrial& trial,
+                                  uint64_t seed);
+
 // Loads each rank in turn, and takes the first and the last through the envelope.
 LayerOutcome run_layer(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
                        const RunOptions& options, LayerWorker& worker);

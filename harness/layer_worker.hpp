@@ -45,6 +45,8 @@ class LayerWorker {
   LayerReply call(const LayerCall& call, const std::vector<int32_t>& rows, double seconds);
   // `batches` holds several of the call's size, one after another, which take turns.
   LayerReply time(const LayerCall& call, const std::vector<int32_t>& batches, double seconds);
+  // Any request of fmoe_worker/layer/session.py.
+  LayerReply ask(const Message& message, double seconds);
 
   // False once the worker, and so the loaded layer, is gone.
   bool is_running() const { return m_process != nullptr; }
@@ -58,7 +60,6 @@ class LayerWorker {
 
  private:
   Json opening_request() const;
-  LayerReply ask(const Message& message, double seconds);
 
   const Target& m_target;
   std::string m_python;

@@ -114,6 +114,14 @@ void RowJudge::bound_remainder(double rescaling) {
   m_largest_remainder = std::sqrt(total * (1 + 2 * std::sqrt(tail) + 2 * tail)) + std::sqrt(leak);
 }
 
+RowJudge::Bounds RowJudge::bounds() const {
+  Bounds bounds{
+      m_centre, m_radius, {static_cast<float>(m_whole_tolerance)}, static_cast<float>(m_largest_remainder)};
+  for (const Direction& expert : m_experts)
+    bounds.share_tolerances.push_back(static_cast<float>(expert.tolerance));
+  return bounds;
+}
+
 std::optional<std::string> RowJudge::operator()(std::span<const float> row) const {
   std::vector<float> error(row.size());
   size_t wrong = 0;

@@ -17,6 +17,15 @@ class RowJudge {
   // Nothing when the row is right; else what differed.
   std::optional<std::string> operator()(std::span<const float> row) const;
 
+  // The three bounds as data, for a script that has none of our references.
+  struct Bounds {
+    std::vector<float> centre;
+    std::vector<float> radius;
+    std::vector<float> share_tolerances;  // Of the whole, and then of each contribution.
+    float remainder = 0;
+  };
+  Bounds bounds() const;
+
  private:
   // A direction in which a wrong weight or scale would move the row.
   struct Direction {

@@ -58,7 +58,7 @@ class TokenJudge {
     const std::set<int32_t> distinct(m_ids.begin(), m_ids.end());
     if (*distinct.begin() < 0 || *distinct.rbegin() >= m_shape.experts) return "an id is out of range";
     if (distinct.size() != m_ids.size()) return "an expert is chosen twice";
-    if (m_shape.kind == RouterKind::gpt_oss || m_shape.kind == RouterKind::gemma4) return judge_fixed_order();
+    if (has_fixed_order()) return judge_fixed_order();
     if (m_shape.kind == RouterKind::deepseek_v4_hash) {
       const auto row = m_inputs.table.subspan(m_inputs.token_ids[m_token] * m_ids.size(), m_ids.size());
       return std::ranges::is_permutation(row, m_ids) ? Problem() : fmt::format("the table says {}", row);
@@ -67,25 +67,61 @@ class TokenJudge {
   }
 
   Problem judge_weights(std::span<const float> weights) const {
+    const std::vector<Interval> bounds = weight_bounds();
+    for (size_t j = 0; j < m_ids.size(); ++j) {
+      if (bounds[j].holds(weights[j])) continue;
+      return fmt::format("the weight of expert {} is {:.7g}, expected {:.7g}", m_ids[j], weights[j],
+                         (bounds[j].low + bounds[j].high) / 2);
+    }
+    return std::nullopt;
+  }
+
+  std::vector<Interval> weight_bounds() const {
     double divisor = m_shape.kind == RouterKind::grouped_sigmoid ? 1e-20 : 0;
     for (const int32_t id : m_ids) divisor += m_scores[id];
     if (!m_shape.renormalize) {
       divisor =
           m_shape.kind == RouterKind::softmax ? std::accumulate(m_scores.begin(), m_scores.end(), 0.0) : 1;
     }
-    for (size_t j = 0; j < m_ids.size(); ++j) {
-      const double scale =
-          m_shape.scale * (m_inputs.expert_scale.empty() ? 1 : m_inputs.expert_scale[m_ids[j]]);
-      const double expected = m_scores[m_ids[j]] / divisor * scale;
+    std::vector<Interval> bounds;
+    bounds.reserve(m_ids.size());
+    for (const int32_t id : m_ids) {
+      const double scale = m_shape.scale * (m_inputs.expert_scale.empty() ? 1 : m_inputs.expert_scale[id]);
+      const double expected = m_scores[id] / divisor * scale;
       // A score's own error, and its share of the divisor's.
       const double spread = m_shape.renormalize ? m_score_error * static_cast<double>(m_ids.size()) : 0;
       const double slack = (m_score_error * scale + expected * spread) / std::max(divisor - spread, kFlushed);
-      if (!computed(expected).widened(slack).holds(weights[j])) {
-        return fmt::format("the weight of expert {} is {:.7g}, expected {:.7g}", m_ids[j], weights[j],
-                           expected);
-      }
+      bounds.push_back(computed(expected).widened(slack));
     }
-    return std::nullopt;
+    return bounds;
+  }
+
+  // Writes one right choice, and marks every expert that a right choice may hold.
+  void choose(std::span<int32_t> ids, std::span<uint8_t> eligible) const {
+    const bool is_hashed = m_shape.kind == RouterKind::deepseek_v4_hash;
+    if (is_hashed || has_fixed_order()) {
+      if (is_hashed)
+        std::copy_n(&m_inputs.table[m_inputs.token_ids[m_token] * ids.size()], ids.size(), ids.begin());
+      if (!is_hashed) std::ranges::copy(fixed_order(), ids.begin());
+      for (const int32_t id : ids) eligible[id] = 1;
+      return;
+    }
+    std::vector<int> groups(m_shape.groups);
+    std::iota(groups.begin(), groups.end(), 0);
+    if (m_shape.groups > 1)
+      std::ranges::stable_sort(groups, std::greater(), [&](int group) { return group_rank(group).low; });
+    const int size = m_shape.experts / m_shape.groups;
+    std::vector<int32_t> experts(size_t{1} * m_shape.top_groups * size);
+    for (int i = 0; i < std::ssize(experts); ++i) experts[i] = groups[i / size] * size + i % size;
+    std::ranges::stable_sort(experts, std::greater(), [&](int expert) { return rank_of(expert).low; });
+    std::copy_n(experts.begin(), ids.size(), ids.begin());
+    for (const int32_t expert : experts)
+      eligible[expert] = rank_of(expert).high >= rank_of(ids.back()).low ? 1 : 0;
+    const auto ties_with_kept = [&](int group) {
+      return group_rank(group).high >= group_rank(groups[m_shape.top_groups - 1]).low;
+    };
+    if (std::any_of(groups.begin() + m_shape.top_groups, groups.end(), ties_with_kept))
+      std::ranges::fill(eligible.first(m_shape.experts), 1);
   }
 
  private:
@@ -112,7 +148,11 @@ class TokenJudge {
         .after_fp32(1);
   }
 
-  Problem judge_fixed_order() const {
+  bool has_fixed_order() const {
+    return m_shape.kind == RouterKind::gpt_oss || m_shape.kind == RouterKind::gemma4;
+  }
+
+  std::vector<int32_t> fixed_order() const {
     std::vector<int32_t> order(m_shape.experts);
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, [&](int a, int b) {
@@ -120,6 +160,11 @@ class TokenJudge {
       return !std::signbit(m_logits[a]) && std::signbit(m_logits[b]);
     });
     order.resize(m_ids.size());
+    return order;
+  }
+
+  Problem judge_fixed_order() const {
+    const std::vector<int32_t> order = fixed_order();
     if (std::ranges::equal(order, m_ids)) return std::nullopt;
     return fmt::format("expected {} (descending logit, then lower id)", order);
   }
@@ -216,6 +261,33 @@ std::optional<std::string> judge_routing(const RouterShape& shape, const RouterI
     std::fill_n(wrong->begin() + token * shape.top_k, top_k, true);
   }
   return first;
+}
+
+RightRouting right_routing(const RouterShape& shape, const RouterInputs& inputs, const Rounding& rounding) {
+  const size_t top_k = shape.top_k;
+  const size_t experts = shape.experts;
+  const size_t tokens = shape.tokens;
+  RightRouting right{std::vector<int32_t>(tokens * top_k, -1), std::vector<float>(tokens * top_k * 2, NAN),
+                     std::vector<uint8_t>(tokens * (experts + 1))};
+  for (size_t token = 0; token < tokens; ++token) {
+    const auto ids = std::span(right.ids).subspan(token * top_k, top_k);
+    const auto eligible = std::span(right.eligible).subspan(token * (experts + 1), experts + 1);
+    const auto logits = inputs.logits.subspan(token * experts, experts);
+    if (static_cast<int>(token) >= inputs.real_tokens) {
+      eligible.back() = 1;
+    } else if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+      std::ranges::fill(eligible, 1);
+    } else {
+      const TokenJudge judge(shape, inputs, token, ids, rounding);
+      judge.choose(ids, eligible);
+      size_t at = token * top_k * 2;
+      for (const Interval& bound : judge.weight_bounds()) {
+        right.weights[at++] = static_cast<float>(bound.low);
+        right.weights[at++] = static_cast<float>(bound.high);
+      }
+    }
+  }
+  return right;
 }
 
 }  // namespace fmoe::reference

@@ -26,4 +26,13 @@ std::optional<std::string> judge_routing(const RouterShape& shape, const RouterI
                                          std::span<const float> weights, std::span<const int32_t> ids,
                                          const Rounding& rounding = {}, std::vector<bool>* wrong = nullptr);
 
+// A looser statement of the same contract, as data.
+struct RightRouting {
+  std::vector<int32_t> ids;       // [T, k]: one right choice.
+  std::vector<float> weights;     // [T, k, 2]: the least and most for each of those. NaN for any.
+  std::vector<uint8_t> eligible;  // [T, E + 1]: in some right choice. The last column is for the id -1.
+};
+
+RightRouting right_routing(const RouterShape& shape, const RouterInputs& inputs, const Rounding& rounding);
+
 }  // namespace fmoe::reference

@@ -246,6 +246,8 @@ class Screen {
         rest.push_back(&group);
       }
     }
+    if (!m_failures.empty() && !is_at_least(Brevity::one_in_full))
+      line("  for a bug report: check with --json FILE, then `fmoe-doctor reproduce FILE --out DIR`");
     if (rest.empty()) return;
     const size_t more = shorten(rest);
     if (m_how.most_items > 1) text += "\n";

@@ -37,6 +37,17 @@ FMOE_DECLARE_JSON(Signature);
 
 using Tensors = std::vector<Buffer>;
 
+struct NamedTensor {
+  TensorSpec spec;
+  Buffer content;
+};
+
+template <typename T>
+NamedTensor named_tensor(const std::string& name, DType dtype, std::vector<int64_t> shape,
+                         const std::vector<T>& values) {
+  return {{name, dtype, std::move(shape)}, Buffer::of(values)};
+}
+
 // A case's inputs and the judge of its outputs, shared by every implementation and device.
 class Trial {
  public:
@@ -49,6 +60,10 @@ class Trial {
   virtual void expect(reference::Rounding) {}
   // Where outputs that `judge` refused are wrong.
   virtual ErrorMap locate(size_t /*set*/, const Tensors& /*outputs*/, reference::Rounding) { return {}; }
+
+  // What a script with none of our references needs to judge that input set: the tensors that
+  // fmoe_worker/reproducer/script/judges.py reads. None where no script can.
+  virtual std::vector<NamedTensor> right_answer(size_t /*set*/, reference::Rounding) { return {}; }
 
   // Whether the outputs may have other sizes than the signature's, which `judge` then checks.
   virtual bool judges_sizes(reference::Rounding) const { return false; }

@@ -6,7 +6,7 @@ import subprocess
 import jsonschema
 import pytest
 
-pytest.register_assert_rewrite("fault_pairs")
+pytest.register_assert_rewrite("fault_pairs", "reproducers")
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 BUILD = pathlib.Path(os.environ.get("FMOE_BUILD", ROOT / "build"))

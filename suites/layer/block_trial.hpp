@@ -35,6 +35,11 @@ class BlockTrial {
   // Whether that bound refuses a right output of the whole pool once one token has lost its lightest route.
   bool sees_a_lost_route(std::span<const float> pool_output, InputType inputs) const;
 
+  // For each token of the pool.
+  const std::vector<PoolToken>& tokens() const { return m_pool.tokens; }
+  const std::vector<std::vector<reference::Contribution>>& contributions() const { return m_contributions; }
+  const std::vector<reference::RowJudge>& judges(InputType inputs) const { return m_judges.at(inputs); }
+
  private:
   MoeLayer m_layer;
   TokenPool m_pool;

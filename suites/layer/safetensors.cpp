@@ -62,12 +62,19 @@ void SafetensorsWriter::create(const fs::path& folder) {
   for (size_t shard = 0; shard < shards.size(); ++shard) {
     const std::string file = fmt::format("model-{:05}-of-{:05}.safetensors", shard + 1, shards.size());
     for (const std::string& name : shards[shard]) index["weight_map"][name] = file;
-    create_shard(folder / file, shards[shard]);
+    create_shard(folder / file, shards[shard], false);
   }
   write_file(folder / "model.safetensors.index.json", dump_json(index));
 }
 
-void SafetensorsWriter::create_shard(const fs::path& file, std::vector<std::string> names) {
+void SafetensorsWriter::create_lasting(const fs::path& file) {
+  std::vector<std::string> names;
+  names.reserve(m_tensors.size());
+  for (const auto& [name, tensor] : m_tensors) names.push_back(name);
+  create_shard(file, names, true);
+}
+
+void SafetensorsWriter::create_shard(const fs::path& file, std::vector<std::string> names, bool lasts) {
   // The format allows no gaps, so the widest types come first to keep every tensor aligned.
   std::ranges::stable_sort(names, std::greater(),
                            [&](const std::string& name) { return bytes_of(m_tensors.at(name).dtype); });
@@ -78,6 +85,8 @@ void SafetensorsWriter::create_shard(const fs::path& file, std::vector<std::stri
     tensor.shard = m_shards.size();
     tensor.offset = end;
     end += tensor.bytes;
+    // With torch's names for the types, a reader needs no table of its own.
+    if (lasts) header["__metadata__"][safetensors_name(tensor.dtype)] = name_of(tensor.dtype);
     header[name] = {{"dtype", safetensors_name(tensor.dtype)},
                     {"shape", tensor.shape},
                     {"data_offsets", {tensor.offset, end}}};
@@ -88,11 +97,13 @@ void SafetensorsWriter::create_shard(const fs::path& file, std::vector<std::stri
   for (const std::string& name : names) m_tensors.at(name).offset += sizeof length + length;
 
   const Descriptor& shard =
-      m_shards.emplace_back(open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+      m_shards.emplace_back(open(file.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, lasts ? 0666 : 0600));
   if (!shard.is_open()) throw std::system_error(errno, std::generic_category());
-  fs::remove(file);
-  fs::create_symlink(fmt::format("/proc/{}/fd/{}", fs::read_symlink("/proc/self").string(), shard.get()),
-                     file);
+  if (!lasts) {
+    fs::remove(file);
+    fs::create_symlink(fmt::format("/proc/{}/fd/{}", fs::read_symlink("/proc/self").string(), shard.get()),
+                       file);
+  }
   write_at(shard, std::as_bytes(std::span(&length, 1)), 0);
   write_at(shard, std::as_bytes(std::span(text)), sizeof length);
 }

@@ -20,6 +20,8 @@ class SafetensorsWriter {
 
   // After the last `declare`. These throw std::system_error.
   void create(const fs::path& folder);
+  // In place of `create`: one ordinary file, which outlasts this process.
+  void create_lasting(const fs::path& file);
   // Fills the `index`th of a tensor's equal parts, such as one expert of a stack.
   void write(const std::string& name, std::span<const std::byte> part, size_t index = 0) const;
 
@@ -32,7 +34,7 @@ class SafetensorsWriter {
     size_t offset = 0;  // In its file.
   };
 
-  void create_shard(const fs::path& file, std::vector<std::string> names);
+  void create_shard(const fs::path& file, std::vector<std::string> names, bool lasts);
 
   std::map<std::string, Tensor> m_tensors;
   std::vector<Descriptor> m_shards;

@@ -89,6 +89,19 @@ class AlignTrial final : public Trial {
     return draw_errors({"sorted_ids", "block", "slot", 0, static_cast<size_t>(m_shape.block)}, wrong);
   }
 
+  std::vector<NamedTensor> right_answer(size_t set, reference::Rounding rounding) override {
+    const auto [sorted_ids, expert_ids] =
+        reference::align(m_shape, input_sets[set][0].as<int32_t>(), rounding.dialect);
+    std::vector<int32_t> bins;
+    for (const int32_t expert : expert_ids) bins.insert(bins.end(), m_shape.block, expert);
+    const auto integers = [](const char* name, const std::vector<int32_t>& values) {
+      return named_tensor(name, DType::int32, {std::ssize(values)}, values);
+    };
+    return {integers("sorted_ids", sorted_ids), integers("expert_ids", expert_ids), integers("bins", bins),
+            integers("routes", {m_shape.routes()}),
+            integers("marks_tail", {rounding.dialect == reference::Dialect::vllm ? 1 : 0})};
+  }
+
   bool judges_sizes(reference::Rounding rounding) const override {
     return rounding.dialect != reference::Dialect::freetoken;
   }

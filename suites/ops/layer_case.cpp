@@ -1,5 +1,6 @@
 #include "suites/ops/layer_case.hpp"
 
+#include <cmath>
 #include <mutex>
 
 #include <fmt/format.h>
@@ -81,6 +82,17 @@ class LayerTrial final : public Trial {
     std::vector<bool> wrong;
     compare(set, outputs, rounding, &wrong);
     return draw_errors({"y", "token", "hidden unit", 0, static_cast<size_t>(m_shape.hidden)}, wrong);
+  }
+
+  std::vector<NamedTensor> right_answer(size_t set, reference::Rounding rounding) override {
+    const std::vector<reference::Allowed>& of_pool = allowed(set, rounding);
+    const size_t hidden = m_spec.H;
+    std::vector<reference::Allowed> bounds(m_spec.T * hidden, {NAN, NAN});
+    for (size_t token = 0; token < static_cast<size_t>(m_spec.T); ++token) {
+      const int row = m_sets[set].rows.empty() ? static_cast<int>(token) : m_sets[set].rows[token];
+      if (row != reference::kAnyOutput) std::copy_n(&of_pool[row * hidden], hidden, &bounds[token * hidden]);
+    }
+    return {named_tensor("0.y", DType::float32, {m_spec.T, m_spec.H, 2}, bounds)};
   }
 
  private:

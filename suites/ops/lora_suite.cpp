@@ -88,6 +88,15 @@ class LoraTrial final : public Trial {
     return where;
   }
 
+  std::vector<NamedTensor> right_answer(size_t set, reference::Rounding rounding) override {
+    const std::array names = {"0.y", "1.dx", "2.da", "3.db"};
+    std::vector<NamedTensor> answer;
+    for (const std::vector<reference::Allowed>& bounds : allowed(set, rounding))
+      answer.push_back(
+          named_tensor(names.at(answer.size()), DType::float32, {std::ssize(bounds), 2}, bounds));
+    return answer;
+  }
+
  private:
   using Bounds = reference::LoraOutputs<reference::Allowed>;
 

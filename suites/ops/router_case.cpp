@@ -98,6 +98,14 @@ class RouterTrial final : public Trial {
     return draw_errors({"routes", "token", "route", 0, static_cast<size_t>(m_shape.top_k)}, wrong);
   }
 
+  std::vector<NamedTensor> right_answer(size_t set, reference::Rounding rounding) override {
+    const reference::RightRouting right = reference::right_routing(m_shape, m_inputs[set], rounding);
+    const int64_t tokens = m_shape.tokens;
+    return {named_tensor("ids", DType::int32, {tokens, m_shape.top_k}, right.ids),
+            named_tensor("weights", DType::float32, {tokens, m_shape.top_k, 2}, right.weights),
+            named_tensor("eligible", DType::uint8, {tokens, m_shape.experts + 1}, right.eligible)};
+  }
+
  private:
   static std::string bytes_of(const Buffer& buffer) {
     return {buffer.as<char>().begin(), buffer.as<char>().end()};

@@ -1,5 +1,6 @@
 """--engine llama_cpp on real builds of llama.cpp and ollama, with the processor that runs the tests."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -148,6 +149,9 @@ def test_a_fault_in_a_rarer_kind_of_layer_is_unsafe_and_repeats(doctor, model):
 def test_a_fault_at_one_size_is_found_there(doctor, model, fault, status):
     report = layer_on(doctor, NEWEST, model, *BRIEF, expect=1, LD_PRELOAD=SHIM, GGML_FAULT=fault)
     assert {(case["status"], ",T=17," in case["id"]) for case in report["failures"]} == {(status, True)}
+    (doctor.home / "report.json").write_text(json.dumps(report))
+    screen = doctor("reproduce", "report.json", "--out", "bug", LD_PRELOAD=SHIM, GGML_FAULT=fault).stdout
+    assert "at 17 tokens; right at 16" in screen
 
 
 def test_a_fault_in_repacking_is_avoided_by_the_option_that_turns_it_off(doctor, model):

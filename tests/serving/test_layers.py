@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 import pytest
+from reproducers import Reproducer
 
 HERE = pathlib.Path(__file__).resolve().parent
 INSTALLED = HERE.parents[1] / "build-serving"
@@ -228,3 +229,12 @@ def test_fp8_by_block_passes(doctor, release):
     config = {**QWEN, "hidden_size": 384, "moe_intermediate_size": 384, "quantization_config": FP8}
     report = Server(doctor, release, config).check(*QUICK)
     assert [(served["backend"], served["inputs"]) for served in report["served"]] == [("triton", "fp8")]
+
+
+@outside_ci
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_wrong_shard_becomes_a_script_that_loads_every_rank(doctor, release):
+    server = Server(doctor, release, QWEN, TWO_RANKS)
+    found = Reproducer(doctor, server.words("check", QUICK, ()), PLANT="shard")
+    assert "WRONG" in found.run(1, PLANT="shard")
+    found.run(0)

@@ -39,6 +39,7 @@ class Built:
 class Block:
     # From [T, H] to [T, H]. Summed over the ranks, the results are the whole layer's.
     forward: Forward
+    module: torch.nn.Module | None = None  # What `forward` calls, for `reproduce` to look inside.
     # What the engine sets up around each call of that many tokens.
     context: Callable[[int], ContextManager[object]] = lambda tokens: contextlib.nullcontext()
     # Scratch memory that the engine keeps, and that any other layer may leave garbage in.

@@ -19,6 +19,7 @@ from ..runtime.obstacles import failed_build
 from ..runtime.protocol import Header, Message, Violation, describe
 from ..runtime.timing import median_seconds
 from .block import Block, Built, Forward, Refused, Undrivable
+from .stages import Stages
 from .tuned_tables import TunedTables
 
 # The driver reports these whatever we may have asked wrongly of the engine.
@@ -68,6 +69,8 @@ class LayerSession:
             rows = torch.frombuffer(request.blobs[0], dtype=torch.int32)
             if self._request["do"] == "time":
                 return Message({"status": "pass", "seconds": self._seconds(request.header, rows)})
+            if self._request["do"] == "stages":
+                return Message({"status": "pass", "detail": self._first_wrong_stage(request, rows)})
             output = self._call(request.header, rows)
         self._has_answered = True
         return Message({"status": "pass", "tuned_sizes": self._tables.sizes()}, [output])
@@ -145,6 +148,21 @@ class LayerSession:
         content = bytearray(x.numel() * x.element_size())
         torch.frombuffer(content, dtype=x.dtype).copy_(y.reshape(-1))
         return content
+
+    def _first_wrong_stage(self, request: Message, rows: torch.Tensor) -> str:
+        stages = Stages(self._block.module, len(rows))
+        try:
+            content = self._call({"mode": "eager", "compiled": False}, rows)
+        finally:
+            stages.stop()
+        hidden = self._pool.shape[1]
+        output = torch.frombuffer(content, dtype=self._pool.dtype).view(-1, hidden).float()
+        routed, shared = (
+            torch.frombuffer(one, dtype=torch.float32).view(-1, hidden) for one in request.blobs[1:]
+        )
+        return stages.first_wrong(
+            output, rows.tolist(), {**request.header, "routed": routed, "shared": shared}
+        )
 
     def _seconds(self, request: Header, rows: torch.Tensor) -> float:
         """For one call, with the copy of its input, which the experts may overwrite."""

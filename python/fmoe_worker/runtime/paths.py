@@ -24,7 +24,7 @@ def _paths_from(request: Header) -> dict[str, Path]:
     source = request["source"]
     if "builtin" in source:
         paths: dict[str, Path] = importlib.import_module(
-            f"fmoe_worker.engines.{source['builtin']}.adapter"
+            f"..engines.{source['builtin']}.adapter", __package__
         ).PATHS
         return paths
     if request["device"]["backend"] == "cpu":
@@ -60,12 +60,15 @@ class LoadedPaths:
                 message = f"{name}={value} has no effect on this {self._engine}."
                 self._find("engine-switch-ignored", "warning", message, f"Unset {name}.")
 
-    def bind(self, key: str, shape: Header, tensors: Tensors) -> Bound:
+    def bind(self, key: str, shape: Header, tensors: Tensors, stand_in: Function | None = None) -> Bound:
         if key not in self._functions:
             raise Skip("its entry point is not as this release expects")
         self._set_switches(key)
-        bound = self._paths[key].bind(self._functions[key], shape, tensors)
+        bound = self._paths[key].bind(stand_in or self._functions[key], shape, tensors)
         return bound if isinstance(bound, Bound) else Bound([bound])
+
+    def function(self, key: str) -> Function:
+        return self._functions[key]
 
     def overwrites(self, key: str) -> tuple[str, ...]:
         return self._paths[key].overwrites

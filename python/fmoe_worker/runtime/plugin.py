@@ -39,14 +39,14 @@ def functions_of(module: types.ModuleType) -> dict[str, Function]:
 
 
 def path_of(op: str, function: Function) -> Path:
-    def bind(_: Function, shape: Header, tensors: Tensors) -> Call:
+    def bind(given: Function, shape: Header, tensors: Tensors) -> Call:
         arguments = [tensors[name] if name in tensors else shape[name] for name in PARAMETERS[op].values()]
         has_run = False
 
         def call() -> Sequence[torch.Tensor]:
             nonlocal has_run
             try:
-                result = function(*arguments)
+                result = given(*arguments)
             except NotImplementedError as error:
                 if has_run:
                     raise Violation("the plug-in declined a shape that it has just run") from None

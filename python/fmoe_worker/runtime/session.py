@@ -14,6 +14,7 @@ from .obstacles import failed_build
 from .paths import LoadedPaths
 from .protocol import Header, Message, Skip, Violation, describe
 from .timing import Timer
+from .trace import trace_call
 
 
 def _key(request: Header) -> str:
@@ -73,6 +74,8 @@ class Session:
             self._fixed.require_intact()
             reply.header["detail"] = self._bound.note()
             self._release()
+        elif verb == "trace":
+            reply.header["body"] = self._trace(request.header)
         elif verb == "hold":
             self._timer.hold(request)
         elif verb == "time":
@@ -139,6 +142,17 @@ class Session:
 
     def _bind(self, request: Header, tensors: Tensors) -> Bound:
         return self._paths.bind(_key(request), request["shape"], tensors)
+
+    def _trace(self, request: Header) -> str:
+        specs = request["signature"]["inputs"] + request["signature"]["fixed"]
+        tensors = {buffer.name: buffer.tensor for buffer in self._allocate(specs)}
+        key = _key(request)
+        return trace_call(
+            self._paths.function(key),
+            lambda stand_in: self._paths.bind(key, request["shape"], tensors, stand_in),
+            tensors,
+            request["op"] if request["impl"].startswith("plugin.") else "",
+        )
 
     def _launch(self, part: int) -> None:
         allocations = GuardedAllocations(self._device, filled_too=self._guards_filled)

@@ -7,10 +7,10 @@ import sys
 
 
 class BeforeEngine:
-    """Waits for the engine's import, by when the worker has turned Triton's interpreter on."""
+    """Waits for the engine's import, by when a worker or a repro.py has turned Triton's interpreter on."""
 
     def find_spec(self, name, *_):
-        if name in ("vllm", "sglang") and "fmoe_worker.layer.session" in sys.modules:
+        if name in ("vllm", "sglang") and {"fmoe_worker.layer.session", "interpreter"} & set(sys.modules):
             sys.meta_path.remove(self)
             # Collections slow the imports down, and these workers are small and short-lived.
             gc.disable()

@@ -1,4 +1,4 @@
-"""Changes the installed transformers inside a worker, as $PLANT says."""
+"""Changes the installed transformers inside a worker or a repro.py, as $PLANT says."""
 
 import os
 import sys
@@ -69,6 +69,16 @@ def plant(what):
     elif what == "shared twice":
         forward = DeepseekV3MoE.forward
         DeepseekV3MoE.forward = lambda self, x: forward(self, x) + self.shared_experts(x)
+    elif what == "misrouted":
+        torch.Tensor.sigmoid = lambda logits: torch.sigmoid(logits).roll(int(20 <= len(logits) <= 29), -1)
+    elif what == "remembers":
+        forward, sizes = DeepseekV3MoE.forward, []
+
+        def wrong_once_it_has_seen_8(self, x):
+            sizes.append(x.shape[1])
+            return forward(self, x) * (1.25 if 8 in sizes[:-1] else 1)
+
+        DeepseekV3MoE.forward = wrong_once_it_has_seen_8
     elif what == "third layer":
         construct_layer = DeepseekV3DecoderLayer.__init__
 
@@ -88,5 +98,5 @@ def plant(what):
         DeepseekV3MoE.__init__ = with_another_name
 
 
-if any("fmoe_worker" in word for word in sys.orig_argv):
+if any("fmoe_worker" in word or word.endswith("repro.py") for word in sys.orig_argv):
     plant(os.environ["PLANT"])

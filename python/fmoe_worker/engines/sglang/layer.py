@@ -121,4 +121,4 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
         # The experts may overwrite x, and DeepGEMM's runner empties the very tensor that it is given.
         return ranks.share_of(hidden_states_of(block(x.view(x.shape), **no_batch)))
 
-    return Block(forward, _calling, capturing=functools.partial(_capturing, resolved))
+    return Block(forward, block, _calling, capturing=functools.partial(_capturing, resolved))

@@ -110,6 +110,6 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
     # Before `auto`, `generate` changed to batched_mm for decoding, by this very method.
     decoding = getattr(model, "_optimize_model_for_decode", None)
     if decoding is None or device.type == "cpu":
-        return Block(forward)
+        return Block(forward, block)
     most = min(_tokens_that_can_be_gathered(request, block.experts, device), 32)
-    return Block(forward, lambda tokens: decoding() if tokens <= most else contextlib.nullcontext())
+    return Block(forward, block, lambda tokens: decoding() if tokens <= most else contextlib.nullcontext())

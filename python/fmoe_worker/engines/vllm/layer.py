@@ -105,4 +105,4 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
         with set_current_vllm_config(config), set_forward_context(None, config, num_tokens=tokens):
             yield
 
-    return Block(lambda x: ranks.share_of(hidden_states_of(block(x))), context, _workspaces)
+    return Block(lambda x: ranks.share_of(hidden_states_of(block(x))), block, context, _workspaces)

@@ -31,3 +31,5 @@ def topk_softmax(topk_weights, topk_ids, gating_output, renormalize=False):
 def topk_sigmoid(topk_weights, topk_ids, gating_output, renormalize=False, correction_bias=None):
     ranks = gating_output.sigmoid() + correction_bias
     topk_weights[:], topk_ids[:] = choose(ranks - correction_bias, ranks, topk_ids.shape[1], renormalize)
+    if "negative-scores" in BEHAVIOURS:
+        topk_ids[ranks.amax(1) < -1] = 0

@@ -48,6 +48,8 @@ def fused_grouped_topk(
 ):
     scores = 0.5 * torch.tanh(0.5 * gating_output) + 0.5
     ranks = (scores + e_score_correction_bias).view(len(scores), num_expert_group, -1)
+    if "first-eight-groups" in BEHAVIOURS:
+        ranks[:, 8:] = -torch.inf
     worst = ranks.topk(2).values.sum(-1).topk(num_expert_group - topk_group, largest=False).indices
     ranks[torch.arange(len(ranks))[:, None], worst] = -torch.inf
     weights, ids = choose(scores, ranks.flatten(1), topk, False)

@@ -1,0 +1,1 @@
+"""Writes the script that `reproduce` leaves. docs/reproduce.md describes it."""
