@@ -38,7 +38,9 @@ bool declines(int experts) {
   return variant() == "declines-all" || (variant() == "declines-some" && experts > 256);
 }
 
-void misbehave_as_a_process() {
+void misbehave_as_a_process(int calls, int block) {
+  if (variant() == "interrupts" && calls == 1) kill(getppid(), SIGTERM);
+  if (variant() == "between-the-lists" && block > 128 && block < 192) std::raise(SIGSEGV);
   if (variant() == "segfault") std::raise(SIGSEGV);
   if (variant() == "exit") std::exit(0);
   if (variant() == "noisy") std::puts("{\"noise\": true}");
@@ -54,9 +56,7 @@ extern "C" int fmoe_plugin_moe_align(const int32_t* ids, int32_t tokens, int32_t
   static std::vector<int32_t> seen;
   static const int32_t* seen_at = nullptr;
   ++calls;
-  misbehave_as_a_process();
-  if (variant() == "interrupts" && calls == 1) kill(getppid(), SIGTERM);
-  if (variant() == "between-the-lists" && block > 128 && block < 192) std::raise(SIGSEGV);
+  misbehave_as_a_process(calls, block);
   const int routes = tokens * top_k;
   if (declines(experts)) return 1;
   if (variant() == "error") return 7;
