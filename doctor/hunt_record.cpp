@@ -112,7 +112,7 @@ void add_news(std::vector<CaseResult> news, const DeviceRecord& hunted, DeviceRe
   // The cases that a check left out after a crash have still not run.
   if (has_pass && before > 0 && !known.device.cut_short.empty()) known.complete = false;
   const Json now = paths_chosen(known);
-  const auto items = now.items();
+  auto items = now.items();  // Before nlohmann-json 3.11, a constant one has no begin().
   if (std::any_of(items.begin(), items.end(), [&](const auto& path) {
         return !chosen.contains(path.key()) || chosen[path.key()] != path.value();
       }))
