@@ -8,11 +8,10 @@
 #include "cli/serve_command.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "doctor/redact.hpp"
 #include "doctor/shell_words.hpp"
-#include "probes/redact.hpp"
 #include "reports/bug_report.hpp"
 #include "reports/saved_report.hpp"
-#include "reports/stack.hpp"
 
 namespace fmoe {
 namespace {
@@ -59,22 +58,6 @@ Options options_of_check(const CaseResult& failure, const Options& given) {
   return options;
 }
 
-void require_empty_folder(const fs::path& folder) {
-  if (const auto problem = prepare_directory(folder))
-    throw UsageError(fmt::format("cannot write {}: {}", folder.string(), *problem));
-  if (!names_in(folder).empty()) throw UsageError(folder.string() + " is not empty");
-}
-
-std::string redacted(const std::string& text, const Report& report) {
-  Redactor redactor;
-  redactor.add_host(fact(report, "/host/name"));
-  for (const DeviceReport& device : report.devices) redactor.add_serial(device.uuid);
-  // These passes learn every name that a path gives away.
-  redactor(dump_json(report.facts));
-  redactor(text);
-  return redactor(text);
-}
-
 size_t bytes_in(const fs::path& folder) {
   size_t bytes = 0;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder))
@@ -89,7 +72,7 @@ int reproduction_command(const Options& options) {
   const Report report = read_report(options.reports.front());
   const CaseResult& failure = chosen_failure(report, options);
   const fs::path folder = options.subject;
-  require_empty_folder(folder);
+  prepare_empty_directory(folder);
   return as_the_serve_command(options_of_check(failure, options), [&](const Options& check) {
     const Reproduction found = perform_reproduce(check, report, failure, folder,
                                                  options.duration_seconds.value_or(kUsualShrinkingSeconds));

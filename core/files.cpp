@@ -170,6 +170,12 @@ std::optional<std::string> prepare_directory(const fs::path& path) {
   return std::nullopt;
 }
 
+void prepare_empty_directory(const fs::path& path) {
+  if (const auto problem = prepare_directory(path))
+    throw UsageError(fmt::format("cannot write {}: {}", path.string(), *problem));
+  if (!names_in(path).empty()) throw UsageError(path.string() + " is not empty");
+}
+
 std::vector<std::string> names_in(const fs::path& directory) {
   std::vector<std::string> names;
   const std::unique_ptr<DIR, int (*)(DIR*)> listing(opendir(directory.c_str()), closedir);

@@ -48,6 +48,8 @@ void require_writable(const fs::path& path);
 
 // Creates the folder if need be. Returns why it cannot be written, if so.
 std::optional<std::string> prepare_directory(const fs::path& path);
+// The same for one that a command will fill. Throws UsageError if it cannot be written, or is not empty.
+void prepare_empty_directory(const fs::path& path);
 
 // In no order. For thousands of entries, it is several times as fast as std::filesystem.
 std::vector<std::string> names_in(const fs::path& directory);

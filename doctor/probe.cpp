@@ -149,9 +149,7 @@ Report perform_probe(const Request& request) {
 }
 
 void save_snapshot(const Request& request, const fs::path& folder) {
-  if (const auto problem = prepare_directory(folder))
-    throw UsageError(fmt::format("cannot write {}: {}", folder.string(), *problem));
-  if (!list_directory(folder).empty()) throw UsageError(folder.string() + " is not empty");
+  prepare_empty_directory(folder);
   try {
     read_subject(request).save(folder, request.redact);
   } catch (const fs::filesystem_error& error) {

@@ -3,14 +3,30 @@
 #include "probes/redact.hpp"
 
 namespace fmoe {
+namespace {
 
-void redact(Report& report) {
+Redactor redactor_for(const Report& report) {
   Redactor redactor;
+  // A saved report's facts may have any shape.
   const Json::json_pointer host("/host/name");
-  redactor.add_host(report.facts.value(host, ""));
+  if (report.facts.contains(host) && report.facts[host].is_string()) redactor.add_host(report.facts[host]);
   for (const DeviceReport& device : report.devices) redactor.add_serial(device.uuid);
   // The first pass learns every name that a path gives away.
   redactor(dump_json(report.facts));
+  return redactor;
+}
+
+}  // namespace
+
+std::string redacted(const std::string& text, const Report& report) {
+  Redactor redactor = redactor_for(report);
+  redactor(text);
+  return redactor(text);
+}
+
+void redact(Report& report) {
+  Redactor redactor = redactor_for(report);
+  const Json::json_pointer host("/host/name");
   report.facts = redactor.of_json(report.facts);
   if (report.facts.contains(host)) report.facts[host] = "host";
   const auto clean = [&](auto&... texts) { ((texts = redactor(texts)), ...); };
