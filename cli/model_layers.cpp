@@ -6,6 +6,7 @@
 #include "doctor/setup.hpp"
 #include "probes/rules/rules.hpp"
 #include "selection/model_layers.hpp"
+#include "spec/ggml_backends.hpp"
 #include "spec/serve_options.hpp"
 
 namespace fmoe {
@@ -57,6 +58,7 @@ Report naming_its_engine(Report layer, const Options& options) {
 }
 
 void add_layer_arguments(const Saved& layer, Saved& saved) {
+  saved.variables.merge(ggml_switches_among(layer.variables));
   for (const auto& [engine, arguments] : layer.arguments) {
     std::vector<std::string>& all = saved.arguments[engine];
     if (all != arguments) all.insert(all.end(), arguments.begin(), arguments.end());

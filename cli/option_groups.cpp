@@ -183,7 +183,7 @@ OptionGroups& OptionGroups::reproduce() {
 }
 
 OptionGroups& OptionGroups::host() {
-  text("--backend", "NAME", "Default: auto", m_options.backend, {"auto", "cuda", "hip", "cpu"});
+  text("--backend", "NAME", "Default: auto", m_options.backend, {"auto", "cuda", "hip", "vulkan", "cpu"});
   value("--device", "N,...", "Default: every visible device", [](Options& options, const std::string& text) {
     for (const std::string& part : split(text, ','))
       add_once(options.devices, parse_number("--device", part, 0, 1023));

@@ -13,6 +13,7 @@
 #include "core/text.hpp"
 #include "doctor/setup.hpp"
 #include "selection/accept.hpp"
+#include "spec/ggml_backends.hpp"
 
 namespace fmoe {
 
@@ -112,6 +113,8 @@ int forget_command(const Options& options) {
   };
   for (const std::string& name : choice.store.record_names(choice.backend))
     choice.store.update_every(name, choice.interpreter, forget);
+  for (const std::string& name : choice.store.record_names(kGgmlRecords))
+    choice.store.update_every(name, "", forget);
   print(fmt::format("forgot the results of {} on the {} back end\n", count_of(forgotten.size(), "device"),
                     choice.backend));
   return 0;

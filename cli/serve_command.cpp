@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "doctor/ggml_installation.hpp"
+#include "spec/ggml_backends.hpp"
 #include "spec/serve_options.hpp"
 
 namespace fmoe {
@@ -25,6 +26,7 @@ void choose_ggml(Options& options, const Model& model, ServeCommand& serve) {
     return;
   }
   serve.layout.ggml = find_ggml_installation(path, serve.program, model.source.is_ollamas);
+  serve.switches = ggml_switches_among(process_variables());
   options.python = "none";
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/text.hpp"
 #include "selection/outcomes.hpp"
+#include "spec/ggml_backends.hpp"
 #include "spec/serve_options.hpp"
 
 namespace fmoe {
@@ -36,7 +37,7 @@ class BackendSearch {
 
  private:
   bool try_the_others() {
-    bool passed = !m_command.backend.empty() && attempt("", m_command.eager) == ServedStatus::pass;
+    bool passed = !m_results.served.front().is_default && attempt("", m_command.eager) == ServedStatus::pass;
     // By index: a back end that builds can tell of more.
     for (size_t i = 0; i < m_offered.size() && (!passed || m_command.tries_every_backend); ++i) {
       const std::string name = m_offered[i];
@@ -54,8 +55,10 @@ class BackendSearch {
     return names;
   }
 
-  ServedStatus attempt(const std::string& backend, bool eager) {
-    if (m_worker.wedged) return ServedStatus::unverified;
+  ServedStatus attempt(const std::string& asked_for, bool eager) {
+    const std::string backend = backend_on_device(m_command, asked_for, m_target.report.id);
+    if (m_worker.wedged || (backend != asked_for && contains(tried(eager), backend)))
+      return ServedStatus::unverified;
     LayerAttempt how{m_command, m_serve.arguments_for(backend, eager), tried(eager)};
     how.command.backend = backend;
     how.command.eager = eager;
@@ -71,6 +74,7 @@ class BackendSearch {
     }
     served.arguments =
         m_serve.arguments_for(is_mixed_backend(served.backend) ? "auto" : served.backend, eager);
+    if (m_target.ggml) served.variables = ggml_switches_for(served.backend);
     m_results.cases.insert(m_results.cases.end(), outcome.cases.begin(), outcome.cases.end());
     m_results.served.push_back(served);
     return has_standing_failure(served, outcome.cases) ? ServedStatus::fail : served.status;

@@ -49,6 +49,31 @@ void sort_for_loading(std::vector<std::string>& libraries) {
   });
 }
 
+// ollama keeps each in a folder of its own. It prefers a vendor's library to Vulkan's, and the newer of two.
+std::vector<std::string> ollamas_gpu_plugins(const fs::path& folder) {
+  const std::string wanted = variable("OLLAMA_LLM_LIBRARY").value_or("");
+  // Vulkan was off by default until ollama came to run its models in a llama-server.
+  const std::string usual = list_directory(folder, "llama-server").empty() ? "0" : "1";
+  const bool takes_vulkan =
+      !matches_any({"0", "f", "false"}, lower(variable("OLLAMA_VULKAN").value_or(usual)));
+  const std::string jetpack = "cuda_jetpack" + variable("JETSON_JETPACK").value_or("none").substr(0, 1);
+  std::vector<std::string> plugins;
+  for (const std::string family : {"cuda", "hip", "vulkan"}) {
+    std::vector<fs::path> folders = list_directory(folder);
+    std::ranges::sort(folders, std::greater());
+    for (const fs::path& one : folders) {
+      const std::string name = one.filename();
+      const bool is_passed_over = (!wanted.empty() && name != wanted) ||
+                                  (family == "vulkan" && !takes_vulkan) ||
+                                  (name.starts_with("cuda_jetpack") && name != jetpack);
+      if (is_passed_over) continue;
+      for (const fs::path& plugin : list_directory(one, "libggml-" + family + ".so"))
+        plugins.push_back(plugin);
+    }
+  }
+  return plugins;
+}
+
 void add_libraries_in(const std::vector<fs::path>& folders, GgmlInstallation& found) {
   for (const fs::path& folder : folders) {
     for (const char* pattern : {"libggml.so*", "libggml-base.so*"}) {
@@ -57,6 +82,7 @@ void add_libraries_in(const std::vector<fs::path>& folders, GgmlInstallation& fo
       found.libraries = ggml_libraries_needed_by(files.front());
       found.libraries.push_back(files.front());
       found.plugin_folder = folder;
+      if (folder.filename() == "ollama") found.gpu_plugins = ollamas_gpu_plugins(folder);
       return;
     }
   }

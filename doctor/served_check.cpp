@@ -32,10 +32,9 @@ std::optional<std::string> why_too_large_for_processor(const MoeLayer& layer) {
 }
 
 std::optional<std::string> why_ggml_is_undrivable(const Layout& layout, const GgmlInstallation& ggml,
-                                                  const Model& model, const Setup& setup) {
+                                                  const Model& model) {
   if (!model.layer.is_gguf()) return "it takes GGUF models, and " + model.name + " is none";
   if (!ggml.obstacle.empty()) return ggml.obstacle;
-  if (setup.backend != "cpu") return "only ggml's CPU back end is driven; --backend cpu checks that";
   if (layout.tp > 1) return "it has no ranks";
   return std::nullopt;
 }
@@ -46,7 +45,7 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   if (!engine.has_layer)
     return "this release cannot build its layer; a check without --engine runs its kernels";
   if (const std::optional<GgmlInstallation>& ggml = command.layout.ggml) {
-    if (auto why = why_ggml_is_undrivable(command.layout, *ggml, model, setup)) return why;
+    if (auto why = why_ggml_is_undrivable(command.layout, *ggml, model)) return why;
   } else if (model.layer.is_gguf()) {
     return "only llama_cpp's layer is built from a GGUF file";
   } else if (setup.host.python.executable.empty()) {
@@ -70,9 +69,11 @@ std::vector<SearchResults> search_on_each(const ServeCommand& command, const Mod
   BlockTrials trials;
   try {
     run.progress(0, 1, "drawing the weights of " + model.name);
-    for (const Model& kind : obstacle ? std::vector<Model>{} : one_model_for_each_kind(model))
+    for (Model& kind : obstacle ? std::vector<Model>{} : one_model_for_each_kind(model)) {
+      kind.layer.on_ggml_gpu = setup.targets.front().ggml.has_value();
       trials.push_back(
           std::make_unique<BlockTrial>(kind, run.seed, setup.targets.front().request.cache_directory));
+    }
   } catch (const std::bad_alloc&) {
     obstacle = "there is not enough host memory to draw its experts";
   } catch (const std::runtime_error& error) {

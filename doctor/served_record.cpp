@@ -46,6 +46,8 @@ std::vector<NotChecked> layer_omissions(const Report& report, const ServeCommand
       add_once(all, {result.impl + " under torch.compile", result.detail, Omission::path, device.id});
   }
   if (report.backend == "cpu") all.push_back({"GPUs", "the engine ran on the processor"});
+  if (report.backend == "vulkan" && device.evidence != "hardware")
+    all.push_back({"GPUs", "the Vulkan driver ran on the processor"});
   if (report.partial)
     all.push_back({"cases outside the filters", "--only, --skip or --case leaves them out"});
   if (report.level == Level::quick) all.push_back({"most batch sizes", "--level is quick"});

@@ -7,6 +7,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "doctor/ggml_devices.hpp"
 #include "harness/plan.hpp"
 #include "probes/behaviour/driver_errors.hpp"
 #include "selection/saved.hpp"
@@ -114,6 +115,9 @@ Setup set_up(const Request& request) {
   Setup setup;
   setup.host = probe_for(request, setup.findings);
   const std::string cache = usable_cache(setup.findings);
+  if (request.serve && request.serve->layout.ggml)
+    return find_ggml_devices(request, *request.serve, *request.serve->layout.ggml, std::move(setup), cache);
+  if (request.backend == "vulkan") throw UsageError("--backend vulkan is for --engine llama_cpp alone");
   return find_devices(request, std::move(setup), cache);
 }
 

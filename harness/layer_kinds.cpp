@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "harness/ggml/settings.hpp"
 
 namespace fmoe {
 namespace {
@@ -15,10 +16,26 @@ auto gravity_of(ServedStatus status) {
   return std::ranges::find(kOrder, status) - kOrder.begin();
 }
 
-void add_kind(const LayerOutcome& kind, int layer, LayerOutcome& whole) {
+std::vector<OnCpu> placements_on(const Target& target, const ServeCommand& command,
+                                 const BlockTrials& trials) {
+  if (!target.ggml) return {OnCpu::nothing};
+  int last_layer = 0;
+  for (const auto& trial : trials) last_layer = std::max(last_layer, trial->layer().indices.back());
+  return ggml::placements(ggml::read_settings(command.layout.arguments), last_layer);
+}
+
+std::string where_it_ran(const LayerAttempt& attempt) {
+  std::vector<std::string> parts;
+  if (attempt.layer) parts.push_back(fmt::format("in layer {}", *attempt.layer));
+  if (attempt.on_cpu != OnCpu::nothing)
+    parts.push_back(fmt::format("with the {} on the CPU", name_of(attempt.on_cpu)));
+  return join(parts, " ");
+}
+
+void add_kind(const LayerOutcome& kind, const LayerAttempt& attempt, LayerOutcome& whole) {
   Served& all = whole.served;
   const Served& one = kind.served;
-  const std::string reason = fmt::format("in layer {}, {}", layer, one.reason);
+  const std::string reason = where_it_ran(attempt) + ", " + one.reason;
   all.cut_short = all.cut_short || one.cut_short ||
                   (one.status != ServedStatus::pass && one.status != ServedStatus::fail);
   if (gravity_of(one.status) > gravity_of(all.status)) {
@@ -26,7 +43,8 @@ void add_kind(const LayerOutcome& kind, int layer, LayerOutcome& whole) {
     all.status = one.status;
     all.reason = reason;
   } else if (all.status == ServedStatus::pass) {
-    all.reason += "; " + reason;
+    const bool is_repeat = attempt.on_cpu != OnCpu::nothing && all.reason.starts_with(one.reason);
+    all.reason += "; " + (is_repeat ? "the same " + where_it_ran(attempt) : reason);
   }
   all.passed += one.passed;
   whole.cases.insert(whole.cases.end(), kind.cases.begin(), kind.cases.end());
@@ -53,20 +71,25 @@ bool is_mixed_backend(const std::string& name) { return name.find(kBackendJoiner
 
 LayerOutcome run_every_kind(LayerAttempt attempt, const BlockTrials& trials, const Target& target,
                             const RunOptions& given, LayerWorker& worker) {
-  if (trials.size() == 1) return run_layer(attempt, *trials.front(), target, given, worker);
+  const std::vector<OnCpu> placements = placements_on(target, attempt.command, trials);
+  const size_t count = placements.size() * trials.size();
+  attempt.on_cpu = placements.front();
+  if (count == 1) return run_layer(attempt, *trials.front(), target, given, worker);
   RunOptions options = given;
-  if (options.hunt && options.hunt->seconds) *options.hunt->seconds /= static_cast<double>(trials.size());
+  if (options.hunt && options.hunt->seconds) *options.hunt->seconds /= static_cast<double>(count);
   // The first kind's back end no longer tells whether the whole has been run.
   attempt.already_run.clear();
   LayerOutcome whole = run_layer(attempt, *trials.front(), target, options, worker);
   if (whole.served.backend.empty() || whole.served.status == ServedStatus::unavailable) return whole;
+  options.times_layers = false;
   std::vector<std::string> backends = {whole.served.backend};
   // Also after a failure, which would otherwise stand under another name than a later pass.
-  for (size_t i = 1; i < trials.size() && !worker.wedged; ++i) {
-    const int layer = trials[i]->layer().indices.front();
-    attempt.layer = layer;
-    const LayerOutcome kind = run_layer(attempt, *trials[i], target, options, worker);
-    add_kind(kind, layer, whole);
+  for (size_t i = 1; i < count && !worker.wedged; ++i) {
+    const BlockTrial& trial = *trials[i / placements.size()];
+    if (i >= placements.size()) attempt.layer = trial.layer().indices.front();
+    attempt.on_cpu = placements[i % placements.size()];
+    const LayerOutcome kind = run_layer(attempt, trial, target, options, worker);
+    add_kind(kind, attempt, whole);
     if (!kind.served.backend.empty()) add_once(backends, kind.served.backend);
   }
   rename_backend(join(backends, kBackendJoiner), whole);

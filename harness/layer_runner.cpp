@@ -47,8 +47,7 @@ class LayerRunner {
     }
     m_served.cut_short = m_served.cut_short || !ranks_add_up || (!m_options.hunt && should_stop());
     conclude();
-    if (m_options.times_layers && !m_attempt.layer && m_served.status == ServedStatus::pass)
-      time_loaded_rank();
+    if (m_options.times_layers && m_served.status == ServedStatus::pass) time_loaded_rank();
     // Wrong values leave the worker fit for the next back end. An error may have left the engine in any
     // state.
     const auto raised = [](const CaseResult& result) {
@@ -63,11 +62,13 @@ class LayerRunner {
 
   std::string id_of(LayerCall call) const {
     call.layer = m_attempt.layer;
+    call.on_cpu = m_attempt.on_cpu;
     return CaseId{"layer", m_served.impl(), call.mode, layer_parameters(m_layout, call)}.text();
   }
 
   std::vector<int32_t> rows_of(LayerCall call) const {
     call.layer = m_attempt.layer;
+    call.on_cpu = m_attempt.on_cpu;
     return rows_of_call(m_layout, call, m_trial, m_options.seed);
   }
 
@@ -150,7 +151,7 @@ class LayerRunner {
     for (const std::string& id : m_options.cases)
       calls.push_back(parse_layer_call(parse_case_id(id), m_layout));
     std::erase_if(calls, [&](const LayerCall& call) {
-      return call.rows == Rows::pool || call.layer != m_attempt.layer;
+      return call.rows == Rows::pool || call.layer != m_attempt.layer || call.on_cpu != m_attempt.on_cpu;
     });
     return calls;
   }
@@ -288,7 +289,8 @@ class LayerRunner {
                                  std::span<const float> others) {
     std::optional<WrongRows> wrong = m_trial.judge(rows, output, others, m_inputs);
     const InputType declared = m_worker.built.inputs;
-    if (!wrong || m_inputs != InputType::none || declared == InputType::none) return wrong;
+    const auto looseness = [](InputType type) { return std::ranges::find(reference::kInputTypes, type); };
+    if (!wrong || looseness(declared) <= looseness(m_inputs)) return wrong;
     wrong = m_trial.judge(rows, output, others, declared);
     if (!wrong) m_inputs = declared;
     return wrong;
@@ -384,20 +386,22 @@ Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank
   const MoeLayer& layer = trial.layer();
   std::vector<std::string> arguments = attempt.command.layout.arguments;
   arguments.insert(arguments.end(), attempt.start_arguments.begin(), attempt.start_arguments.end());
-  return {{"folder", trial.folder()},
-          {"layer", layer.indices.front()},
-          {"dtype", layer.dtype},
-          {"hidden", layer.hidden},
-          {"experts", layer.experts},
-          {"top_k", layer.router.top_k},
-          {"routed_scale", layer.router.scale},
-          {"quantized", layer.storage.quantized},
-          {"tp", attempt.command.layout.tp},
-          {"ep", attempt.command.layout.ep},
-          {"rank", rank},
-          {"backend", attempt.command.backend},
-          {"max_tokens", attempt.command.max_tokens},
-          {"arguments", arguments}};
+  Json request = {{"folder", trial.folder()},
+                  {"layer", layer.indices.front()},
+                  {"dtype", layer.dtype},
+                  {"hidden", layer.hidden},
+                  {"experts", layer.experts},
+                  {"top_k", layer.router.top_k},
+                  {"routed_scale", layer.router.scale},
+                  {"quantized", layer.storage.quantized},
+                  {"tp", attempt.command.layout.tp},
+                  {"ep", attempt.command.layout.ep},
+                  {"rank", rank},
+                  {"backend", attempt.command.backend},
+                  {"max_tokens", attempt.command.max_tokens},
+                  {"arguments", arguments}};
+  if (attempt.on_cpu != OnCpu::nothing) request["on_cpu"] = attempt.on_cpu;
+  return request;
 }
 
 std::vector<int32_t> rows_of_call(const Layout& layout, const LayerCall& call, const BlockTrial& trial,

@@ -10,7 +10,8 @@ struct LayerAttempt {
   ServeCommand command;
   std::vector<std::string> start_arguments;  // They choose the command's back end and mode.
   std::vector<std::string> already_run;  // If the engine builds one of these back ends, nothing is called.
-  std::optional<int> layer;              // As in LayerCall.
+  std::optional<int> layer;              // As in LayerCall, and so is the next.
+  OnCpu on_cpu = OnCpu::nothing;
 };
 
 struct LayerOutcome {

@@ -1,9 +1,12 @@
 #include "harness/layer_worker.hpp"
 
+#include <bit>
+
 #include "harness/ggml/session.hpp"
 #include "harness/obstacles.hpp"
 #include "python/embedded_worker.hpp"
 #include "spec/engine.hpp"
+#include "spec/ggml_backends.hpp"
 
 namespace fmoe {
 
@@ -20,6 +23,7 @@ std::vector<std::string> declared_variables(const std::string& name) {
 }  // namespace
 
 Json LayerWorker::opening_request() const {
+  if (m_ggml && m_target.ggml) return {{"do", "open_layer"}, {"ggml", *m_ggml}, {"gpu", *m_target.ggml}};
   if (m_ggml) return {{"do", "open_layer"}, {"ggml", *m_ggml}};
   return {{"do", "open_layer"},
           {"engine", m_engine},
@@ -29,11 +33,15 @@ Json LayerWorker::opening_request() const {
           {"cache", m_target.request.cache_directory}};
 }
 
+Command LayerWorker::command() const {
+  if (!m_ggml) return engine_worker_command(m_python);
+  return ggml_worker_command(*m_ggml, m_target.ggml ? m_target.ggml->plugin : "", m_switches);
+}
+
 LayerReply LayerWorker::ask(const Message& message, double seconds) {
   LayerReply reply;
   try {
-    if (!m_process)
-      m_process = start_worker(m_ggml ? ggml_worker_command() : engine_worker_command(m_python));
+    if (!m_process) m_process = start_worker(command());
     Deadline deadline = deadline_in(seconds);
     const auto [header, blobs] = ask_worker(*m_process, message, deadline, &footprint);
     reply = {header.at("status"), header.value("detail", ""), header.value("refused", false),
@@ -56,6 +64,9 @@ LayerReply LayerWorker::ask(const Message& message, double seconds) {
 
 LayerReply LayerWorker::load(const Json& request, const Buffer& pool) {
   built = {};
+  m_called_octaves.clear();
+  const Variables switches = m_ggml ? ggml_switches_for(request.at("backend")) : Variables{};
+  if (std::exchange(m_switches, switches) != switches) stop();
   if (!m_process) {
     const LayerReply opened = ask({opening_request()}, kStartSeconds);
     if (opened.status != Status::pass) {
@@ -74,6 +85,9 @@ LayerReply LayerWorker::capture(const std::vector<int>& sizes) {
 }
 
 LayerReply LayerWorker::call(const LayerCall& call, const std::vector<int32_t>& rows, double seconds) {
+  // The driver compiles ggml's PTX or shaders when a size first needs them, which can take minutes.
+  if (m_target.ggml && m_called_octaves.insert(std::bit_ceil(static_cast<unsigned>(call.tokens))).second)
+    seconds = std::max(seconds, kStartSeconds);
   return ask({{{"do", "forward"}, {"mode", call.mode}, {"compiled", call.compiled}}, {Buffer::of(rows)}},
              seconds);
 }

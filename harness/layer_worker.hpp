@@ -60,11 +60,14 @@ class LayerWorker {
 
  private:
   Json opening_request() const;
+  Command command() const;
 
   const Target& m_target;
   std::string m_python;
   std::string m_engine;
   std::optional<GgmlInstallation> m_ggml;
+  Variables m_switches;  // That ggml's worker is started with.
+  std::set<unsigned> m_called_octaves;
   std::unique_ptr<WorkerProcess> m_process;
   bool m_has_started = false;
 };

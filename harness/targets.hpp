@@ -12,6 +12,7 @@ struct Target {
   bool exclusive =
       false;  // It takes one worker at a time: by its compute mode, or to leave room for a server.
   size_t memory_bytes = 0;
+  std::optional<GgmlGpu> ggml;  // For a layer on ggml, unless this is the CPU.
 
   bool emulated() const { return report.evidence != "hardware"; }
   bool usable() const { return report.not_run.empty(); }

@@ -10,6 +10,9 @@ namespace fmoe::reference {
 namespace {
 
 constexpr size_t kFp4Block = 32;
+// The square of the offset of evenly drawn codes, over their variance.
+constexpr double kOffsetEnergy = 3;
+constexpr double kFp16RoundingVariance = 0x1p-22 / 3;
 
 double squared(double value) { return value * value; }
 
@@ -93,6 +96,18 @@ double total_of(std::span<const float> values) {
   return sum;
 }
 
+std::vector<float> offset_variances(InputType type, std::span<const float> values, const Int8Blocks& blocks) {
+  if (type != InputType::int8 || blocks.size_under_offset == 0) return std::vector<float>(values.size());
+  std::vector<float> variances = int8_block_variances(values, blocks.size_under_offset);
+  for (float& variance : variances) variance *= kOffsetEnergy;
+  return variances;
+}
+
+// A running sum wanders from zero to its last value, and rounds at each step.
+double fp16_sum_variance(size_t terms, double sum, double squared_terms) {
+  return kFp16RoundingVariance * static_cast<double>(terms) * (squared_terms / 6 + squared(sum) / 3);
+}
+
 // One token on its way through the expert.
 class TokenPass {
  public:
@@ -104,10 +119,15 @@ class TokenPass {
       // Weights that are decoded to bf16 round once, and so does x when it takes the route's weight.
       m_relative_variance.at(t) = kRoundingVariance * (expert.weight_on_input ? 2 : 1);
       if (!is_exact || kInputTypes.at(t) == InputType::int8) {
-        m_relative_variance.at(t) += total_of(quantizer_variances(kInputTypes.at(t), input.x,
-                                                                  expert.largest_input, expert.input_block)) /
-                                     total_of(m_x_squares);
+        m_relative_variance.at(t) +=
+            total_of(quantizer_variances(kInputTypes.at(t), input.x, expert.largest_input,
+                                         expert.input_blocks.size)) /
+            total_of(m_x_squares);
       }
+      const double by_offset =
+          total_of(offset_variances(kInputTypes.at(t), input.x, expert.input_blocks)) / total_of(m_x_squares);
+      m_relative_variance.at(t) += by_offset;
+      m_offset_share.at(t) = by_offset / m_relative_variance.at(t);
       m_variances.at(t).resize(expert.intermediate);
       result.straying.at(t).variance.resize(input.x.size());
     }
@@ -135,15 +155,19 @@ class TokenPass {
   }
 
   void quantize_activations() {
+    for (const float value : m_activations) m_activation_squares.push_back(value * value);
     for (size_t t = 0; t < kInputTypes.size(); ++t) {
       const std::vector<float> added = quantizer_variances(
-          kInputTypes.at(t), m_activations, m_expert.largest_activation, m_expert.activation_block);
+          kInputTypes.at(t), m_activations, m_expert.largest_activation, m_expert.activation_blocks.size);
+      const std::vector<float> by_offset =
+          offset_variances(kInputTypes.at(t), m_activations, m_expert.activation_blocks);
+      const double from_input_offset = m_offset_share.at(t) * total_of(m_variances.at(t));
       double energy = 0;
       double along = 0;
       double total = 0;
       double total_squares = 0;
       for (size_t i = 0; i < added.size(); ++i) {
-        const double variance = m_variances.at(t)[i] += added[i];
+        const double variance = m_variances.at(t)[i] += added[i] + by_offset[i];
         energy += squared(m_activations[i]);
         along += squared(m_activations[i]) * variance;
         total += variance;
@@ -152,15 +176,25 @@ class TokenPass {
       // Doubled, since the columns of a quantised matrix differ in scale.
       result.straying.at(t).slope_variance = energy > 0 ? 2 * along / squared(energy) : 0;
       result.straying.at(t).concentration = total > 0 ? std::min(2 * total_squares / squared(total), 1.0) : 1;
+      // Offsets can be alike in every row, so their error may be one number. That of x reaches every route.
+      if (total > 0) {
+        result.straying.at(t).concentration +=
+            (m_expert.routes * squared(from_input_offset) + squared(total_of(by_offset))) / squared(total);
+      }
     }
   }
 
   void project_down(size_t index, const SquaredRow& row) {
     const double weight = m_expert.weight_on_input ? 1 : m_input.weight;
-    result.centre[index] = static_cast<float>(weight * exact_product(row, m_activations.data()));
+    const double sum = exact_product(row, m_activations.data());
+    result.centre[index] = static_cast<float>(weight * sum);
+    const double by_summing = m_expert.sums_in_fp16
+                                  ? fp16_sum_variance(m_activations.size(), sum - row.bias,
+                                                      inherited_variance(row, m_activation_squares.data()))
+                                  : 0;
     for (size_t t = 0; t < kInputTypes.size(); ++t) {
-      const double variance =
-          inherited_variance(row, m_variances.at(t).data()) + kRoundingVariance * squared(row.bias);
+      const double variance = inherited_variance(row, m_variances.at(t).data()) +
+                              kRoundingVariance * squared(row.bias) + by_summing;
       result.straying.at(t).variance[index] = static_cast<float>(squared(weight) * variance);
     }
   }
@@ -171,24 +205,29 @@ class TokenPass {
   struct Projection {
     double value = 0;
     double squares = 0;  // The sum of its squared terms.
+    double by_summing = 0;
 
     // It may round before its bias is added, and again after.
     double variance(double relative) const {
-      return squares * relative + 2 * kRoundingVariance * squared(value);
+      return squares * relative + 2 * kRoundingVariance * squared(value) + by_summing;
     }
   };
 
   Projection project(const SquaredRow& row) const {
     const double weight = m_expert.weight_on_input ? m_input.weight : 1;
-    return {weight * (exact_product(row, m_input.x.data()) - row.bias) + row.bias,
-            squared(weight) * inherited_variance(row, m_x_squares.data())};
+    const double sum = weight * (exact_product(row, m_input.x.data()) - row.bias);
+    const double squares = squared(weight) * inherited_variance(row, m_x_squares.data());
+    return {sum + row.bias, squares,
+            m_expert.sums_in_fp16 ? fp16_sum_variance(m_x_squares.size(), sum, squares) : 0};
   }
 
   const ExpertArithmetic& m_expert;
   const ExpertInput& m_input;
   std::vector<float> m_x_squares;
   PerInputType<double> m_relative_variance{};  // Of each term of gate and up.
+  PerInputType<double> m_offset_share{};       // Of that.
   std::vector<float> m_activations;
+  std::vector<float> m_activation_squares;
   PerInputType<std::vector<float>> m_variances;  // Of the activations.
 };
 

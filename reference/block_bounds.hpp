@@ -46,6 +46,15 @@ constexpr int kSharedExpert = -1;
 // Writes one row of a projection, and returns its bias.
 using RowReader = std::function<double(int64_t row, std::span<double> weights)>;
 
+// How ggml quantises the inputs of a projection to int8.
+struct Int8Blocks {
+  size_t size = 0;  // How many successive values share a scale. Zero for all of a token's.
+  // Some kernels multiply unsigned codes by the quantised inputs, and take the codes' offset off by the sum
+  // of the unquantised ones. Each input's error then counts once more, times that offset. This is the size of
+  // the blocks there, or zero.
+  size_t size_under_offset = 0;
+};
+
 struct ExpertArithmetic {
   int intermediate = 0;
   LayerActivation activation;
@@ -53,10 +62,11 @@ struct ExpertArithmetic {
   // Where one scale serves a whole batch, the values that it is made for. Zero elsewhere.
   double largest_input = 0;
   double largest_activation = 0;
-  // Where ggml quantises them to int8, how many successive values share a scale. Zero for all of a token's.
-  size_t input_block = 0;
-  size_t activation_block = 0;
-  RowReader gate;  // Not called for an ungated activation.
+  Int8Blocks input_blocks;
+  Int8Blocks activation_blocks;
+  int routes = 1;             // How many experts are given the same quantised input.
+  bool sums_in_fp16 = false;  // A product's running sum may be rounded to fp16 after every term.
+  RowReader gate;             // Not called for an ungated activation.
   RowReader up;
   RowReader down;
 };

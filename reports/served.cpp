@@ -69,8 +69,8 @@ Table served_table(const Report& report) {
 
 std::string served_advice(const Report& report, const std::string& engine) {
   for (const Choice& choice : report.selection) {
-    if (choice.op == "layer" && choice.engine == engine && !choice.arguments.empty())
-      return join(choice.arguments, " ");
+    if (choice.op == "layer" && choice.engine == engine && choice.verdict == Verdict::degraded)
+      return start_words(choice.variables, choice.arguments);
   }
   return "";
 }

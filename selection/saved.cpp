@@ -6,6 +6,7 @@
 #include "selection/outcomes.hpp"
 #include "selection/served.hpp"
 #include "selection/verdict.hpp"
+#include "spec/ggml_backends.hpp"
 
 namespace fmoe {
 namespace {
@@ -107,6 +108,8 @@ Judgement judge_layout(const Record& record, const ServeCommand& command, const 
         index < std::ssize(view.uuids) ? record.devices.find(view.uuids[index]) : record.devices.end();
     DeviceRecord& known =
         devices.emplace_back(found == record.devices.end() ? DeviceRecord{} : found->second);
+    // Only the record knows which of its back ends ggml chose.
+    if (command.layout.ggml && !known.device.id.empty()) report.backend = ggml_family_of(known.device.id);
     known.device.id = fmt::format("{}:{}", report.backend, index);
     if (!known.complete) {
       // A check that did not finish vouches for nothing, and refutes nothing.

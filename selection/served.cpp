@@ -5,6 +5,7 @@
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "selection/verdict.hpp"
+#include "spec/ggml_backends.hpp"
 
 namespace fmoe {
 namespace {
@@ -33,6 +34,8 @@ const Served* way_round(const ServeCommand& command, const std::vector<DeviceRec
         const auto twin = std::ranges::find(known.served, candidate.impl(), &Served::impl);
         return twin != known.served.end() && vouches_for(*twin, command);
       };
+      // `env` and `run` can set a variable, but take none away.
+      if (backend_on_device(command, candidate.backend, candidate.device) != candidate.backend) continue;
       if (candidate.eager == eager && std::ranges::all_of(devices, has_passed_it)) return &candidate;
     }
   }
@@ -54,6 +57,7 @@ Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known
   } else if (vouches_for(*own, command)) {
     choice.impl = own->impl();
     choice.reason = fmt::format("{} passed {}", name, own->reason);
+    choice.variables = own->variables;
     choice.plain_start_safe = true;
     choice.verdict = Verdict::safe;
   } else if (own->status == ServedStatus::pass) {
@@ -65,8 +69,10 @@ Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known
     choice.verdict = Verdict::unsafe;
   } else {
     choice.impl = other->impl();
-    choice.reason = fmt::format("{} failed; start it with {}", name, join(other->arguments, " "));
     choice.arguments = other->arguments;
+    choice.variables = other->variables;
+    choice.reason =
+        fmt::format("{} failed; start it with {}", name, start_words(choice.variables, choice.arguments));
     choice.verdict = Verdict::degraded;
   }
   return choice;
@@ -78,13 +84,14 @@ std::string served_record_name(const std::string& backend, const ServeCommand& c
   const Layout& layout = command.layout;
   Json identity = {command.layer_digest, layout.model, layout.tp, layout.ep, layout.arguments};
   if (layout.ggml) identity.push_back(*layout.ggml);
-  return fmt::format("{}+{}+{:.12}", backend, layout.engine, digest(dump_json(identity)));
+  return fmt::format("{}+{}+{:.12}", layout.ggml ? kGgmlRecords : backend, layout.engine,
+                     digest(dump_json(identity)));
 }
 
 const Served* result_for(const ServeCommand& command, const std::vector<Served>& results) {
   const auto found = std::ranges::find_if(results, [&](const Served& result) {
-    return result.eager == command.eager &&
-           (command.backend.empty() ? result.is_default : result.backend == command.backend);
+    const std::string backend = backend_on_device(command, command.backend, result.device);
+    return result.eager == command.eager && (backend.empty() ? result.is_default : result.backend == backend);
   });
   return found == results.end() ? nullptr : &*found;
 }

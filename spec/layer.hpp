@@ -171,6 +171,7 @@ struct MoeLayer {
   std::vector<int> indices;  // The model's layers that are like this one, ascending. Never empty.
   // From a GGUF file, in which each tensor has a type of its own: that of every tensor of the block, by name.
   std::map<std::string, std::string> ggml_types;
+  bool on_ggml_gpu = false;  // ggml's kernels for a GPU round in more places than its CPU's do.
 
   bool is_gguf() const { return !ggml_types.empty(); }
   int expert_width() const { return latent > 0 ? latent : hidden; }

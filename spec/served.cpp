@@ -1,8 +1,18 @@
 #include "spec/served.hpp"
 
+#include "core/text.hpp"
+
 namespace fmoe {
 
-FMOE_DEFINE_JSON(GgmlInstallation, path, libraries, plugin_folder, takes_options)
+FMOE_DEFINE_JSON(GgmlInstallation, path, libraries, plugin_folder, gpu_plugins, takes_options)
+FMOE_DEFINE_JSON(GgmlGpu, name, family, description, pci, integrated, plugin)
+
+std::string start_words(const Variables& variables, const std::vector<std::string>& arguments) {
+  std::vector<std::string> words;
+  for (const auto& [name, value] : variables) words.emplace_back(name).append("=").append(value);
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  return join(words, " ");
+}
 
 void to_json(Json& json, const Served& value) {
   json = {{"device", value.device},

@@ -19,11 +19,28 @@ struct GgmlInstallation {
   std::string path;                    // Of the program, or of a folder of libraries.
   std::vector<std::string> libraries;  // In an order to load them in.
   std::string plugin_folder;
-  bool takes_options = false;  // Those of llama.cpp's programs.
-  std::string obstacle;        // Why its libraries are not known, if so.
+  std::vector<std::string> gpu_plugins;  // ollama's, of which it loads one at a time. The best is first.
+  bool takes_options = false;            // Those of llama.cpp's programs.
+  std::string obstacle;                  // Why its libraries are not known, if so.
 };
 
 FMOE_DECLARE_JSON(GgmlInstallation);
+
+// A GPU, as ggml lists it.
+struct GgmlGpu {
+  std::string name;    // Such as "CUDA0".
+  std::string family;  // "cuda", "hip", "vulkan", or another in lower case.
+  std::string description;
+  std::string pci;  // Empty if ggml does not say.
+  bool integrated = false;
+  std::string plugin;  // The one of `gpu_plugins` that lists it, if any.
+};
+
+FMOE_DECLARE_JSON(GgmlGpu);
+
+// The part of a block whose weights stay in the host's memory, beside a GPU.
+enum class OnCpu { nothing, experts, block };
+FMOE_NAMES(OnCpu, "nothing", "experts", "block")
 
 // One engine's way of spreading one model, whichever back end runs it.
 struct Layout {
@@ -70,6 +87,9 @@ struct Served {
 
 FMOE_DECLARE_JSON(Served);
 
+// What must be added to a command, for people: "NAME=1 --option value".
+std::string start_words(const Variables& variables, const std::vector<std::string>& arguments);
+
 // What a user is about to start.
 struct ServeCommand {
   Layout layout;
@@ -79,6 +99,7 @@ struct ServeCommand {
   int max_tokens = 0;  // Zero for the engine's own.
   bool tries_every_backend = false;
   std::string program;  // The word that starts the server, if there is a command.
+  Variables switches;   // Those of its variables that turn off a part of ggml.
 
   Served untried(const std::string& device) const {
     return {.device = device,

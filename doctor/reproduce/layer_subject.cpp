@@ -27,13 +27,16 @@ class LayerSubject final : public FaultSubject {
     }
     // Not every engine takes the name of its own choice.
     if (m_served.is_default) m_attempt.command.backend.clear();
+    if (m_target.ggml && !m_served.is_default) m_attempt.command.backend = m_served.backend;
     m_attempt.start_arguments =
         serve_options_of(layout().engine).arguments_for(m_attempt.command.backend, command.eager);
     m_attempt.layer = parse_layer_call(parse_case_id(failure.id), layout()).layer;
+    m_attempt.on_cpu = parse_layer_call(parse_case_id(failure.id), layout()).on_cpu;
     Model kind = model;
     for (const MoeLayer& other : model.other_layers) {
       if (other.indices.front() == m_attempt.layer) kind.layer = other;
     }
+    kind.layer.on_ggml_gpu = m_target.ggml.has_value();
     m_full = m_current = draw(kind);
   }
 
@@ -96,7 +99,8 @@ class LayerSubject final : public FaultSubject {
     std::ranges::copy(passes_before(m_report, m_named, failure), std::back_inserter(steps));
     std::erase_if(steps, [&](const ScriptStep& step) {
       const LayerCall call = call_of(step.id);
-      return call.layer != last.layer || (call.rank != last.rank && call.rows != Rows::pool);
+      return call.layer != last.layer || call.on_cpu != last.on_cpu ||
+             (call.rank != last.rank && call.rows != Rows::pool);
     });
     return steps;
   }

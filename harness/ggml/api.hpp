@@ -40,6 +40,7 @@ constexpr int kF16 = 1;
 constexpr int kI32 = 26;
 constexpr int kBf16 = 30;
 constexpr int kCpuDevice = 0;
+constexpr int kDiscreteGpu = 1;
 constexpr int kWeightsUsage = 1;
 
 // An address that takes the type of the function pointer that it is given to.
@@ -106,12 +107,18 @@ struct Api {
   // Only routing by groups needs it.
   Tensor* (*fill)(Context*, Tensor*, float) = if_present("fill");
 
+  const char* (*reg_name)(Registration*) = required("backend_reg_name");
+  size_t (*reg_dev_count)(Registration*) = required("backend_reg_dev_count");
   Device* (*reg_dev_get)(Registration*, size_t) = required("backend_reg_dev_get");
   void* (*reg_get_proc_address)(Registration*, const char*) = required("backend_reg_get_proc_address");
   Registration* (*dev_backend_reg)(Device*) = required("backend_dev_backend_reg");
   const char* (*dev_name)(Device*) = required("backend_dev_name");
+  const char* (*dev_description)(Device*) = required("backend_dev_description");
+  void (*dev_get_props)(Device*, void* properties) = required("backend_dev_get_props");
   int (*dev_type)(Device*) = required("backend_dev_type");
   Backend* (*dev_init)(Device*, const char*) = required("backend_dev_init");
+  void (*backend_free)(Backend*) = required("backend_free");
+  BufferType* (*dev_host_buffer_type)(Device*) = required("backend_dev_host_buffer_type");
   BufferType* (*dev_buffer_type)(Device*) = required("backend_dev_buffer_type");
   bool (*dev_supports_op)(Device*, const Tensor*) = required("backend_dev_supports_op");
   const char* (*buft_name)(BufferType*) = required("backend_buft_name");
@@ -125,6 +132,10 @@ struct Api {
   Scheduler* (*sched_new)(Backend**, BufferType**, int count, size_t nodes, bool parallel,
                           bool offloads) = required("backend_sched_new");
   void (*sched_reset)(Scheduler*) = required("backend_sched_reset");
+  void (*sched_set_tensor_backend)(Scheduler*, Tensor*,
+                                   Backend*) = required("backend_sched_set_tensor_backend");
+  // ollama's own. It decides there whether graphs are captured, and whether a GPU borrows the CPU's weights.
+  void (*sched_set_batch_size)(Scheduler*, int) = if_present("backend_sched_set_batch_size");
   bool (*sched_alloc_graph)(Scheduler*, Graph*) = required("backend_sched_alloc_graph");
   int (*sched_graph_compute)(Scheduler*, Graph*) = required("backend_sched_graph_compute");
   void (*sched_free)(Scheduler*) = required("backend_sched_free");

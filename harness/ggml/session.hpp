@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/child.hpp"
+#include "spec/served.hpp"
 
 namespace fmoe {
 
@@ -11,6 +12,8 @@ constexpr std::string_view kGgmlWorkerFlag = "--ggml-worker";
 // python/fmoe_worker/layer/session.py does for the other engines.
 int serve_as_ggml_worker();
 
-Command ggml_worker_command();
+// `gpu_plugin` is one of ollama's libraries for a GPU, or empty. ggml reads its variables only once.
+Command ggml_worker_command(const GgmlInstallation& installation, const std::string& gpu_plugin,
+                            Variables variables);
 
 }  // namespace fmoe

@@ -11,7 +11,7 @@ namespace {
 // llama.cpp asks about the product with a batch of this size.
 constexpr int64_t kTokensAskedAbout = 512;
 
-bool suits(const Api& api, Device* cpu, BufferType* kind, const GgmlWeight& weight, int top_k) {
+bool suits(const Api& api, Device* device, BufferType* kind, const GgmlWeight& weight, int top_k) {
   const OwnedContext owned = new_context(api);
   Context* context = owned.get();
   Tensor* matrix = new_tensor(api, context, weight.type, weight.shape);
@@ -24,17 +24,27 @@ bool suits(const Api& api, Device* cpu, BufferType* kind, const GgmlWeight& weig
           : api.mul_mat(context, matrix, new_tensor(api, context, kF32, {inputs, kTokensAskedAbout}));
   const OwnedAllocation empty(api.buft_alloc_buffer(kind, 0), api.buffer_free);
   matrix->buffer = empty.get();
-  return api.dev_supports_op(cpu, product);
+  return api.dev_supports_op(device, product);
 }
 
-// Null if none of them takes the weight.
-BufferType* extra_kind_for(const Api& api, Device* cpu, const GgmlWeight& weight, int top_k) {
+Device* device_meant_for(const Placement& placement, const std::string& name) {
+  const bool stays = placement.gpu == nullptr || placement.on_cpu == OnCpu::block ||
+                     (placement.on_cpu == OnCpu::experts && glob_match("*_exps.*", name));
+  return stays ? placement.cpu : placement.gpu;
+}
+
+// A matrix that a GPU has no kernel for stays on the CPU.
+BufferType* kind_for_matrix(const Api& api, const Placement& placement, Device* meant,
+                            const GgmlWeight& weight, int top_k) {
+  Device* cpu = placement.cpu;
+  if (meant != cpu && suits(api, meant, api.dev_buffer_type(meant), weight, top_k))
+    return api.dev_buffer_type(meant);
   BufferType** (*extra_kinds)(Device*) = extension_of(api, cpu, "ggml_backend_dev_get_extra_bufts");
-  BufferType** kind = extra_kinds != nullptr ? extra_kinds(cpu) : nullptr;
+  BufferType** kind = placement.repacks && extra_kinds != nullptr ? extra_kinds(cpu) : nullptr;
   for (; kind != nullptr && *kind != nullptr; ++kind) {
     if (suits(api, cpu, *kind, weight, top_k)) return *kind;
   }
-  return nullptr;
+  return api.dev_buffer_type(cpu);
 }
 
 // The checkpoint has gates and biases in bf16, with values that the model's own type holds exactly.
@@ -56,17 +66,18 @@ Tensor* new_tensor(const Api& api, Context* context, int type, const std::vector
   return api.new_tensor(context, type, static_cast<int>(shape.size()), shape.data());
 }
 
-Weights::Weights(const Api& api, Device* cpu, const GgmlBlock& block, const fs::path& checkpoint,
-                 bool repacks) {
+Weights::Weights(const Api& api, const Placement& placement, const GgmlBlock& block,
+                 const fs::path& checkpoint) {
   for (const auto& [name, weight] : block.weights) {
-    const bool is_matrix = name.ends_with(".weight");
-    BufferType* extra = repacks && is_matrix ? extra_kind_for(api, cpu, weight, block.router.top_k) : nullptr;
-    if (extra != nullptr) m_repacked[api.buft_name(extra)].push_back(name.substr(0, name.find('.')));
+    Device* meant = device_meant_for(placement, name);
+    BufferType* plain = api.dev_buffer_type(meant);
+    BufferType* kind = name.ends_with(".weight")
+                           ? kind_for_matrix(api, placement, meant, weight, block.router.top_k)
+                           : plain;
+    if (kind != plain) m_displaced[api.buft_name(kind)].push_back(name.substr(0, name.find('.')));
     OwnedContext context = new_context(api);
     Tensor* tensor = api.set_name(new_tensor(api, context.get(), weight.type, weight.shape), name.c_str());
-    OwnedAllocation allocation(
-        api.alloc_tensors(context.get(), extra != nullptr ? extra : api.dev_buffer_type(cpu)),
-        api.buffer_free);
+    OwnedAllocation allocation(api.alloc_tensors(context.get(), kind), api.buffer_free);
     if (!allocation) throw std::bad_alloc();
     api.buffer_set_usage(allocation.get(), kWeightsUsage);
     const Buffer content = in_type(read_safetensor(checkpoint, weight.array), weight.type);
@@ -82,10 +93,10 @@ Tensor* Weights::find(const std::string& name) const {
   return found == m_tensors.end() ? nullptr : found->second.tensor;
 }
 
-std::string Weights::repacked() const {
+std::string Weights::displaced() const {
   std::vector<std::string> parts;
-  parts.reserve(m_repacked.size());
-  for (const auto& [kind, names] : m_repacked) parts.push_back(kind + " for " + join(names, ", "));
+  parts.reserve(m_displaced.size());
+  for (const auto& [kind, names] : m_displaced) parts.push_back(kind + " for " + join(names, ", "));
   return join(parts, "; ");
 }
 

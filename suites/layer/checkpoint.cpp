@@ -80,8 +80,10 @@ class ExpertGroup {
       m_projections.push_back({pattern, {format, false, rows, depth}, std::max(largest, 1.0F)});
     };
     if (is_gguf) {
-      m_arithmetic.input_block = ggml_input_block(layer, {m_names.gate, m_names.up});
-      m_arithmetic.activation_block = ggml_input_block(layer, {m_names.down});
+      m_arithmetic.input_blocks = ggml_input_blocks(layer, {m_names.gate, m_names.up});
+      m_arithmetic.activation_blocks = ggml_input_blocks(layer, {m_names.down});
+      m_arithmetic.routes = layer.router.top_k;
+      m_arithmetic.sums_in_fp16 = layer.on_ggml_gpu;
     }
     const int64_t width = m_arithmetic.intermediate;
     const bool is_gated = m_arithmetic.activation.gated;

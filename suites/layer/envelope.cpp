@@ -82,20 +82,24 @@ std::vector<int32_t> draw_rows(const LayerCall& call, int pool_size, bool takes_
 
 std::string layer_parameters(const Layout& layout, const LayerCall& call) {
   const std::string rank = call.rows == Rows::pool ? "all" : std::to_string(call.rank);
-  return fmt::format(
-      "model={}{}{}{},T={},rows={}{}", layout.model, call.layer ? fmt::format(",layer={}", *call.layer) : "",
-      layout.tp > 1 ? fmt::format(",tp={},rank={}", layout.tp, rank) : "", layout.ep ? ",ep=yes" : "",
-      call.tokens, name_of(call.rows), call.compiled ? ",compiled=yes" : "");
+  return fmt::format("model={}{}{}{}{},T={},rows={}{}", layout.model,
+                     call.layer ? fmt::format(",layer={}", *call.layer) : "",
+                     call.on_cpu != OnCpu::nothing ? fmt::format(",on_cpu={}", name_of(call.on_cpu)) : "",
+                     layout.tp > 1 ? fmt::format(",tp={},rank={}", layout.tp, rank) : "",
+                     layout.ep ? ",ep=yes" : "", call.tokens, name_of(call.rows),
+                     call.compiled ? ",compiled=yes" : "");
 }
 
 LayerCall parse_layer_call(const CaseId& id, const Layout& layout) {
-  const Parameters given(id.parameters, {"model", "layer", "tp", "rank", "ep", "T", "rows", "compiled"});
+  const Parameters given(id.parameters,
+                         {"model", "layer", "on_cpu", "tp", "rank", "ep", "T", "rows", "compiled"});
   given.require(given.text("model") == layout.model, "model", "must be that of --model, " + layout.model);
   LayerCall call{.tokens = given.integer("T", 1, kMostLayerTokens),
                  .rows = given.choice<Rows>("rows"),
                  .mode = id.mode,
                  .compiled = given.is_set("compiled", "yes")};
   if (given.has("layer")) call.layer = given.integer("layer", 0, std::numeric_limits<int>::max());
+  if (given.has("on_cpu")) call.on_cpu = given.choice<OnCpu>("on_cpu");
   if (layout.tp > 1 && call.rows != Rows::pool) call.rank = given.integer("rank", 0, layout.tp - 1);
   given.require(id.mode == Mode::eager || call.rows != Rows::pool, "rows", "is never replayed");
   if (call.compiled) given.require(id.mode == Mode::eager, "compiled", "is never replayed");

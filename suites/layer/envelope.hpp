@@ -25,6 +25,7 @@ struct LayerCall {
   Mode mode = Mode::eager;
   bool compiled = false;
   std::optional<int> layer;  // Its index, unless it is of the model's commonest kind.
+  OnCpu on_cpu = OnCpu::nothing;
 
   auto operator<=>(const LayerCall&) const = default;
 };

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/text.hpp"
 #include "spec/ggml_types.hpp"
 #include "spec/layer_tensors.hpp"
 
@@ -40,12 +41,18 @@ size_t ggml_bytes_of(const MoeLayer& layer) {
   return bytes;
 }
 
-int ggml_input_block(const MoeLayer& layer, std::initializer_list<std::string> projections) {
-  int inputs = 32;
+reference::Int8Blocks ggml_input_blocks(const MoeLayer& layer,
+                                        std::initializer_list<std::string> projections) {
+  reference::Int8Blocks blocks{.size = 32};
   for (const std::string& name : projections) {
-    if (!name.empty()) inputs = std::max(inputs, ggml_type_of(layer, name).block_weights);
+    if (name.empty()) continue;
+    const GgmlType& type = ggml_type_of(layer, name);
+    blocks.size = std::max<size_t>(blocks.size, type.block_weights);
+    // CUDA's and HIP's kernels for these types use Q8_1's sum. For Q2_K, a scale serves 64 inputs.
+    if (layer.on_ggml_gpu && matches_any({"Q4_0", "Q5_0", "Q2_K", "Q4_K", "Q5_K"}, type.name))
+      blocks.size_under_offset = std::max<size_t>(blocks.size_under_offset, type.name == "Q2_K" ? 64 : 32);
   }
-  return inputs;
+  return blocks;
 }
 
 }  // namespace fmoe

@@ -3,6 +3,7 @@
 // What the checkpoint of a GGUF model says of itself, in place of a config.json. ggml's worker reads it.
 
 #include "core/json_fields.hpp"
+#include "reference/block_bounds.hpp"
 #include "spec/layer.hpp"
 
 namespace fmoe {
@@ -30,8 +31,9 @@ GgmlBlock ggml_block_of(const MoeLayer& layer);
 // Of all its tensors, as ggml holds them.
 size_t ggml_bytes_of(const MoeLayer& layer);
 
-// How many successive inputs of those projections share an int8 scale: ggml quantises them to Q8_K beside
-// weights in blocks of 256, and to Q8_0 beside the others.
-int ggml_input_block(const MoeLayer& layer, std::initializer_list<std::string> projections);
+// On the CPU, ggml quantises those projections' inputs to Q8_K beside weights in blocks of 256, and to Q8_0
+// beside the others. A GPU's Q8_1 is as fine as Q8_0, and the CPU may have a part of the work there too.
+reference::Int8Blocks ggml_input_blocks(const MoeLayer& layer,
+                                        std::initializer_list<std::string> projections);
 
 }  // namespace fmoe
