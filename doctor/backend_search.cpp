@@ -75,6 +75,8 @@ class BackendSearch {
     served.arguments =
         m_serve.arguments_for(is_mixed_backend(served.backend) ? "auto" : served.backend, eager);
     if (m_target.ggml) served.variables = ggml_switches_for(served.backend);
+    if (!m_worker.built.backend_option.empty() && !served.backend.empty())
+      served.arguments.front() = m_worker.built.backend_option;
     m_results.cases.insert(m_results.cases.end(), outcome.cases.begin(), outcome.cases.end());
     m_results.served.push_back(served);
     return has_standing_failure(served, outcome.cases) ? ServedStatus::fail : served.status;

@@ -46,8 +46,8 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
     return "this release cannot build its layer; a check without --engine runs its kernels";
   if (const std::optional<GgmlInstallation>& ggml = command.layout.ggml) {
     if (auto why = why_ggml_is_undrivable(command.layout, *ggml, model)) return why;
-  } else if (model.layer.is_gguf()) {
-    return "only llama_cpp's layer is built from a GGUF file";
+  } else if (model.layer.is_gguf() && !engine.takes_gguf) {
+    return "only llama_cpp's and freetoken's layers are built from a GGUF file";
   } else if (setup.host.python.executable.empty()) {
     return "there is no Python interpreter to run it in";
   }

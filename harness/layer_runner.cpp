@@ -158,7 +158,8 @@ class LayerRunner {
 
   std::vector<LayerCall> calls_of(int rank) const {
     const BuiltLayer& built = m_worker.built;
-    const EngineSizes sizes{m_served.max_tokens, built.capture_sizes, m_worker.tuned_sizes, built.compiles};
+    const EngineSizes sizes{m_served.max_tokens, built.capture_sizes, m_worker.tuned_sizes, built.compiles,
+                            built.most_decoded};
     std::vector<LayerCall> calls = m_options.cases.empty()
                                        ? plan_layer_calls(rank, sizes, m_options.level, m_options.seed)
                                        : named_calls();
@@ -231,7 +232,7 @@ class LayerRunner {
     const bool pads_batches = m_worker.built.pads_batches;
     const int in_memory = m_worker.built.most_tokens_in_memory;
     EngineSizes sizes{in_memory > 0 ? std::min(in_memory, m_served.max_tokens) : m_served.max_tokens,
-                      m_worker.built.capture_sizes, m_worker.tuned_sizes};
+                      m_worker.built.capture_sizes, m_worker.tuned_sizes, false, m_worker.built.most_decoded};
     Random random(derive_seed(m_options.seed, "hunt"));
     std::optional<int> started_rank;
     for (int empty_turns = 0; empty_turns < kMostEmptyTurns && goes_on();) {

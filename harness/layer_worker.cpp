@@ -11,7 +11,8 @@
 namespace fmoe {
 
 FMOE_DEFINE_GROWING_JSON(BuiltLayer, version, backend, kernel, backends, inputs, unloaded, max_tokens,
-                         most_tokens_in_memory, capture_sizes, compiles, pads_batches)
+                         most_tokens_in_memory, capture_sizes, compiles, most_decoded, loads_once,
+                         backend_option, pads_batches)
 
 namespace {
 
@@ -63,8 +64,9 @@ LayerReply LayerWorker::ask(const Message& message, double seconds) {
 }
 
 LayerReply LayerWorker::load(const Json& request, const Buffer& pool) {
-  built = {};
+  if (std::exchange(built, {}).loads_once) stop();
   m_called_octaves.clear();
+  m_has_decoded = false;
   const Variables switches = m_ggml ? ggml_switches_for(request.at("backend")) : Variables{};
   if (std::exchange(m_switches, switches) != switches) stop();
   if (!m_process) {
@@ -88,8 +90,12 @@ LayerReply LayerWorker::call(const LayerCall& call, const std::vector<int32_t>& 
   // The driver compiles ggml's PTX or shaders when a size first needs them, which can take minutes.
   if (m_target.ggml && m_called_octaves.insert(std::bit_ceil(static_cast<unsigned>(call.tokens))).second)
     seconds = std::max(seconds, kStartSeconds);
-  return ask({{{"do", "forward"}, {"mode", call.mode}, {"compiled", call.compiled}}, {Buffer::of(rows)}},
-             seconds);
+  // The first decoding step may build its kernels with nvcc.
+  if (call.decoding && !std::exchange(m_has_decoded, true)) seconds = std::max(seconds, kStartSeconds);
+  return ask(
+      {{{"do", "forward"}, {"mode", call.mode}, {"compiled", call.compiled}, {"decoding", call.decoding}},
+       {Buffer::of(rows)}},
+      seconds);
 }
 
 LayerReply LayerWorker::time(const LayerCall& call, const std::vector<int32_t>& batches, double seconds) {

@@ -19,6 +19,9 @@ struct BuiltLayer {
   int most_tokens_in_memory = 0;
   std::vector<int> capture_sizes;
   bool compiles = false;
+  int most_decoded = 0;
+  bool loads_once = false;
+  std::string backend_option;
   bool pads_batches = true;  // Otherwise no row that it is given is ever NaN.
 };
 
@@ -70,6 +73,7 @@ class LayerWorker {
   std::set<unsigned> m_called_octaves;
   std::unique_ptr<WorkerProcess> m_process;
   bool m_has_started = false;
+  bool m_has_decoded = false;
 };
 
 }  // namespace fmoe

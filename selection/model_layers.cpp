@@ -16,10 +16,17 @@ const ServeOptions& engine_of_layer(const Report& layer) {
 // transformers has no server, and comes along with those that do, whether or not anybody runs its layer.
 bool is_of_a_server(const Report& layer) { return !engine_of_layer(layer).commands.empty(); }
 
+// An engine that turns the model down will never serve it.
+bool could_be_served(const Report& layer) {
+  return is_of_a_server(layer) && !std::ranges::all_of(layer.served, [](const Served& one) {
+           return one.status == ServedStatus::unavailable;
+         });
+}
+
 // A layer that could never have run here is only listed as not checked.
 bool weighs_on_verdict(const Report& layer) {
   return layer.verdict != Verdict::unverified ||
-         (is_of_a_server(layer) && engine_of_layer(layer).has_layer && layer.backend != "cpu");
+         (could_be_served(layer) && engine_of_layer(layer).has_layer && layer.backend != "cpu");
 }
 
 void add_layer_choices(const Report& layer, Report& report) {
@@ -35,7 +42,7 @@ void add_layer_choices(const Report& layer, Report& report) {
 bool layers_cover_model(const std::vector<Report>& layers) {
   return std::ranges::any_of(layers, allows_start, &Report::verdict) &&
          std::ranges::none_of(layers, [](const Report& layer) {
-           return layer.verdict == Verdict::unverified && is_of_a_server(layer);
+           return layer.verdict == Verdict::unverified && could_be_served(layer);
          });
 }
 

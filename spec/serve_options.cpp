@@ -28,6 +28,7 @@ const std::vector<ServeOptions>& every_serve_options() {
           .optional("commands", options.commands)
           .optional("has_layer", options.has_layer)
           .optional("runs_on_cpu", options.runs_on_cpu)
+          .optional("takes_gguf", options.takes_gguf)
           .optional("runs_on_ggml", options.runs_on_ggml)
           .optional("model", options.model)
           .optional("tp", options.tp)
@@ -120,6 +121,8 @@ class ServeWords {
     };
     const bool is_negated = name.starts_with("--no-");
     const std::string switched = is_negated ? "--" + name.substr(5) : name;
+    const std::string with_value =
+        equals == std::string::npos && next_is_value() ? word + "=" + m_words.front() : word;
     Layout& layout = m_command.layout;
     if (among(m_options.hides_settings))
       throw UsageError("the command's " + name + " hides what it will run; spell its settings out instead");
@@ -131,6 +134,9 @@ class ServeWords {
       layout.ep = !is_negated;
     } else if (contains(m_options.eager, switched)) {
       m_command.eager = !is_negated;
+    } else if (contains(m_options.eager, with_value)) {
+      value();
+      m_command.eager = true;
     } else if (among(m_options.eager_together)) {
       add_once(m_eager_switches, name);
     } else if (among(m_options.ep_ranks)) {

@@ -15,6 +15,7 @@ struct ServeOptions {
   std::vector<std::vector<std::string>> commands;  // The words that start its server.
   bool has_layer = false;                          // Its folder has a layer.py.
   bool runs_on_cpu = false;
+  bool takes_gguf = false;  // Besides safetensors.
   bool runs_on_ggml =
       false;  // It takes GGUF models alone, and harness/ggml builds its layer in place of a layer.py.
   std::vector<std::string> model;
@@ -24,7 +25,7 @@ struct ServeOptions {
   std::vector<std::string> max_tokens;
   std::vector<std::string> backend;
   std::map<std::string, std::vector<std::string>> backend_switches;  // In place of that option, by back end.
-  std::vector<std::string> eager;
+  std::vector<std::string> eager;                                    // A switch, or "--option=value".
   std::vector<std::string> eager_together;  // Switches that together mean `eager`, and are suggested instead.
   std::vector<std::string> hides_settings;  // With one of these, the command no longer says what will run.
   // Globs over options that cannot reach the layer: with a value, and without. Every other option counts as

@@ -11,6 +11,12 @@
 namespace fmoe {
 namespace {
 
+// As python/fmoe_worker/reproducer/script/layer.py spells it.
+std::string way_of_calling(const LayerCall& call) {
+  if (call.compiled) return "compiled";
+  return call.decoding ? "decoding" : name_of(call.mode);
+}
+
 class LayerSubject final : public FaultSubject {
  public:
   LayerSubject(const Request& request, const Setup& setup, const Report& report, const CaseResult& failure,
@@ -113,8 +119,7 @@ class LayerSubject final : public FaultSubject {
     for (const ScriptStep& step : steps) {
       const LayerCall call = call_of(step.id);
       const std::vector<int32_t> rows = rows_of(call);
-      const std::string how =
-          step.only_captured ? "capture" : (call.compiled ? "compiled" : name_of(call.mode));
+      const std::string how = step.only_captured ? "capture" : way_of_calling(call);
       // The mode is part of a batch's seed.
       const std::string batch =
           fmt::format("{} {}{}", rows.size(), name_of(call.rows), how == "eager" ? "" : " " + how);
@@ -141,7 +146,7 @@ class LayerSubject final : public FaultSubject {
   }
 
   void shrink_layer(const std::function<bool()>& still_fails) override {
-    if (layout().ggml) return;  // A GGUF file has no configuration to edit.
+    if (trial().layer().is_gguf()) return;  // A GGUF file has no configuration to edit.
     using enum LayerSize;
     const fs::path scratch = m_full->trial.folder() / "smaller";
     fs::create_directory(scratch);

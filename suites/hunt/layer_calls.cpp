@@ -3,6 +3,11 @@
 #include "suites/hunt/sizes.hpp"
 
 namespace fmoe {
+namespace {
+
+constexpr int kMostDecodingSteps = 8;
+
+}  // namespace
 
 std::vector<LayerCall> draw_layer_calls(int rank, const EngineSizes& sizes, size_t count, Random& random) {
   const auto any_of = [&](const std::vector<int>& all) {
@@ -20,6 +25,9 @@ std::vector<LayerCall> draw_layer_calls(int rank, const EngineSizes& sizes, size
       const int one = any_of(sizes.tuned);
       call.tokens = (one + any_of(sizes.tuned)) / 2;
       call.tokens += random.between(-1, 1);
+    } else if (roll > 8 && sizes.most_decoded > 0) {
+      call.tokens = random.between(1, kMostDecodingSteps * sizes.most_decoded);
+      call.decoding = true;
     }
     if (call.tokens < 1 || call.tokens > sizes.max_tokens) continue;
     constexpr std::array kRows = {Rows::uniform, Rows::uniform, Rows::skewed, Rows::padded};

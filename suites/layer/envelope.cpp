@@ -12,6 +12,8 @@ namespace fmoe {
 namespace {
 
 constexpr int kLargestUsualGraph = 512;
+// An engine takes so many in several steps, which fill and turn over its cache of experts.
+constexpr int kLongDecoding = 256;
 
 std::set<int> sizes_in_each_octave(int count, int most) {
   std::set<int> sizes = {most};
@@ -38,6 +40,21 @@ std::vector<int> replayed_sizes(const EngineSizes& engine, Level level) {
   return {engine.captured.front(), engine.captured[engine.captured.size() / 8], engine.captured.back()};
 }
 
+std::vector<LayerCall> decoding_calls(int rank, const EngineSizes& engine, Level level) {
+  if (engine.most_decoded == 0) return {};
+  std::set<int> sizes = eager_sizes({.max_tokens = engine.most_decoded}, level);
+  sizes.erase(sizes.upper_bound(engine.most_decoded), sizes.end());
+  sizes.insert(std::min(kLongDecoding, engine.max_tokens));
+  std::vector<LayerCall> calls;
+  for (const int tokens : sizes) {
+    for (const Rows rows : {Rows::uniform, Rows::skewed}) {
+      if (rows == Rows::uniform || (tokens > 1 && level != Level::quick))
+        calls.push_back({.rank = rank, .tokens = tokens, .rows = rows, .decoding = true});
+    }
+  }
+  return calls;
+}
+
 }  // namespace
 
 std::vector<LayerCall> plan_layer_calls(int rank, const EngineSizes& sizes, Level level, uint64_t seed) {
@@ -58,6 +75,7 @@ std::vector<LayerCall> plan_layer_calls(int rank, const EngineSizes& sizes, Leve
   if (sizes.compiles && level != Level::quick) {
     for (const int tokens : {2, 33, 513, sizes.max_tokens}) add(tokens, Rows::uniform, Mode::eager, true);
   }
+  for (const LayerCall& call : decoding_calls(rank, sizes, level)) calls.insert(call);
   std::vector<LayerCall> shuffled(calls.begin(), calls.end());
   Random(seed).shuffle(std::span(shuffled));
   return shuffled;
@@ -82,27 +100,31 @@ std::vector<int32_t> draw_rows(const LayerCall& call, int pool_size, bool takes_
 
 std::string layer_parameters(const Layout& layout, const LayerCall& call) {
   const std::string rank = call.rows == Rows::pool ? "all" : std::to_string(call.rank);
-  return fmt::format("model={}{}{}{}{},T={},rows={}{}", layout.model,
+  return fmt::format("model={}{}{}{}{},T={},rows={}{}{}", layout.model,
                      call.layer ? fmt::format(",layer={}", *call.layer) : "",
                      call.on_cpu != OnCpu::nothing ? fmt::format(",on_cpu={}", name_of(call.on_cpu)) : "",
                      layout.tp > 1 ? fmt::format(",tp={},rank={}", layout.tp, rank) : "",
                      layout.ep ? ",ep=yes" : "", call.tokens, name_of(call.rows),
-                     call.compiled ? ",compiled=yes" : "");
+                     call.compiled ? ",compiled=yes" : "", call.decoding ? ",decoding=yes" : "");
 }
 
 LayerCall parse_layer_call(const CaseId& id, const Layout& layout) {
-  const Parameters given(id.parameters,
-                         {"model", "layer", "on_cpu", "tp", "rank", "ep", "T", "rows", "compiled"});
+  const Parameters given(
+      id.parameters, {"model", "layer", "on_cpu", "tp", "rank", "ep", "T", "rows", "compiled", "decoding"});
   given.require(given.text("model") == layout.model, "model", "must be that of --model, " + layout.model);
   LayerCall call{.tokens = given.integer("T", 1, kMostLayerTokens),
                  .rows = given.choice<Rows>("rows"),
                  .mode = id.mode,
-                 .compiled = given.is_set("compiled", "yes")};
+                 .compiled = given.is_set("compiled", "yes"),
+                 .decoding = given.is_set("decoding", "yes")};
   if (given.has("layer")) call.layer = given.integer("layer", 0, std::numeric_limits<int>::max());
   if (given.has("on_cpu")) call.on_cpu = given.choice<OnCpu>("on_cpu");
   if (layout.tp > 1 && call.rows != Rows::pool) call.rank = given.integer("rank", 0, layout.tp - 1);
   given.require(id.mode == Mode::eager || call.rows != Rows::pool, "rows", "is never replayed");
   if (call.compiled) given.require(id.mode == Mode::eager, "compiled", "is never replayed");
+  if (call.decoding)
+    given.require(id.mode == Mode::eager && !call.compiled && call.rows != Rows::pool, "decoding",
+                  "is for plain eager calls");
   return call;
 }
 

@@ -26,6 +26,7 @@ struct LayerCall {
   bool compiled = false;
   std::optional<int> layer;  // Its index, unless it is of the model's commonest kind.
   OnCpu on_cpu = OnCpu::nothing;
+  bool decoding = false;  // Eagerly, by the kernels that an engine keeps for decoding. A replay always is.
 
   auto operator<=>(const LayerCall&) const = default;
 };
@@ -36,6 +37,7 @@ struct EngineSizes {
   std::vector<int> captured;
   std::vector<int> tuned;
   bool compiles = false;
+  int most_decoded = 0;  // Zero unless decoding has kernels of its own.
 };
 
 // One rank's calls, shuffled, so that replays come between eager calls of other sizes.

@@ -171,7 +171,7 @@ def test_passes_of_our_own_kernels_cover_no_gguf_file(doctor):
     )
     assert "stored as GGUF BF16, which our own kernels cannot check" in report["reason"]
     report = doctor.report(*CPU, "--model", path, "--engine", "transformers", expect=3)
-    assert "only llama_cpp's layer" in report["reason"]
+    assert "only llama_cpp's and" in report["reason"]
 
 
 def test_other_types_and_tensors_are_named_as_not_checked(doctor):

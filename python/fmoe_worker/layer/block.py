@@ -33,6 +33,9 @@ class Built:
     most_tokens_in_memory: int = 0  # Zero where the engine's memory does not grow much with the batch.
     capture_sizes: list[int] = field(default_factory=list)
     compiles: bool = False
+    most_decoded: int = 0  # The longest batch of a `Block.decode`'s step, if there is one.
+    loads_once: bool = False  # It never frees a layer, so the next one needs a new process.
+    backend_option: str = ""  # Unless this release takes the first spelling in its serve.json.
 
 
 @dataclass
@@ -46,6 +49,9 @@ class Block:
     workspaces: Callable[[], Iterable[torch.Tensor]] = tuple
     # What it sets up besides, while it warms up and captures the graph for that many tokens.
     capturing: Callable[[int], ContextManager[object]] = lambda tokens: contextlib.nullcontext()
+    # Where decoding has kernels of its own, `forward` is the prefill, and graphs capture this. It takes a
+    # batch that is too long for one step in several.
+    decode: Forward | None = None
 
 
 def find_block(model: torch.nn.Module, layer: int) -> str:

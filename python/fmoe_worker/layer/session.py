@@ -121,13 +121,14 @@ class LayerSession:
         """As a server does: largest first, from one memory pool, over slices of one input."""
         self._graph_input = self._pool[:1].repeat(max(sizes), 1)
         memory = torch.cuda.graph_pool_handle()
+        forward = self._block.decode or self._block.forward
         for size in sorted(sizes, reverse=True):
             with self._block.capturing(size), self._block.context(size):
-                self._block.forward(self._graph_input[:size].clone())
+                forward(self._graph_input[:size].clone())
             graph = torch.cuda.CUDAGraph()
             with self._block.capturing(size), self._block.context(size), _capturing(graph, memory):
                 # The experts may overwrite their input, which in a server is the attention's output.
-                output = self._block.forward(self._graph_input[:size].clone())
+                output = forward(self._graph_input[:size].clone())
             self._graphs[size] = graph, output
 
     def _call(self, request: Header, rows: torch.Tensor) -> bytearray:
@@ -142,7 +143,7 @@ class LayerSession:
         else:
             poison_free_memory([x])
             with self._block.context(len(x)):
-                y = (self._compile() if request["compiled"] else self._block.forward)(x)
+                y = self._eager_function(request)(x)
         if y.shape != x.shape:
             raise Violation(f"its output has the shape {list(y.shape)}, not {list(x.shape)}")
         content = bytearray(x.numel() * x.element_size())
@@ -150,6 +151,8 @@ class LayerSession:
         return content
 
     def _first_wrong_stage(self, request: Message, rows: torch.Tensor) -> str:
+        if self._block.module is None:
+            return "The engine does not show its stages."
         stages = Stages(self._block.module, len(rows))
         try:
             content = self._call({"mode": "eager", "compiled": False}, rows)
@@ -179,7 +182,13 @@ class LayerSession:
 
         return median_seconds(replay if request["mode"] == "replay" else call)
 
-    def _compile(self) -> Forward:
+    def _eager_function(self, request: Header) -> Forward:
+        if request.get("decoding"):
+            if self._block.decode is None:
+                raise Undrivable("its block does not tell decoding from prefill")
+            return self._block.decode
+        if not request["compiled"]:
+            return self._block.forward
         if self._compiled is None:
             self._compiled = torch.compile(self._block.forward, dynamic=True)
         return self._compiled

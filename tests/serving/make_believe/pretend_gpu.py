@@ -39,7 +39,7 @@ class OnTheProcessor(torch.overrides.TorchFunctionMode):
 
 
 def _asked_by_an_engine():
-    return sys._getframe(1).f_globals["__name__"].startswith(("vllm.", "sglang."))
+    return sys._getframe(1).f_globals["__name__"].startswith(("vllm.", "sglang.", "freetoken."))
 
 
 def _register_for_the_processor():

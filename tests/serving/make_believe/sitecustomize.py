@@ -1,4 +1,4 @@
-"""Lets a worker run vLLM's or SGLang's CUDA build on the processor, with the fault that $PLANT names."""
+"""Lets a worker run an engine's CUDA build on the processor, with the fault that $PLANT names."""
 
 import gc
 import importlib
@@ -10,7 +10,9 @@ class BeforeEngine:
     """Waits for the engine's import, by when a worker or a repro.py has turned Triton's interpreter on."""
 
     def find_spec(self, name, *_):
-        if name in ("vllm", "sglang") and {"fmoe_worker.layer.session", "interpreter"} & set(sys.modules):
+        if name in ("vllm", "sglang", "freetoken") and {"fmoe_worker.layer.session", "interpreter"} & set(
+            sys.modules
+        ):
             sys.meta_path.remove(self)
             # Collections slow the imports down, and these workers are small and short-lived.
             gc.disable()

@@ -17,13 +17,13 @@ from .start import HERE
 
 def capture(block: Any, graph_input: torch.Tensor, sizes: set[int]) -> dict[int, Any]:
     """As a server does: largest first, from one memory pool, over slices of one input."""
-    graphs, memory = {}, torch.cuda.graph_pool_handle()
+    graphs, memory, forward = {}, torch.cuda.graph_pool_handle(), block.decode or block.forward
     for size in sorted(sizes, reverse=True):
         with block.capturing(size), block.context(size):
-            block.forward(graph_input[:size].clone())
+            forward(graph_input[:size].clone())
         graph = torch.cuda.CUDAGraph()
         with block.capturing(size), block.context(size), torch.cuda.graph(graph, memory):
-            graphs[size] = graph, block.forward(graph_input[:size].clone())
+            graphs[size] = graph, forward(graph_input[:size].clone())
     return graphs
 
 
@@ -43,9 +43,10 @@ def run_steps(block: Any, tokens: torch.Tensor, batches: dict[str, torch.Tensor]
             graph_input[: len(x)].copy_(x)
             y.fill_(float("nan"))
             graph.replay()
-        if how in ("eager", "compiled"):
+        if how in ("eager", "decoding", "compiled"):
+            forward = block.decode if how == "decoding" else block.forward
             with block.context(len(x)):
-                y = (torch.compile(block.forward, dynamic=True) if how == "compiled" else block.forward)(x)
+                y = (torch.compile(forward, dynamic=True) if how == "compiled" else forward)(x)
         if (how, batch) == STEPS[-1]:
             outputs.append(y.float().cpu())
     return torch.stack(outputs)
