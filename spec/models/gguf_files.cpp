@@ -96,7 +96,9 @@ Model read_gguf_files(const fs::path& path) {
   if (const Json count = header.values.value("split.count", Json(0)); count != 0 && count != 1)
     header = header_of_parts(path, count);
   try {
-    return read_gguf_model(header);
+    Model model = read_gguf_model(header);
+    model.source.config_path = fs::absolute(path);
+    return model;
   } catch (const BadGguf& bad) {
     refuse_gguf(path, bad.what());
   } catch (const DenseModel& dense) {

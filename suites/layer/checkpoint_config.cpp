@@ -38,7 +38,7 @@ std::optional<std::string> why_layer_is_beyond_us(const Model& model) {
 Json one_layer_config(const Model& model) {
   if (model.layer.is_gguf()) {
     Json block = ggml_block_of(model.layer);
-    block["gguf_file"] = fs::absolute(model.source.config_path).string();
+    block["gguf_file"] = model.source.config_path;
     return block;
   }
   Json config = parse_json(model.source.config, "the model's configuration");

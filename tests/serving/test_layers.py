@@ -1,4 +1,4 @@
-"""The layer check on real releases of vLLM and SGLang, whose Triton kernels run under its interpreter."""
+"""The layer check on real releases of the engines, whose Triton kernels run under its interpreter."""
 
 import json
 import os
@@ -13,6 +13,7 @@ from reproducers import Reproducer
 HERE = pathlib.Path(__file__).resolve().parent
 INSTALLED = HERE.parents[1] / "build-serving"
 RELEASES = ("sglang-0.5.17", "sglang-1.0.1", "vllm-0.26.0", "vllm-0.36.0")
+PINNED_BY = {"freetoken-0.1.2": ["flashlib-0.3.0"], "freetoken-0.2.1": ["flashlib-0.4.0"]}
 outside_ci = pytest.mark.skipif(not os.environ.get("FMOE_EVERY_LAYER"), reason="FMOE_EVERY_LAYER=1 runs it")
 
 SMALL = {
@@ -65,7 +66,11 @@ NVFP4 = {
     "ignore": ["*self_attn*", "*shared_experts*", "model.layers.0.*", "lm_head"],
 }
 QUICK = ("--level", "quick", "--max-tokens", 3)
-SERVE = {"sglang": ("sglang", "serve", "model"), "vllm": ("vllm", "serve", "model")}
+SERVE = {
+    "freetoken": ("ft", "serve", "--model", "model"),
+    "sglang": ("sglang", "serve", "model"),
+    "vllm": ("vllm", "serve", "model"),
+}
 TWO_RANKS = {"sglang": ("--tp", 2), "vllm": ("-tp", 2)}
 EXPERT_RANKS = {"sglang": ("--tp", 2, "--ep", 2), "vllm": ("-tp", 2, "-ep")}
 
@@ -96,7 +101,8 @@ class Server:
         self.command = (*SERVE[self.engine], *(arguments or {}).get(self.engine, ()))
         (doctor.home / "model").mkdir()
         (doctor.home / "model/config.json").write_text(json.dumps(config))
-        folders = (HERE / "make_believe", unpacked(release), INSTALLED / "python")
+        packages = map(unpacked, [release, *PINNED_BY.get(release, ())])
+        folders = (HERE / "make_believe", *packages, INSTALLED / "python")
         doctor.variables.update(
             PYTHONPATH=os.pathsep.join(map(str, folders)), TRITON_INTERPRET="1", OMP_NUM_THREADS="1"
         )
@@ -238,3 +244,28 @@ def test_a_wrong_shard_becomes_a_script_that_loads_every_rank(doctor, release):
     found = Reproducer(doctor, server.words("check", QUICK, ()), PLANT="shard")
     assert "WRONG" in found.run(1, PLANT="shard")
     found.run(0)
+
+
+@pytest.mark.parametrize("release", [pytest.param("freetoken-0.1.2", marks=outside_ci), "freetoken-0.2.1"])
+def test_offloaded_experts_that_come_from_another_layer_are_caught(doctor, release):
+    server = Server(doctor, release, QWEN)
+    report = server.check(*QUICK, "--skip", "*/freetoken.[ch]*", PLANT="another layer's expert")
+    assert (report["verdict"], statuses(report)["offload"]) == ("degraded", "fail")
+    assert all(failure.endswith("decoding=yes") for failure in failures(report, "offload"))
+    option = "--moe-backend" if release == "freetoken-0.1.2" else "--moe-strategy"
+    assert [one["arguments"] for one in report["served"] if one["status"] == "pass"] == [[option, "fused"]]
+
+
+@pytest.mark.parametrize("release", ["freetoken-0.1.2", "freetoken-0.2.1"])
+def test_offloaded_experts_pass_in_prefill_and_in_decoding(doctor, release):
+    report = Server(doctor, release, QWEN).check(*QUICK, more=("--cuda-graph-max-bs", 0))
+    assert [(one["backend"], one["eager"], one["status"]) for one in report["served"]] == [
+        ("offload", True, "pass")
+    ]
+    assert {case["id"].endswith("decoding=yes") for case in report["cases"]} == {False, True}
+
+
+@pytest.mark.parametrize("release", ["freetoken-0.2.1"])
+def test_a_model_that_the_engine_has_no_class_for_is_unavailable(doctor, release):
+    (served,) = Server(doctor, release, DEEPSEEK).check(*QUICK, expect=3)["served"]
+    assert (served["status"], "not supported" in served["reason"]) == ("unavailable", True)

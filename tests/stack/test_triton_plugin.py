@@ -3,7 +3,7 @@
 import sys
 
 CPU = ("--backend", "cpu", "--python", sys.executable)
-# What the interpreter gets wrong by itself: products, arithmetic and rounding in bf16, and autotuning.
+# What the interpreter gets wrong by itself: products, arithmetic, sums and rounding in bf16, and autotuning.
 IN_BF16 = """
 import torch, triton, triton.language as tl
 
@@ -17,7 +17,7 @@ def layer(x, w1, w2, weights, ids, routes, N: tl.constexpr):
     up = tl.dot(rows, tl.load(w1 + (expert * 2 + 1) * N * N + tile))
     y = tl.dot((gate * tl.sigmoid(gate) * up).to(tl.bfloat16), tl.load(w2 + expert * N * N + tile))
     y = y.to(tl.bfloat16) * tl.load(weights + route).to(tl.bfloat16)
-    tl.store(routes + route * N + n[None, :] + 0 * n[:, None], y, n[:, None] == 0)
+    tl.store(routes + route * N + n, tl.sum(y * 0.0625, 0))
 
 def experts_bf16(x, w1, w2, weights, ids):
     routes = x.new_empty(*ids.shape, 16)

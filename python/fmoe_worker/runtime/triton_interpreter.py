@@ -62,6 +62,21 @@ def _repair_bf16(interpreter: Any) -> None:
         source = widened(source)
         return rounded(source.data) if target.scalar == language.bfloat16 else cast(self, source, target)
 
+    def on_fp32(reduction: Callable[..., Any]) -> Callable[..., Any]:
+        def reduce(self: object, tensor: Any, *rest: object, **options: object) -> Any:
+            if not is_bf16(tensor.handle):
+                return reduction(self, tensor, *rest, **options)
+            result = reduction(self, tensor.to(language.float32), *rest, **options)
+            narrowed = [
+                one.to(language.bfloat16) if one.dtype.is_floating() else one
+                for one in (result if isinstance(result, tuple) else [result])
+            ]
+            return tuple(narrowed) if isinstance(result, tuple) else narrowed[0]
+
+        return reduce
+
+    interpreter.ReduceOps.sum = on_fp32(interpreter.ReduceOps.sum)
+    interpreter.ReduceOps.min_max = on_fp32(interpreter.ReduceOps.min_max)
     builder.cast_impl = cast_impl
     builder.get_bf16 = lambda self, value: rounded([value])
     for name in ARITHMETIC:

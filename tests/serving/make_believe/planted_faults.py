@@ -35,10 +35,23 @@ def load_first_shard_on_every_rank(module):
     experts._load_w2 = faulty
 
 
+def fetch_from_the_first_layer(module):
+    """Only decoding fetches single experts, and only a cache that several layers share can mix them up."""
+    copy_missing = module.OffloadMoeCache.copy_missing
+
+    def faulty(self):
+        self._pending_src_layer = 0
+        copy_missing(self)
+
+    module.OffloadMoeCache.copy_missing = faulty
+
+
 def plant(fault):
     if fault == "tuned row":
         after_import(*ALIGNERS)(misroute_in_blocks_of_32)
     elif fault == "shard":
         after_import(*EXPERTS)(load_first_shard_on_every_rank)
+    elif fault == "another layer's expert":
+        after_import("freetoken.moe.offload_cache")(fetch_from_the_first_layer)
     else:
         assert not fault

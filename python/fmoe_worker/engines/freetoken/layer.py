@@ -15,7 +15,7 @@ from freetoken import core, distributed
 from freetoken.engine import engine as engine_module
 from freetoken.engine import graph
 
-from ...layer.block import Block, Built, Refused, Undrivable
+from ...layer.block import Block, Built, Refused
 from ...layer.ranks import SimulatedRanks
 from ...runtime.protocol import Header
 from .layer_gguf import model_path_of
@@ -35,6 +35,13 @@ def _end_construction(*_: object) -> NoReturn:
 
 
 class _EngineWithoutPeers(engine_module.Engine):
+    """Each rank would take the GPU of its own number. Here they all have the one that is checked."""
+
+    device = property(lambda self: self._checked_device, lambda self, _: None)
+
+    def __init__(self, device: torch.device) -> None:
+        self._checked_device = device
+
     def _init_communication(self, config: Any) -> None:
         pass
 
@@ -43,13 +50,11 @@ class _EngineWithoutPeers(engine_module.Engine):
         return free, free
 
 
-def _binding(request: Header, device: torch.device) -> contextlib.AbstractContextManager[object]:
-    if hasattr(engine_module, "gpu_identity"):
-        selection = importlib.import_module("freetoken.gpu_select")
-        return mock.patch.object(selection, "bind_assigned_gpu", lambda *_: device)
-    if request["tp"] > 1 or device.index:
-        raise Undrivable("before 0.2 each rank takes the GPU of its own number; set CUDA_VISIBLE_DEVICES")
-    return contextlib.nullcontext()
+def _binding(device: torch.device) -> contextlib.AbstractContextManager[object]:
+    if not hasattr(engine_module, "gpu_identity"):
+        return contextlib.nullcontext()
+    selection = importlib.import_module("freetoken.gpu_select")
+    return mock.patch.object(selection, "bind_assigned_gpu", lambda *_: device)
 
 
 def _construct(engine: Any, config: Any, request: Header, device: torch.device, built: Built) -> None:
@@ -72,12 +77,12 @@ def _construct(engine: Any, config: Any, request: Header, device: torch.device, 
     answers = itertools.chain([False], itertools.repeat(torch.cuda.is_initialized()))
     core._GLOBAL_CTX = distributed.info._TP_INFO = None
     unused_gpu = mock.patch.object(torch.cuda, "is_initialized", lambda: next(answers))
-    with replaced, unused_gpu, _binding(request, device), contextlib.suppress(_ExpertsAreReady):
-        engine.__init__(config)
+    with replaced, unused_gpu, _binding(device), contextlib.suppress(_ExpertsAreReady):
+        engine_module.Engine.__init__(engine, config)
 
 
 def _start_engine(request: Header, device: torch.device, built: Built) -> Any:
-    engine = _EngineWithoutPeers.__new__(_EngineWithoutPeers)
+    engine = _EngineWithoutPeers(device)
     try:
         with model_path_of(request) as model_path:
             _construct(engine, server_config(request, model_path, built), request, device, built)

@@ -91,7 +91,7 @@ class LayerStack(BaseOP):
         vars(self._model_config).update(first_k_dense_replace=self._layer, num_layers=self._layer + count)
 
     def own_weights(self, weights: Iterator[tuple[str, torch.Tensor]]) -> Iterator[tuple[str, torch.Tensor]]:
-        """A GGUF file has every layer's, and the reader is not asked for those that come after the block's."""
+        """A GGUF file has every layer's. Those that come after the block's are never read."""
         missing = set(self.state_dict())
         for name, tensor in weights:
             if name.startswith(f"{self._name}."):
