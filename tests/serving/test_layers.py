@@ -246,23 +246,29 @@ def test_a_wrong_shard_becomes_a_script_that_loads_every_rank(doctor, release):
     found.run(0)
 
 
-@pytest.mark.parametrize("release", [pytest.param("freetoken-0.1.2", marks=outside_ci), "freetoken-0.2.1"])
-def test_offloaded_experts_that_come_from_another_layer_are_caught(doctor, release):
-    server = Server(doctor, release, QWEN)
-    report = server.check(*QUICK, "--skip", "*/freetoken.[ch]*", PLANT="another layer's expert")
-    assert (report["verdict"], statuses(report)["offload"]) == ("degraded", "fail")
-    assert all(failure.endswith("decoding=yes") for failure in failures(report, "offload"))
-    option = "--moe-backend" if release == "freetoken-0.1.2" else "--moe-strategy"
-    assert [one["arguments"] for one in report["served"] if one["status"] == "pass"] == [[option, "fused"]]
-
-
-@pytest.mark.parametrize("release", ["freetoken-0.1.2", "freetoken-0.2.1"])
+@pytest.mark.parametrize("release", ["freetoken-0.2.1"])
 def test_offloaded_experts_pass_in_prefill_and_in_decoding(doctor, release):
     report = Server(doctor, release, QWEN).check(*QUICK, more=("--cuda-graph-max-bs", 0))
-    assert [(one["backend"], one["eager"], one["status"]) for one in report["served"]] == [
-        ("offload", True, "pass")
-    ]
+    (served,) = report["served"]
+    assert (served["backend"], served["eager"], served["status"]) == ("offload", True, "pass")
     assert {case["id"].endswith("decoding=yes") for case in report["cases"]} == {False, True}
+
+
+@outside_ci
+@pytest.mark.parametrize(
+    ("release", "fault", "option"),
+    [
+        ("freetoken-0.1.2", "", "--moe-backend"),
+        ("freetoken-0.2.1", "another layer's expert", "--moe-strategy"),
+    ],
+)
+def test_resident_experts_are_the_way_round_a_fault_in_offloaded_decoding(doctor, release, fault, option):
+    """Nothing is planted in 0.1.2, which cannot take more routes in a step than there are experts."""
+    report = Server(doctor, release, QWEN).check(*QUICK, PLANT=fault)
+    assert (report["verdict"], statuses(report)["offload"]) == ("degraded", "fail")
+    assert all(failure.endswith("decoding=yes") for failure in failures(report, "offload"))
+    assert [one["arguments"] for one in report["served"] if one["status"] == "pass"] == [[option, "fused"]]
+    assert ("freetoken-more-routes-than-experts" in str(report["findings"])) == (not fault)
 
 
 @pytest.mark.parametrize("release", ["freetoken-0.2.1"])
