@@ -305,6 +305,8 @@ OptionGroups& OptionGroups::installation() {
   text("--root", "DIR", "Read the host's files from a copy, such as a snapshot", m_options.root);
   texts("--site-packages", "DIR", "Read packages from here, and run no interpreter. Repeatable",
         m_options.site_packages);
+  text("--engine-path", "PATH", "A llama.cpp or ollama to read too, beside those on PATH",
+       m_options.probed_engine);
   return python();
 }
 

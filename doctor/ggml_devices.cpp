@@ -7,6 +7,7 @@
 #include "harness/ggml/api.hpp"
 #include "harness/ggml/gpu_list.hpp"
 #include "harness/ggml/settings.hpp"
+#include "probes/facts/ggml_libraries.hpp"
 
 namespace fmoe {
 namespace {
@@ -35,21 +36,11 @@ Target target_for(const GgmlGpu& gpu, int index, const std::vector<Target>& know
   report.name = gpu.description;
   report.pci = gpu.pci;
   // One GPU may be listed by several back ends, and each has results of its own.
-  report.uuid = fmt::format("{}-{}-{}", fs::path(gpu.plugin).parent_path().filename().string() + gpu.name,
-                            report.uuid, gpu.pci);
+  const std::string identity = report.uuid.empty() ? gpu.pci : report.uuid;
+  report.uuid = identity.empty() ? gpu.name : identity + "-" + gpu.name;
   const bool is_software = matches_any({"llvmpipe*", "SwiftShader*"}, gpu.description);
-  report.evidence = is_software ? "emulation" : "hardware";
+  report.evidence = is_software ? "simulation" : "hardware";
   return target;
-}
-
-bool has_library_for(const GgmlInstallation& installation, const std::string& vendors_family) {
-  std::vector<std::string> libraries = installation.libraries;
-  libraries.insert(libraries.end(), installation.gpu_plugins.begin(), installation.gpu_plugins.end());
-  for (const fs::path& plugin : list_directory(installation.plugin_folder, "libggml-*.so"))
-    libraries.push_back(plugin);
-  return std::ranges::any_of(libraries, [&](const std::string& path) {
-    return matches_any({"*/libggml-" + vendors_family + ".so*", "*/libggml-vulkan.so*"}, path);
-  });
 }
 
 class GgmlDeviceFinder {
@@ -85,7 +76,9 @@ class GgmlDeviceFinder {
   // for kernels that never ran.
   void explain_falling_back() {
     const char* maker = m_vendor == "cuda" ? "NVIDIA" : "AMD";
-    if (has_library_for(m_installation, m_vendor)) {
+    const Tree here("/");
+    if (!ggml_libraries_for(here, m_installation, m_vendor).empty() ||
+        !ggml_libraries_for(here, m_installation, "vulkan").empty()) {
       throw ggml::Undrivable(fmt::format(
           "its ggml cannot use this host's {} GPU, and would fall back to the CPU; fmoe-doctor probe may say "
           "why, and {} checks it on the CPU",
@@ -127,7 +120,8 @@ void choose_targets(const Request& request, Setup& setup) {
   }
   // The command decides where it runs, so a pass elsewhere would say nothing of it.
   for (Target& target : setup.targets) {
-    if (matches_any({"", "auto", target.request.backend}, request.backend) || !target.usable()) continue;
+    const bool agrees = matches_any({"", "auto", target.request.backend}, request.backend);
+    if (agrees || !target.usable() || !setup.discovery.error.empty()) continue;
     target.report.not_run = fmt::format(
         "--backend is {}, but it would use {}; llama.cpp's own --device chooses, and --device "
         "none keeps it on the CPU",
@@ -150,7 +144,7 @@ Setup find_ggml_devices(const Request& request, const ServeCommand& command,
   if (setup.discovery.targets.empty()) {
     setup.backend = "cpu";
     setup.discovery.targets = devices_of_backend(request, "cpu", setup, cache);
-    for (Target& target : setup.discovery.targets) target.report.not_run = obstacle;
+    setup.discovery.error = obstacle;
   }
   choose_targets(request, setup);
   return setup;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Which ggml libraries a llama.cpp or ollama would load. Nothing is executed to find out.
+// Which llama.cpp or ollama the options or the command mean.
 
 #include "spec/served.hpp"
 

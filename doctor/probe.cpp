@@ -54,6 +54,11 @@ class Subject {
                             .timeout_seconds = run_options(request).timeout_seconds,
                             .compiles = has_interpreter,
                             .opens_devices = request.behaviour};
+    if (!request.probed_engine.empty()) {
+      examination.ggml_path = fs::absolute(request.probed_engine).lexically_normal();
+      if (!m_tree.exists(examination.ggml_path))
+        throw UsageError("--engine-path " + request.probed_engine + ": no such file or folder");
+    }
     if (is_live)
       examination.driver =
           std::async(std::launch::async | std::launch::deferred, [&request] { return ask_driver(request); });

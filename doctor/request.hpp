@@ -33,6 +33,7 @@ struct Request {
   std::vector<std::string> rules;
   std::vector<Acceptance> acceptances;
   std::string root;
+  std::string probed_engine;  // The --engine-path of `probe` and `snapshot`.
   std::vector<std::string> site_packages;
   std::string workload = "serve";
   std::optional<std::string> inject;

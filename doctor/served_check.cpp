@@ -32,9 +32,10 @@ std::optional<std::string> why_too_large_for_processor(const MoeLayer& layer) {
 }
 
 std::optional<std::string> why_ggml_is_undrivable(const Layout& layout, const GgmlInstallation& ggml,
-                                                  const Model& model) {
+                                                  const Model& model, const Setup& setup) {
   if (!model.layer.is_gguf()) return "it takes GGUF models, and " + model.name + " is none";
   if (!ggml.obstacle.empty()) return ggml.obstacle;
+  if (!setup.discovery.error.empty()) return setup.discovery.error;
   if (layout.tp > 1) return "it has no ranks";
   return std::nullopt;
 }
@@ -45,7 +46,7 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   if (!engine.has_layer)
     return "this release cannot build its layer; a check without --engine runs its kernels";
   if (const std::optional<GgmlInstallation>& ggml = command.layout.ggml) {
-    if (auto why = why_ggml_is_undrivable(command.layout, *ggml, model)) return why;
+    if (auto why = why_ggml_is_undrivable(command.layout, *ggml, model, setup)) return why;
   } else if (model.layer.is_gguf() && !engine.takes_gguf) {
     return "only llama_cpp's and freetoken's layers are built from a GGUF file";
   } else if (setup.host.python.executable.empty()) {

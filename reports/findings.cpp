@@ -17,6 +17,8 @@ std::span<const FindingText> finding_texts() {
        "Install ROCm 6 or later, or name another libamdhip64 in FMOE_HIP."},
       {"integrated-gpu-masked", "a processor's small GPU is visible beside a card",
        "Engines would spread work over both. It is left out of the check, and env and run hide it."},
+      {"ggml-without-gpu", "the llama.cpp or ollama that was checked has no back end for this host's GPU",
+       "It runs on the CPU, and that is what was checked. probe lists its back ends."},
       {"simulated-runtime", "the HIP runtime is the project's test double",
        "Kernels ran on the host's processor. The report says nothing about any GPU."},
       {"compile-failed", "the run-time compiler gave an error for a target",

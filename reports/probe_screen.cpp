@@ -60,6 +60,10 @@ class FactLines {
     show("toolkit", parts);
     for (const std::string& extension : items("/extensions"))
       show("code", {phrase("{}: {}", extension + "/package", extension + "/targets")});
+    for (const std::string& one : items("/ggml")) {
+      show(value(one + "/name"), {value(one + "/path"), phrase("for {}", one + "/backends"),
+                                  phrase("with code for {}", one + "/targets"), value(one + "/unread")});
+    }
     show("TE contract", {value("/transformer_engine/status")});
   }
 

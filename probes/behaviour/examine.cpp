@@ -129,6 +129,7 @@ Json examine(const Installation& installation, const Host& host, const Examinati
   for (const Json& target : facts["targets"]) guessed.push_back(target["name"]);
   if (examination.targets.empty() && !targets_of(driver).empty() && targets_of(driver) != guessed)
     facts = installation_facts(installation, host, targets_of(driver));
+  facts["ggml"] = ggml_facts(installation, facts, examination.ggml_path);
   const std::string triton_target = target_for_triton(facts, examination);
   if (!facts["triton"].is_null() && !triton_target.empty()) facts["triton"]["target"] = triton_target;
 

@@ -13,6 +13,7 @@ struct Examination {
   // or null. It may still be starting while the files are read.
   std::shared_future<Json> driver;
   std::vector<std::string> targets;  // In place of the host's GPUs.
+  std::string ggml_path;             // A llama.cpp or ollama that need not be on PATH.
   std::string parser;                // An interpreter that only parses source and metadata. Empty for none.
   std::string cache_directory;       // Empty for no cache.
   double timeout_seconds = 120;

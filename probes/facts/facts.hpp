@@ -26,6 +26,9 @@ bool is_passed_over(const Installation& installation, const std::string& package
 Json toolchain_facts(const Installation& installation, const Json& facts);
 Json extension_facts(const Installation& installation, const Json& facts);
 
+// The llama.cpp and ollama on PATH, llama-cpp-python, and the one at `named` unless that is empty.
+Json ggml_facts(const Installation& installation, const Json& facts, const std::string& named);
+
 // Under each variable's bin folder, on PATH, then in `usual`.
 std::optional<fs::path> find_tool(const Installation& installation, const std::string& name,
                                   std::initializer_list<const char*> variables = {},

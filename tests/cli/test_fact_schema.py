@@ -10,6 +10,7 @@ import test_builder_trials
 import test_extension_faults
 import test_field_faults
 import test_first_use_faults
+import test_ggml_faults
 import test_loader_faults
 import test_requirements
 from fault_pairs import toolkit
@@ -22,6 +23,7 @@ TABLES = [
     test_extension_faults,
     test_requirements,
     test_first_use_faults,
+    test_ggml_faults,
     test_loader_faults,
 ]
 # What no faulty host has.
@@ -71,6 +73,7 @@ def staged_reports(doctor):
         doctor, "--root", "all", "--rules", "all/rules.json", **stage(doctor.home / "all", FURNISHED)
     )
     yield probe(doctor, "unread", test_requirements.UNMET, "--python", "none")
+    yield probe(doctor, "static", {**NVIDIA, "usr/bin/llama-server": ""})
     yield run_probe(
         doctor,
         "--root",

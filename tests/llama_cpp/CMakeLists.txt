@@ -1,5 +1,5 @@
 # Needs what scripts/llama-cpp installs.
-add_library(ggml_faults MODULE planted_faults.cpp print_graphs.cpp)
+add_library(ggml_faults MODULE planted_faults.cpp planted_gpu_faults.cpp print_graphs.cpp)
 set_target_properties(ggml_faults PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_libraries)
 target_link_libraries(ggml_faults PRIVATE ${CMAKE_DL_LIBS})
 add_test(NAME llama_cpp.test_layers COMMAND ${FMOE_TEST_PYTHON} -B -m pytest -q -p no:cacheprovider

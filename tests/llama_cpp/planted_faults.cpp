@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <string_view>
-#include <utility>
 
 namespace {
 
@@ -41,6 +40,14 @@ void ggml_vec_dot_q6_K_q8_K(int inputs, float* sum, size_t sum_stride, const voi
   kernel(inputs - lost, sum, sum_stride, weights, weight_stride, x, x_stride, rows);
 }
 
+// And so do those of Q8_0.
+void ggml_vec_dot_q8_0_q8_0(int inputs, float* sum, size_t sum_stride, const void* weights,
+                            size_t weight_stride, const void* x, size_t x_stride, int rows) {
+  static auto* const kernel = real(ggml_vec_dot_q8_0_q8_0, __func__);
+  static const int lost = is_planted("lost-block") ? 32 : 0;
+  kernel(inputs - lost, sum, sum_stride, weights, weight_stride, x, x_stride, rows);
+}
+
 // Only repacked Q4_K weights come here.
 void ggml_gemv_q4_K_8x8_q8_K(int inputs, float* sums, size_t stride, const void* weights, const void* x,
                              int rows, int outputs) {
@@ -48,12 +55,6 @@ void ggml_gemv_q4_K_8x8_q8_K(int inputs, float* sums, size_t stride, const void*
   static const bool is_wrong = is_planted("repacked-row");
   kernel(inputs, sums, stride, weights, x, rows, outputs);
   if (is_wrong) sums[outputs - 1] = 0;
-}
-
-// Makes BLAS look like a device with memory of its own.
-bool ggml_backend_buft_is_host(void* kind) {
-  static bool has_lied = !is_planted("gpu");
-  return std::exchange(has_lied, true) && real(ggml_backend_buft_is_host, __func__)(kind);
 }
 
 // At 17 tokens alone, the activation is not computed, or the process aborts.

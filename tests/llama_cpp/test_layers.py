@@ -13,7 +13,7 @@ NEWEST, OLDER, OLLAMA = (
     ROOT / "build-llama-cpp" / name for name in ["llama.cpp-9222", "llama.cpp-6441", "ollama-0.24.0"]
 )
 EVERY_LAYER = os.environ.get("FMOE_EVERY_LAYER") == "1"
-BUILDS = [NEWEST, OLLAMA, *([OLDER] if EVERY_LAYER else [])]
+BUILDS = [NEWEST, OLDER, OLLAMA]
 SERVER = NEWEST / "bin/llama-server"
 SHIM = BUILD / "test_libraries/ggml_faults.so"
 BRIEF = ("--level", "quick", "--max-tokens", "17")
@@ -222,8 +222,6 @@ def test_what_cannot_be_driven_is_unverified_with_the_reason(doctor, model):
     assert "--engine-path" in reason("--engine", "llama_cpp", "--model", model, PATH="/nonexistent")
     assert "takes GGUF models" in reason("--model", "mixtral-8x7b", "--", SERVER)
     assert "--lora" in reason("--", SERVER, "-m", model, "--lora", "mine.gguf")
-    assert "it would use BLAS" in reason("--", SERVER, "-m", model, LD_PRELOAD=SHIM, GGML_FAULT="gpu")
-    doctor("check", *BRIEF, "--", SERVER, "-m", model, "-dev", "none", LD_PRELOAD=SHIM, GGML_FAULT="gpu")
     for wrong, complaint in [
         (("--engine-path", "absent", "--engine", "llama_cpp", "--model", model), "no such file"),
         (("--engine-path", OLLAMA, "--", SERVER, "-m", model), "but the command starts"),
