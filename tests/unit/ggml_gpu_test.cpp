@@ -4,7 +4,6 @@
 
 #include "core/random.hpp"
 #include "core/text.hpp"
-#include "formats/codes.hpp"
 #include "harness/ggml/api.hpp"
 #include "harness/ggml/settings.hpp"
 #include "reference/block_activation.hpp"
@@ -106,9 +105,9 @@ class OffsetExpert {
   }
 
   static double in_fp16(double value) {
-    std::array<uint8_t, 2> bits{};
-    write_number(NumberCode::fp16, bits.data(), 0, static_cast<float>(value));
-    return read_number(NumberCode::fp16, bits.data(), 0);
+    int exponent = 0;
+    const double fraction = std::frexp(value, &exponent);
+    return std::ldexp(std::round(std::ldexp(fraction, 11)), exponent - 11);
   }
 
   std::vector<float> product(int matrix, std::span<const float> x, Kernel kernel) const {
