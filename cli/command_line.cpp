@@ -160,6 +160,7 @@ class Parser {
         .host()
         .model()
         .layer()
+        .workload()
         .accept()
         .require()
         .strict()
@@ -169,6 +170,7 @@ class Parser {
         .host()
         .model()
         .layer()
+        .workload()
         .accept()
         .strict();
     command("run", "Start a command with those variables: run -- CMD...", run_command,
@@ -176,6 +178,7 @@ class Parser {
         .host()
         .model()
         .layer()
+        .workload()
         .accept()
         .strict()
         .level()

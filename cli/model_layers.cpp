@@ -27,6 +27,25 @@ std::vector<std::string> layer_engines(bool on_ggml) {
   return names;
 }
 
+// Those in a Python environment that have a layer for the workload.
+std::vector<std::string> python_engines_for(const Options& options) {
+  std::vector<std::string> names = layer_engines(false);
+  std::erase_if(names, [&](const std::string& name) {
+    return serve_options_of(name).only_trains && options.workload != "train";
+  });
+  return names;
+}
+
+std::vector<std::string> installed_among(std::vector<std::string> engines, const std::string& interpreter) {
+  std::vector<std::string> modules;
+  for (const std::string& engine : engines) modules.push_back(serve_options_of(engine).module);
+  const PythonEnvironment python = probe_python(interpreter, modules);
+  std::erase_if(engines, [&](const std::string& name) {
+    return !python.engines.contains(serve_options_of(name).module);
+  });
+  return engines;
+}
+
 // The engines whose layers are asked about whether or not they are installed.
 std::vector<std::string> own_engines_of(const Model& model) {
   return model.layer.is_gguf() ? layer_engines(true) : std::vector<std::string>{};
@@ -35,6 +54,7 @@ std::vector<std::string> own_engines_of(const Model& model) {
 Options options_for_layer(Options options, const std::string& engine, const RecordChoice& choice) {
   options.layer.engine = engine;
   options.adapters.clear();
+  if (!serve_options_of(engine).trains) options.workload = "serve";
   const bool runs_on_ggml = serve_options_of(engine).runs_on_ggml;
   if (!runs_on_ggml) options.layer.engine_path.clear();
   if (choice.backend == "cpu" && !runs_on_ggml && options.layer.max_tokens == 0)
@@ -76,8 +96,8 @@ Report check_or_recall(Options options) {
   const RecordChoice choice = choose_record(as_a_check_takes_them(options));
   std::vector<Report> layers;
   std::vector<std::string> engines = own_engines_of(*options.model);
-  for (const auto& [engine, folder] : probe_python(choice.interpreter, layer_engines(false)).engines)
-    engines.push_back(engine);
+  std::ranges::copy(installed_among(python_engines_for(options), choice.interpreter),
+                    std::back_inserter(engines));
   for (const std::string& engine : engines) {
     const Options of_layer = options_for_layer(options, engine, choice);
     layers.push_back(naming_its_engine(check_or_recall_one(of_layer), of_layer));
@@ -85,6 +105,7 @@ Report check_or_recall(Options options) {
   options.model->covered_by_layers = layers_cover_model(layers);
   Report report = check_or_recall_one(options);
   add_layers(layers, report);
+  if (options.workload == "train") require_gradients(layers, report);
   return report;
 }
 
@@ -98,7 +119,7 @@ Saved saved_with_layers(Options options) {
   std::vector<std::string> unrecorded;
   const std::vector<std::string> own_engines = own_engines_of(*options.model);
   std::vector<std::string> engines = own_engines;
-  std::ranges::copy(layer_engines(false), std::back_inserter(engines));
+  std::ranges::copy(python_engines_for(options), std::back_inserter(engines));
   for (const std::string& engine : engines) {
     const Options of_layer = options_for_layer(options, engine, choice);
     const RecordChoice own = choose_record(of_layer);
@@ -116,6 +137,7 @@ Saved saved_with_layers(Options options) {
           {"the layer of " + engine, "run check with this --model", Omission::engine});
   }
   add_layers(layers, saved.report);
+  if (options.workload == "train") require_gradients(layers, saved.report);
   for (const Saved& layer : recorded) add_layer_arguments(layer, saved);
   return saved;
 }

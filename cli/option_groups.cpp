@@ -310,11 +310,14 @@ OptionGroups& OptionGroups::installation() {
   return python();
 }
 
-OptionGroups& OptionGroups::diagnosis() {
-  text("--workload", "NAME", "With lora, a broken training contract is an error. Default: serve",
-       m_options.workload, {"serve", "lora"});
-  return rules();
+OptionGroups& OptionGroups::workload() {
+  text("--workload", "NAME",
+       "With lora, a broken training contract is an error; train adds the layer's gradients. Default: serve",
+       m_options.workload, {"serve", "lora", "train"});
+  return *this;
 }
+
+OptionGroups& OptionGroups::diagnosis() { return workload().rules(); }
 
 OptionGroups& OptionGroups::redact() {
   return flag("--redact", &Options::redact, "Leave out host and user names and GPU serials");

@@ -82,6 +82,7 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
   if (given.tp > 0) layout.tp = given.tp;
   // One rank holds every expert either way.
   layout.ep = (layout.ep || given.ep) && layout.tp > 1;
+  layout.trains = options.workload == "train" || serve_options_of(layout.engine).only_trains;
   if (given.max_tokens > 0) serve.max_tokens = given.max_tokens;
   serve.tries_every_backend = given.backend == "all";
   if (!given.backend.empty() && given.backend != "all") serve.backend = given.backend;

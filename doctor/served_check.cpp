@@ -10,6 +10,7 @@
 #include "doctor/backend_search.hpp"
 #include "doctor/check.hpp"
 #include "doctor/served_record.hpp"
+#include "doctor/training.hpp"
 #include "doctor/watched.hpp"
 #include "selection/outcomes.hpp"
 #include "spec/ggml_types.hpp"
@@ -43,6 +44,7 @@ std::optional<std::string> why_ggml_is_undrivable(const Layout& layout, const Gg
 std::optional<std::string> why_undrivable(const ServeCommand& command, const Model& model,
                                           const Setup& setup) {
   const ServeOptions& engine = serve_options_of(command.layout.engine);
+  if (auto why = why_untrainable(command.layout, model)) return why;
   if (!engine.has_layer)
     return "this release cannot build its layer; a check without --engine runs its kernels";
   if (const std::optional<GgmlInstallation>& ggml = command.layout.ggml) {
@@ -75,6 +77,7 @@ std::vector<SearchResults> search_on_each(const ServeCommand& command, const Mod
       trials.push_back(
           std::make_unique<BlockTrial>(kind, run.seed, setup.targets.front().request.cache_directory));
     }
+    add_gradients(command.layout, run.seed, trials);
   } catch (const std::bad_alloc&) {
     obstacle = "there is not enough host memory to draw its experts";
   } catch (const std::runtime_error& error) {
@@ -104,7 +107,7 @@ void require_usable_filters(const Request& request, const Model& model, const Se
         "--inject, --plugin and --adapter are for kernels, and do not go with an engine's layer");
   for (const std::string& id : request.cases) {
     if (!id.starts_with("layer/")) throw UsageError("--case " + id + " is no case of an engine's layer");
-    const std::optional<int> layer = parse_layer_call(parse_case_id(id), command.layout).layer;
+    const std::optional<int> layer = layer_of_named_case(id, command.layout, model);
     const auto is_that_kind = [&](const MoeLayer& kind) { return kind.indices.front() == layer; };
     if (layer && std::ranges::none_of(model.other_layers, is_that_kind))
       throw UsageError("--case " + id + ": layer must be the first of one of the model's rarer kinds");
@@ -132,6 +135,7 @@ std::string repeat_layer_command(const Request& request, const ServeCommand& com
   if (run.seed != 0) add({"--seed", std::to_string(run.seed)});
   if (layout.tp > 1) add({"--tp", std::to_string(layout.tp)});
   if (layout.ep) add({"--ep"});
+  if (layout.trains) add({"--workload", "train"});
   if (command.max_tokens > 0) add({"--max-tokens", std::to_string(command.max_tokens)});
   // Not every engine takes the name of its own choice.
   if (!served.is_default && !served.backend.empty() && !is_mixed_backend(served.backend))
@@ -202,6 +206,7 @@ Report perform_served_check(const Request& request, const ServeCommand& command)
   const Clock::time_point start = Clock::now();
   const Setup setup = set_up_for_layer(request, command);
   Report report = empty_report(request, setup);
+  if (command.layout.trains) add_training_findings(request, setup, report);
   Recorder recorder(request, setup, current_fingerprint(setup.host));
   const LayerResults results = run_layer_cases(request, command, setup, recorder, report);
   recorder.finish(report, watched_for_layer(results.footprint), [&](const Record& earlier) {

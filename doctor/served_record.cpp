@@ -44,6 +44,8 @@ std::vector<NotChecked> layer_omissions(const Report& report, const ServeCommand
   for (const CaseResult& result : report.cases) {
     if (result.device == device.id && result.status == Status::skip && result.id.ends_with("compiled=yes"))
       add_once(all, {result.impl + " under torch.compile", result.detail, Omission::path, device.id});
+    if (result.device == device.id && result.status == Status::skip && glob_match("*,ranks=*", result.id))
+      add_once(all, {result.impl + " with routes of another rank", result.detail, Omission::path, device.id});
   }
   if (report.backend == "cpu") all.push_back({"GPUs", "the engine ran on the processor"});
   if (report.backend == "vulkan" && device.evidence != "hardware")
@@ -52,6 +54,8 @@ std::vector<NotChecked> layer_omissions(const Report& report, const ServeCommand
     all.push_back({"cases outside the filters", "--only, --skip or --case leaves them out"});
   if (report.level == Level::quick) all.push_back({"most batch sizes", "--level is quick"});
   if (command.layout.tp > 1) all.push_back({"collectives", "the ranks ran in turn on one device"});
+  if (command.layout.trains && command.layout.tp == 1)
+    all.push_back({"the sums of gradients over ranks", "--tp N --ep checks those of transformers"});
   all.push_back({"attention", "the checkpoint holds only the MoE block"});
   all.push_back({"the installation's rules", "fmoe-doctor probe applies them"});
   return all;

@@ -4,6 +4,7 @@
 
 #include "core/text.hpp"
 #include "harness/ggml/settings.hpp"
+#include "harness/training_runner.hpp"
 
 namespace fmoe {
 namespace {
@@ -71,15 +72,16 @@ bool is_mixed_backend(const std::string& name) { return name.find(kBackendJoiner
 
 LayerOutcome run_every_kind(LayerAttempt attempt, const BlockTrials& trials, const Target& target,
                             const RunOptions& given, LayerWorker& worker) {
+  const auto run_kind = attempt.command.layout.trains ? run_training : run_layer;
   const std::vector<OnCpu> placements = placements_on(target, attempt.command, trials);
   const size_t count = placements.size() * trials.size();
   attempt.on_cpu = placements.front();
-  if (count == 1) return run_layer(attempt, *trials.front(), target, given, worker);
+  if (count == 1) return run_kind(attempt, *trials.front(), target, given, worker);
   RunOptions options = given;
   if (options.hunt && options.hunt->seconds) *options.hunt->seconds /= static_cast<double>(count);
   // The first kind's back end no longer tells whether the whole has been run.
   attempt.already_run.clear();
-  LayerOutcome whole = run_layer(attempt, *trials.front(), target, options, worker);
+  LayerOutcome whole = run_kind(attempt, *trials.front(), target, options, worker);
   if (whole.served.backend.empty() || whole.served.status == ServedStatus::unavailable) return whole;
   options.times_layers = false;
   std::vector<std::string> backends = {whole.served.backend};
@@ -88,7 +90,7 @@ LayerOutcome run_every_kind(LayerAttempt attempt, const BlockTrials& trials, con
     const BlockTrial& trial = *trials[i / placements.size()];
     if (i >= placements.size()) attempt.layer = trial.layer().indices.front();
     attempt.on_cpu = placements[i % placements.size()];
-    const LayerOutcome kind = run_layer(attempt, trial, target, options, worker);
+    const LayerOutcome kind = run_kind(attempt, trial, target, options, worker);
     add_kind(kind, attempt, whole);
     if (!kind.served.backend.empty()) add_once(backends, kind.served.backend);
   }

@@ -12,6 +12,7 @@
 #include "reports/served.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
+#include "spec/case_id.hpp"
 
 namespace fmoe {
 namespace {
@@ -246,7 +247,9 @@ class Screen {
         rest.push_back(&group);
       }
     }
-    if (!m_failures.empty() && !is_at_least(Brevity::one_in_full))
+    // `reproduce` takes the first failure, and does not follow a training step.
+    if (!m_failures.empty() && !is_at_least(Brevity::one_in_full) &&
+        !is_training_step(m_failures.front().first().id))
       line("  for a bug report: check with --json FILE, then `fmoe-doctor reproduce FILE --out DIR`");
     if (rest.empty()) return;
     const size_t more = shorten(rest);

@@ -70,4 +70,17 @@ void add_layers(const std::vector<Report>& layers, Report& report) {
   whole.give_to(report);
 }
 
+void require_gradients(const std::vector<Report>& layers, Report& report) {
+  std::string why = "no layer of transformers or Megatron-Core has been checked with --workload train";
+  for (const Report& layer : layers) {
+    if (!engine_of_layer(layer).trains) continue;
+    if (layer.verdict != Verdict::unverified) return;
+    why = layer.reason;
+  }
+  Judgement whole{.also_unverified = report.also_unverified};
+  whole.worsen(report.verdict, report.reason);
+  whole.worsen(Verdict::unverified, "no gradients were judged: " + why);
+  whole.give_to(report);
+}
+
 }  // namespace fmoe

@@ -12,4 +12,7 @@ bool layers_cover_model(const std::vector<Report>& layers);
 
 void add_layers(const std::vector<Report>& layers, Report& report);
 
+// For a model that is to be trained: it is unverified unless some engine's gradients were judged.
+void require_gradients(const std::vector<Report>& layers, Report& report);
+
 }  // namespace fmoe

@@ -84,6 +84,7 @@ std::string served_record_name(const std::string& backend, const ServeCommand& c
   const Layout& layout = command.layout;
   Json identity = {command.layer_digest, layout.model, layout.tp, layout.ep, layout.arguments};
   if (layout.ggml) identity.push_back(*layout.ggml);
+  if (layout.trains) identity.push_back("train");
   return fmt::format("{}+{}+{:.12}", layout.ggml ? kGgmlRecords : backend, layout.engine,
                      digest(dump_json(identity)));
 }

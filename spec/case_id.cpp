@@ -36,6 +36,8 @@ CaseId parse_case_id(const std::string& text) {
   return {parts[0], parts[1], from_name<Mode>(parts[2]), parts[3]};
 }
 
+bool is_training_step(const std::string& case_id) { return glob_match("layer/*[,/]dy=*", case_id); }
+
 Parameters::Parameters(const std::string& text, const std::vector<std::string>& known_names) {
   for (const std::string& pair : split(text, ',')) {
     const size_t equals = pair.find('=');

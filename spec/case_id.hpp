@@ -23,6 +23,9 @@ struct CaseId {
 // Checks the form alone. What the parts mean is for the operation's suite to say.
 CaseId parse_case_id(const std::string& text);
 
+// Whether it is a layer's forward and backward pass, and not a call.
+bool is_training_step(const std::string& case_id);
+
 // The last part of a case id, in any order. To read a parameter that is not there is an error.
 class Parameters {
  public:

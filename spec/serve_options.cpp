@@ -23,12 +23,16 @@ const std::vector<ServeOptions>& every_serve_options() {
     for (const EmbeddedFile& file : serve_descriptions()) {
       ServeOptions& options = list.emplace_back();
       options.engine = std::filesystem::path(file.name).parent_path().filename();
+      options.module = options.engine;
       const Json description = parse_json(file.text, file.name);
       Declaration(description)
           .optional("commands", options.commands)
           .optional("has_layer", options.has_layer)
           .optional("runs_on_cpu", options.runs_on_cpu)
           .optional("takes_gguf", options.takes_gguf)
+          .optional("trains", options.trains)
+          .optional("only_trains", options.only_trains)
+          .optional("module", options.module)
           .optional("runs_on_ggml", options.runs_on_ggml)
           .optional("model", options.model)
           .optional("tp", options.tp)

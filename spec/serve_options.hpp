@@ -15,7 +15,10 @@ struct ServeOptions {
   std::vector<std::vector<std::string>> commands;  // The words that start its server.
   bool has_layer = false;                          // Its folder has a layer.py.
   bool runs_on_cpu = false;
-  bool takes_gguf = false;  // Besides safetensors.
+  bool takes_gguf = false;   // Besides safetensors.
+  bool trains = false;       // Its folder has a train.py.
+  bool only_trains = false;  // So it has no layer to check under another workload.
+  std::string module;        // That shows it to be installed. Its own name, unless that is a namespace.
   bool runs_on_ggml =
       false;  // It takes GGUF models alone, and harness/ggml builds its layer in place of a layer.py.
   std::vector<std::string> model;

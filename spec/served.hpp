@@ -51,6 +51,7 @@ struct Layout {
   std::vector<std::string>
       arguments;  // The rest of the command, but for options that cannot reach the layer.
   std::optional<GgmlInstallation> ggml;  // In place of a Python environment, for an engine that runs on ggml.
+  bool trains = false;                   // Its gradients are judged too.
 };
 
 enum class ServedStatus { pass, fail, unavailable, unverified };

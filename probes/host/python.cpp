@@ -17,7 +17,12 @@ size = int.from_bytes(stream.read(4), "little")
 request = b""
 while len(request) < size:
     request += stream.read(size - len(request))
-specs = {name: importlib.util.find_spec(name) for name in json.loads(request)["engines"]}
+def find(name):
+    try:
+        return importlib.util.find_spec(name)
+    except ImportError:  # The parent of a dotted name is missing.
+        return None
+specs = {name: find(name) for name in json.loads(request)["engines"]}
 later = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
 reply = json.dumps({
     "version": platform.python_version(),

@@ -25,6 +25,8 @@ std::shared_ptr<fs::path> temporary_folder(const fs::path& parent) {
           }};
 }
 
+}  // namespace
+
 void decode_hidden(const MoeLayer& layer, std::span<const uint16_t> bits, std::span<float> values) {
   if (layer.dtype == "float16") {
     std::ranges::transform(bits, values.begin(),
@@ -34,8 +36,6 @@ void decode_hidden(const MoeLayer& layer, std::span<const uint16_t> bits, std::s
                            [](uint16_t one) { return static_cast<float>(reference::decode_bf16(one)); });
   }
 }
-
-}  // namespace
 
 BlockTrial::BlockTrial(const Model& model, uint64_t seed, const fs::path& parent)
     : m_layer(model.layer), m_pool(draw_token_pool(m_layer, derive_seed(seed, "tokens"))) {

@@ -11,6 +11,11 @@ struct WrongRows {
   ErrorMap where;
 };
 
+class GradientTrial;
+
+// From the model's type, bf16 or fp16.
+void decode_hidden(const MoeLayer& layer, std::span<const uint16_t> bits, std::span<float> values);
+
 // One model's checkpoint, tokens and judge, shared by every back end, rank and device.
 class BlockTrial {
  public:
@@ -39,6 +44,8 @@ class BlockTrial {
   const std::vector<PoolToken>& tokens() const { return m_pool.tokens; }
   const std::vector<std::vector<reference::Contribution>>& contributions() const { return m_contributions; }
   const std::vector<reference::RowJudge>& judges(InputType inputs) const { return m_judges.at(inputs); }
+
+  std::shared_ptr<const GradientTrial> gradients;  // Only for a layout that trains.
 
  private:
   MoeLayer m_layer;

@@ -114,7 +114,7 @@ void SafetensorsWriter::write(const std::string& name, std::span<const std::byte
   write_at(m_shards.at(tensor.shard), part, tensor.offset + index * part.size());
 }
 
-StoredTensor read_safetensor(const fs::path& folder, const std::string& name) {
+StoredTensor read_safetensor(const fs::path& folder, const std::string& name, int part, int parts) {
   const std::string shard = read_json(folder / "model.safetensors.index.json").at("weight_map").at(name);
   std::ifstream file;
   file.exceptions(std::ios::failbit | std::ios::badbit);
@@ -125,11 +125,12 @@ StoredTensor read_safetensor(const fs::path& folder, const std::string& name) {
   file.read(text.data(), std::ssize(text));
   const Json entry = parse_json(text, shard).at(name);
   const std::array<std::streamoff, 2> extent = entry.at("data_offsets");
-  StoredTensor tensor{.content = Buffer(extent[1] - extent[0])};
+  const std::streamoff bytes = (extent[1] - extent[0]) / parts;
+  StoredTensor tensor{.content = Buffer(bytes)};
   for (const std::string_view type : names_of(DType{})) {
     if (entry.at("dtype") == safetensors_name(from_name<DType>(type))) tensor.dtype = from_name<DType>(type);
   }
-  file.seekg(extent[0], std::ios::cur).read(tensor.content.as<char>().data(), extent[1] - extent[0]);
+  file.seekg(extent[0] + part * bytes, std::ios::cur).read(tensor.content.as<char>().data(), bytes);
   return tensor;
 }
 

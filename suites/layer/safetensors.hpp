@@ -46,7 +46,7 @@ struct StoredTensor {
   Buffer content;
 };
 
-// From a checkpoint that the writer made. Throws std::runtime_error.
-StoredTensor read_safetensor(const fs::path& folder, const std::string& name);
+// One of a tensor's equal parts, from a checkpoint that the writer made. Throws std::runtime_error.
+StoredTensor read_safetensor(const fs::path& folder, const std::string& name, int part = 0, int parts = 1);
 
 }  // namespace fmoe

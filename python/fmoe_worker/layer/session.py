@@ -18,6 +18,7 @@ from ..runtime.memory import POISON, poison_free_memory
 from ..runtime.obstacles import failed_build
 from ..runtime.protocol import Header, Message, Violation, describe
 from ..runtime.timing import median_seconds
+from ..train.trainer import Trainer
 from .block import Block, Built, Forward, Refused, Undrivable
 from .stages import Stages
 from .tuned_tables import TunedTables
@@ -53,6 +54,7 @@ class LayerSession:
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, torch.Tensor]] = {}
         self._block = Block(torch.clone)
         self._compiled: Forward | None = None
+        self._trainer: Trainer | None = None
         self._built = Built(self._version)
         self._has_answered = False
         self._pool = self._graph_input = torch.empty(0)
@@ -62,6 +64,8 @@ class LayerSession:
         if self._request["do"] == "load":
             self._load_block(request)
             return Message({"status": "pass", "built": dataclasses.asdict(self._built)})
+        if self._trainer and self._request["do"] == "train":
+            return self._trainer.answer(request)
         with torch.inference_mode():
             if self._request["do"] == "capture":
                 self._capture(request.header["sizes"])
@@ -116,6 +120,7 @@ class LayerSession:
             self._built.capture_sizes, self._built.compiles = [], False
         tokens = torch.frombuffer(request.blobs[0], dtype=getattr(torch, request.header["dtype"]))
         self._pool = tokens.view(-1, request.header["hidden"]).to(self._device)
+        self._trainer = Trainer(request.header, self._block, self._pool)
 
     def _capture(self, sizes: list[int]) -> None:
         """As a server does: largest first, from one memory pool, over slices of one input."""

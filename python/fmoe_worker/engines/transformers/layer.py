@@ -27,7 +27,8 @@ def _model_class(config: Any) -> Any:
     return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
 
 
-def _pretrained(request: Header, device: torch.device, built: Built) -> tuple[Any, str]:
+def pretrained_block(request: Header, device: torch.device, built: Built, **more: Any) -> tuple[Any, str]:
+    """The model, with nothing but the block in it, and the block's name. `more` goes to the loader."""
     config = transformers.AutoConfig.from_pretrained(request["folder"], trust_remote_code=False)
     config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
     kind = _model_class(config)
@@ -49,6 +50,7 @@ def _pretrained(request: Header, device: torch.device, built: Built) -> tuple[An
             dtype=getattr(torch, request["dtype"]),
             output_loading_info=True,
             **({"device_map": device} if hasattr(config, "quantization_config") else {}),
+            **more,
         )
     built.unloaded = sorted(name for name in loading["missing_keys"] if name.startswith(f"{blocks[-1]}."))
     return model, blocks[-1]
@@ -91,7 +93,7 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
     built.backends = sorted(
         {"eager", *offered}, key=lambda name: (name != "grouped_mm", name != "eager", name)
     )
-    model, name = _pretrained(request, device, built)
+    model, name = pretrained_block(request, device, built)
     built.backend = _implementation(model)
     if request["backend"]:
         _choose(model, request["backend"], built)

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "reference/block_gradients.hpp"
+
+namespace fmoe::reference {
+
+// Nothing when each of `values` is within the bound of `scale` times the right one; else what differed.
+std::optional<std::string> judge_row(const Uncertain& right, float scale, std::span<const float> values);
+
+// How much of one token a batch holds.
+struct TokenLoad {
+  int rows = 0;     // Of those whose output's gradient is not zero.
+  float scale = 0;  // The sum of their gradients, as a multiple of the token's own.
+};
+
+// Judges the gradient of one matrix or bias, for one batch. A bias is a matrix with one column.
+class WeightGradientJudge {
+ public:
+  struct Subject {
+    size_t rows = 0;
+    size_t depth = 0;
+    bool is_bias = false;
+    bool sums_in_16_bits = false;  // The sum over the batch may round after each row.
+  };
+
+  // `terms` must outlive the judge. There is a load for each token.
+  WeightGradientJudge(std::span<const GradientTerm> terms, std::span<const TokenLoad> loads,
+                      const Subject& subject);
+
+  bool is_zero() const { return m_terms.empty(); }
+
+  // For the root of its sum of squares, which is all that is read of most matrices in most steps.
+  std::optional<std::string> judge_norm(double norm) const;
+
+  // Each value, and then the size of the whole. `read` writes one row.
+  std::optional<std::string> judge_values(
+      const std::function<void(size_t row, std::span<float>)>& read) const;
+
+ private:
+  struct ScaledTerm {
+    Uncertain left;
+    const Uncertain* right;
+  };
+
+  void measure(double summing_error);
+
+  Subject m_subject;
+  std::vector<ScaledTerm> m_terms;
+  double m_energy = 0;  // The right gradient's sum of squares.
+  double m_variance = 0;
+  double m_size_tolerance = 0;
+};
+
+}  // namespace fmoe::reference
