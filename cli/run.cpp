@@ -19,7 +19,6 @@
 #include "reports/terminal.hpp"
 #include "spec/engine.hpp"
 #include "spec/known_faults.hpp"
-#include "spec/serve_options.hpp"
 
 namespace fmoe {
 namespace {
@@ -52,14 +51,13 @@ bool has_engine_arguments(const Saved& saved, const Invocation& invocation) {
   return true;
 }
 
-// A server whose layer we can build is held to its layout's record, and any other command to the host's.
+// A server of an MoE model is held to its layout's record, and any other command to the host's.
 // Returns why it cannot be told what the server would run, if so.
 std::optional<std::string> read_what_is_served(Options& options, const Invocation& invocation) {
   std::optional<ServeCommand> command;
   try {
     command = serve_command_of(invocation);
-    if (command && serve_options_of(command->layout.engine).has_layer &&
-        (options.model || !command->layout.model.empty())) {
+    if (command && (options.model || !command->layout.model.empty())) {
       choose_what_is_served(options, command);
       return std::nullopt;
     }
@@ -102,6 +100,11 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
   if (saved.report.is_simulated()) std::cerr << "fmoe-doctor: the record is from a simulated runtime\n";
   for (const std::string& caveat : caveats_of(saved.report)) std::cerr << "fmoe-doctor: " << caveat << '\n';
   exports = saved.variables;
+  // The host's record may know a way round a kernel that the layer's cases did not reach.
+  if (std::exchange(options.serve, std::nullopt)) {
+    options.model.reset();
+    if (Saved host = saved_for(options); allows_start(host.report.verdict)) exports.merge(host.variables);
+  }
   return 0;
 }
 

@@ -45,8 +45,6 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
                                           const Setup& setup) {
   const ServeOptions& engine = serve_options_of(command.layout.engine);
   if (auto why = why_untrainable(command.layout, model)) return why;
-  if (!engine.has_layer)
-    return "this release cannot build its layer; a check without --engine runs its kernels";
   if (const std::optional<GgmlInstallation>& ggml = command.layout.ggml) {
     if (auto why = why_ggml_is_undrivable(command.layout, *ggml, model, setup)) return why;
   } else if (model.layer.is_gguf() && !engine.takes_gguf) {

@@ -122,7 +122,7 @@ class LayerRunner {
       }
       m_shares.push_back(m_trial.decode(reply.output));
     }
-    const std::vector<float> others = sum_of_shares(m_layout.tp - 1);
+    const std::vector<float> others = shares_of_others(m_layout.tp - 1);
     std::optional<WrongRows> wrong;
     for (const InputType inputs : reference::kInputTypes) {
       if (inputs != InputType::none && inputs != m_trial.layer().storage.inputs.type &&
@@ -138,12 +138,9 @@ class LayerRunner {
     return !wrong || m_layout.tp == 1;
   }
 
-  std::vector<float> sum_of_shares(std::optional<int> left_out) const {
-    std::vector<float> sum(m_shares.front().size());
-    for (int rank = 0; rank < m_layout.tp; ++rank) {
-      if (rank != left_out) std::ranges::transform(sum, m_shares[rank], sum.begin(), std::plus());
-    }
-    return sum;
+  // Empty where there are none.
+  std::vector<float> shares_of_others(int rank) const {
+    return m_layout.tp > 1 ? sum_of_shares(m_shares, rank) : std::vector<float>{};
   }
 
   std::vector<LayerCall> named_calls() const {
@@ -186,7 +183,7 @@ class LayerRunner {
     for (const LayerCall& call : calls) {
       if (call.mode == Mode::replay) add_once(graph_sizes, call.tokens);
     }
-    const std::vector<float> others = m_layout.tp > 1 ? sum_of_shares(rank) : std::vector<float>{};
+    const std::vector<float> others = shares_of_others(rank);
     for (size_t i = 0; i < calls.size() && !should_stop(); ++i) {
       m_options.progress(i, calls.size(), id_of(calls[i]));
       if (calls[i].mode == Mode::replay && !graph_sizes.empty()) {
@@ -207,7 +204,7 @@ class LayerRunner {
     if ((!m_worker.is_running() || rank != m_loaded_rank) && !load(rank, first)) return false;
     const std::vector<int> graph_sizes = m_worker.built.capture_sizes;
     if (graph_sizes.empty()) return true;
-    run_call(first, m_layout.tp > 1 ? sum_of_shares(rank) : std::vector<float>{});
+    run_call(first, shares_of_others(rank));
     if (!m_worker.is_running()) return false;
     const LayerReply captured = m_worker.capture(graph_sizes);
     if (captured.status == Status::pass) return true;
@@ -242,7 +239,7 @@ class LayerRunner {
         return (call.rows == Rows::padded && !pads_batches) || !passes_filters(id_of(call), m_options);
       });
       empty_turns = calls.empty() ? empty_turns + 1 : 0;
-      const std::vector<float> others = m_layout.tp > 1 ? sum_of_shares(rank) : std::vector<float>{};
+      const std::vector<float> others = shares_of_others(rank);
       for (size_t i = 0; i < calls.size() && goes_on(); ++i) {
         if (started_rank != rank || !m_worker.is_running()) {
           m_served.cut_short = !start_hunting(rank, sizes.max_tokens);
@@ -346,7 +343,8 @@ class LayerRunner {
       if (m_refused) cases.clear();
     } else if (m_options.hunt && !m_has_hunted && !cases.empty()) {
       m_served.reason = "the hunt drew no call that the filters leave";
-    } else if (!cases.empty() && !m_trial.sees_a_lost_route(sum_of_shares(std::nullopt), m_inputs)) {
+    } else if (!cases.empty() &&
+               !m_trial.sees_a_lost_route(sum_of_shares(m_shares, std::nullopt), m_inputs)) {
       m_served.reason = fmt::format("at this size, the bound for {} inputs is too wide to show a lost route",
                                     name_of(m_inputs));
     } else if (!cases.empty()) {
@@ -409,6 +407,14 @@ std::vector<int32_t> rows_of_call(const Layout& layout, const LayerCall& call, c
                                   uint64_t seed) {
   return draw_rows(call, trial.pool_size(), trial.takes_infinity(),
                    derive_seed(seed, name_of(call.mode) + layer_parameters(layout, call)));
+}
+
+std::vector<float> sum_of_shares(const std::vector<std::vector<float>>& shares, std::optional<int> left_out) {
+  std::vector<float> sum(shares.empty() ? 0 : shares.front().size());
+  for (int rank = 0; rank < std::ssize(shares); ++rank) {
+    if (rank != left_out) std::ranges::transform(sum, shares[rank], sum.begin(), std::plus());
+  }
+  return sum;
 }
 
 LayerOutcome run_layer(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,

@@ -32,4 +32,7 @@ std::vector<int32_t> rows_of_call(const Layout& layout, const LayerCall& call, c
 LayerOutcome run_layer(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
                        const RunOptions& options, LayerWorker& worker);
 
+// Of the ranks' outputs for the pool.
+std::vector<float> sum_of_shares(const std::vector<std::vector<float>>& shares, std::optional<int> left_out);
+
 }  // namespace fmoe

@@ -25,8 +25,7 @@ bool could_be_served(const Report& layer) {
 
 // A layer that could never have run here is only listed as not checked.
 bool weighs_on_verdict(const Report& layer) {
-  return layer.verdict != Verdict::unverified ||
-         (could_be_served(layer) && engine_of_layer(layer).has_layer && layer.backend != "cpu");
+  return layer.verdict != Verdict::unverified || (could_be_served(layer) && layer.backend != "cpu");
 }
 
 void add_layer_choices(const Report& layer, Report& report) {

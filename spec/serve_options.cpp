@@ -27,7 +27,6 @@ const std::vector<ServeOptions>& every_serve_options() {
       const Json description = parse_json(file.text, file.name);
       Declaration(description)
           .optional("commands", options.commands)
-          .optional("has_layer", options.has_layer)
           .optional("runs_on_cpu", options.runs_on_cpu)
           .optional("takes_gguf", options.takes_gguf)
           .optional("trains", options.trains)
@@ -160,6 +159,9 @@ class ServeWords {
     } else if (among(m_options.harmless)) {
       if (equals == std::string::npos && next_is_value()) take();
     } else {
+      // The last count of graphs is the one that holds.
+      const auto is_same_option = [&](const std::string& eager) { return eager.starts_with(name + "="); };
+      if (std::ranges::any_of(m_options.eager, is_same_option)) m_command.eager = false;
       layout.arguments.push_back(name);
       if (equals != std::string::npos) layout.arguments.push_back(value());
       while (equals == std::string::npos && next_is_value()) layout.arguments.push_back(take());

@@ -13,7 +13,6 @@ namespace fmoe {
 struct ServeOptions {
   std::string engine;
   std::vector<std::vector<std::string>> commands;  // The words that start its server.
-  bool has_layer = false;                          // Its folder has a layer.py.
   bool runs_on_cpu = false;
   bool takes_gguf = false;   // Besides safetensors.
   bool trains = false;       // Its folder has a train.py.

@@ -11,6 +11,9 @@
 namespace fmoe {
 namespace {
 
+// A bug tracker takes attachments of about this size.
+constexpr size_t kMostStoredWeightBytes = size_t{16} << 20;
+
 // As python/fmoe_worker/reproducer/script/layer.py spells it.
 std::string way_of_calling(const LayerCall& call) {
   if (call.compiled) return "compiled";
@@ -69,7 +72,7 @@ class LayerSubject final : public FaultSubject {
     // An error may have left the engine in any state.
     if (result.failed()) stop();
     if (reply.status != Status::pass) return result;
-    if (const auto wrong = trial().judge(rows, reply.output, shares_of_others(call.rank), inputs())) {
+    if (const auto wrong = trial().judge(rows, reply.output, sum_of_shares(m_shares, call.rank), inputs())) {
       result.status = Status::fail;
       result.detail = wrong->detail;
       result.wrong_at = wrong->where;
@@ -129,8 +132,10 @@ class LayerSubject final : public FaultSubject {
     }
     save_tensors(folder / "data.safetensors", tensors);
     fs::create_directory(folder / "checkpoint");
+    const bool is_seeded = m_current->pattern == WeightPattern::repeating;
+    if (is_seeded) plan["seeds"] = {{"checkpoint", trial().folder()}, {"bytes", kWeightSeedBytes}};
     for (const fs::path& file : list_directory(trial().folder())) {
-      if (file.extension() != ".json" && file.extension() != ".safetensors") continue;
+      if (file.extension() != ".json" && (is_seeded || file.extension() != ".safetensors")) continue;
       const fs::path copy = folder / "checkpoint" / file.filename();
       fs::copy_file(file, copy);
       fs::permissions(copy, fs::status(folder / "data.safetensors").permissions());
@@ -139,6 +144,7 @@ class LayerSubject final : public FaultSubject {
     layer.erase("folder");
     layer.erase("rank");
     plan["settings"].update({{"LAYER", layer},
+                             {"SEEDED", is_seeded},
                              {"GRAPHS", has_graphs},
                              {"REPEATS", m_failure.intermittent ? kCallsForIntermittentFault : 1},
                              {"INTERPRETED", m_target.emulated() && variable("TRITON_INTERPRET") == "1"}});
@@ -164,6 +170,17 @@ class LayerSubject final : public FaultSubject {
     }
   }
 
+  void seed_large_layer(const std::function<bool()>& still_fails) override {
+    if (trial().checkpoint_bytes() <= kMostStoredWeightBytes || trial().layer().is_gguf()) return;
+    const std::shared_ptr<const Drawn> before = m_current;
+    try {
+      use(draw(before->model, WeightPattern::repeating));
+    } catch (const std::runtime_error&) {
+      return;  // No room for a second checkpoint.
+    }
+    if (!still_fails()) use(before);
+  }
+
   bool restore_layer() override {
     const bool was_cut = m_current != m_full;
     use(m_full);
@@ -184,12 +201,14 @@ class LayerSubject final : public FaultSubject {
  private:
   struct Drawn {
     Model model;
+    WeightPattern pattern;
     BlockTrial trial;
   };
 
-  std::shared_ptr<const Drawn> draw(const Model& model) const {
+  std::shared_ptr<const Drawn> draw(const Model& model,
+                                    WeightPattern pattern = WeightPattern::distinct) const {
     return std::shared_ptr<const Drawn>(
-        new Drawn{model, {model, m_run.seed, m_target.request.cache_directory}});
+        new Drawn{model, pattern, {model, m_run.seed, m_target.request.cache_directory, pattern}});
   }
 
   void use(std::shared_ptr<const Drawn> drawn) {
@@ -246,14 +265,6 @@ class LayerSubject final : public FaultSubject {
     const LayerReply reply = load(call.rank);
     return reply.status == Status::pass && call.mode == Mode::replay ? m_worker.capture({call.tokens})
                                                                      : reply;
-  }
-
-  std::vector<float> shares_of_others(int rank) const {
-    std::vector<float> sum(m_shares.empty() ? 0 : m_shares.front().size());
-    for (int other = 0; other < std::ssize(m_shares); ++other) {
-      if (other != rank) std::ranges::transform(sum, m_shares[other], sum.begin(), std::plus());
-    }
-    return sum;
   }
 
   const Report& m_report;

@@ -69,15 +69,19 @@ class Reproducer {
     return result;
   }
 
-  // It gives no answer once that share of the time is spent, or for a failure of another kind.
+  // No answer for a failure of another kind.
+  std::optional<bool> still_fails(const CaseId& id) {
+    const CaseResult result = try_case(id);
+    if (result.status == Status::pass) return false;
+    if (!fails_alike(result, m_fault)) return std::nullopt;
+    m_latest = result;
+    return true;
+  }
+
+  // It gives no answer once that share of the time is spent.
   FailsAlike asking_until(double share) {
     return [this, share](const CaseId& id) -> std::optional<bool> {
-      if (!has_time(share)) return std::nullopt;
-      const CaseResult result = try_case(id);
-      if (result.status == Status::pass) return false;
-      if (!fails_alike(result, m_fault)) return std::nullopt;
-      m_latest = result;
-      return true;
+      return has_time(share) ? still_fails(id) : std::nullopt;
     };
   }
 
@@ -119,6 +123,7 @@ class Reproducer {
     m_subject->shrink_layer([&] { return fails(id).value_or(false); });
     const bool has_one_size = id.parameters.find("rows=pool") != std::string::npos;
     if (!has_one_size) id = shrink_case(id, sizes, fails);
+    m_subject->seed_large_layer([&] { return still_fails(id).value_or(false); });
     m_found.stage = m_subject->first_wrong_stage(id);
     m_found.smallest = m_latest;
     if (!m_found.can_have_script || write_any_form({{id}})) return;
@@ -140,6 +145,7 @@ class Reproducer {
         needed.push_back(steps.at(index));
       if (!needed.empty() && shows(needed, form)) steps = needed;
       m_subject->shrink_layer([&] { return has_time() && shows(steps, form); });
+      m_subject->seed_large_layer([&] { return shows(steps, form); });
       if (!m_found.has_script || m_written_for != m_subject->layer_summary()) shows(steps, form);
       m_found.smallest = m_fault;
       m_found.edges = {"right in a process that has run nothing else"};

@@ -40,6 +40,8 @@ class FaultSubject {
 
   // Cuts a layer's sizes down while `still_fails`. `restore_layer` undoes that, and says if there was a cut.
   virtual void shrink_layer(const std::function<bool()>& /*still_fails*/) {}
+  // Gives a layer that is still large weights that grow from seeds, if it `still_fails` with those.
+  virtual void seed_large_layer(const std::function<bool()>& /*still_fails*/) {}
   virtual bool restore_layer() { return false; }
   virtual std::string layer_summary() const { return ""; }
   virtual std::string first_wrong_stage(const CaseId&) { return ""; }

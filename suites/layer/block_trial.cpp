@@ -37,7 +37,7 @@ void decode_hidden(const MoeLayer& layer, std::span<const uint16_t> bits, std::s
   }
 }
 
-BlockTrial::BlockTrial(const Model& model, uint64_t seed, const fs::path& parent)
+BlockTrial::BlockTrial(const Model& model, uint64_t seed, const fs::path& parent, WeightPattern pattern)
     : m_layer(model.layer), m_pool(draw_token_pool(m_layer, derive_seed(seed, "tokens"))) {
   if (!m_pool.reaches_every_expert) {
     throw std::runtime_error(
@@ -45,7 +45,7 @@ BlockTrial::BlockTrial(const Model& model, uint64_t seed, const fs::path& parent
                     m_layer.experts));
   }
   m_folder = temporary_folder(parent);
-  m_contributions = write_checkpoint(model, m_pool, seed, *m_folder, m_writer);
+  m_contributions = write_checkpoint(model, m_pool, seed, pattern, *m_folder, m_writer);
   for (const InputType inputs : reference::kInputTypes) {
     for (const auto& parts : m_contributions) m_judges[inputs].emplace_back(m_layer, parts, inputs);
   }

@@ -20,7 +20,8 @@ void decode_hidden(const MoeLayer& layer, std::span<const uint16_t> bits, std::s
 class BlockTrial {
  public:
   // Writes the checkpoint in a new folder under `parent`. Throws std::runtime_error with what it lacks.
-  BlockTrial(const Model& model, uint64_t seed, const fs::path& parent);
+  BlockTrial(const Model& model, uint64_t seed, const fs::path& parent,
+             WeightPattern pattern = WeightPattern::distinct);
 
   const MoeLayer& layer() const { return m_layer; }
   const fs::path& folder() const { return *m_folder; }

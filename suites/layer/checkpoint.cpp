@@ -59,13 +59,14 @@ struct DrawnProjection {
 // The routed experts, or the shared one.
 class ExpertGroup {
  public:
-  ExpertGroup(const MoeLayer& layer, bool shared, const TokenPool& pool, uint64_t seed)
+  ExpertGroup(const MoeLayer& layer, bool shared, const TokenPool& pool, uint64_t seed, WeightPattern pattern)
       : m_layer(layer),
         m_names(shared ? layer.shared.projections : layer.projections),
         m_storage(shared ? layer.shared.storage : layer.storage),
         m_count(shared ? 1 : layer.experts),
         m_stacked(!shared && m_names.stacked()),
         m_seed(derive_seed(seed, shared ? "shared" : "routed")),
+        m_pattern(pattern),
         m_arithmetic{.intermediate = shared ? layer.shared.intermediate : layer.intermediate,
                      .activation = shared ? layer.shared.activation : layer.activation,
                      .weight_on_input = !shared && layer.router.weight_on_input,
@@ -131,6 +132,21 @@ class ExpertGroup {
     return array_name(tensor_name(projection.pattern, m_layer.indices.front(), expert), array);
   }
 
+  // A vector is small, and one that gives each input's group must keep its counts.
+  void repeat_seeds(DrawnProjection& drawn) const {
+    const auto& [format, fnuz, rows, depth] = drawn.shape;
+    // Where scales lie among the codes, a seed would put codes in their places.
+    if (m_storage.quantized && !format->has(ArrayRole::scales)) return;
+    for (size_t i = 0; i < drawn.arrays.size(); ++i) {
+      if (format->arrays[i].shape(rows, depth).size() < 2) continue;
+      const std::span<char> bytes = drawn.arrays[i].as<char>();
+      for (size_t at = kWeightSeedBytes; at < bytes.size(); at += kWeightSeedBytes)
+        std::copy_n(bytes.begin(), std::min(kWeightSeedBytes, bytes.size() - at), &bytes[at]);
+      // It is the stored order that must repeat.
+      if (is_transposed()) drawn.arrays[i] = transposed(drawn.arrays[i], depth, rows);
+    }
+  }
+
   DrawnProjection write(const StoredProjection& projection, int expert,
                         const SafetensorsWriter& writer) const {
     const MatrixShape& shape = projection.shape;
@@ -141,6 +157,7 @@ class ExpertGroup {
                     .largest_input = projection.largest_input};
     if (projection.pattern != m_names.down) draw.tensor_scale_seed = m_seed;
     DrawnProjection drawn{.shape = shape, .arrays = draw_projection(shape, draw)};
+    if (m_pattern == WeightPattern::repeating) repeat_seeds(drawn);
     std::span<const Buffer> arrays = drawn.arrays;
     drawn.matrix = take_matrix(shape, arrays);
 
@@ -166,6 +183,7 @@ class ExpertGroup {
   int m_count;
   bool m_stacked;
   uint64_t m_seed;
+  WeightPattern m_pattern;
   reference::ExpertArithmetic m_arithmetic;
   std::vector<StoredProjection> m_projections;  // Down, up, and gate if it is stored apart.
 };
@@ -224,11 +242,11 @@ Buffer encode_hidden(const MoeLayer& layer, std::span<const float> values) {
 }
 
 std::vector<std::vector<Contribution>> write_checkpoint(const Model& model, const TokenPool& pool,
-                                                        uint64_t seed, const fs::path& folder,
-                                                        SafetensorsWriter& writer) {
+                                                        uint64_t seed, WeightPattern pattern,
+                                                        const fs::path& folder, SafetensorsWriter& writer) {
   const MoeLayer& layer = model.layer;
-  const ExpertGroup routed(layer, false, pool, seed);
-  const ExpertGroup shared(layer, true, pool, seed);
+  const ExpertGroup routed(layer, false, pool, seed, pattern);
+  const ExpertGroup shared(layer, true, pool, seed, pattern);
   const bool has_shared = layer.shared.intermediate > 0;
   const LatentSpace latent(layer, derive_seed(seed, "latent"));
   const std::vector<SmallTensor> small = small_tensors(layer, pool, latent);

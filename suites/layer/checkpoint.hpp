@@ -18,11 +18,17 @@ std::optional<std::string> why_layer_is_beyond_us(const Model& model);
 // The model's configuration, cut off after its first MoE layer.
 Json one_layer_config(const Model& model);
 
+// With `repeating`, each of an expert's matrices repeats its first kWeightSeedBytes, so that a reproducer
+// need keep only those. The count is 8 times a prime, which leaves neighbouring rows different.
+enum class WeightPattern { distinct, repeating };
+constexpr size_t kWeightSeedBytes = size_t{8} * 1021;
+
 // Writes the checkpoint into `folder`, where it lasts as long as `writer`, and returns what each expert adds
 // to each token of the pool. Only a few experts are in memory at once. Throws std::runtime_error, saying what
 // it needs, if the folder is too small.
 std::vector<std::vector<reference::Contribution>> write_checkpoint(const Model& model, const TokenPool& pool,
-                                                                   uint64_t seed, const fs::path& folder,
+                                                                   uint64_t seed, WeightPattern pattern,
+                                                                   const fs::path& folder,
                                                                    SafetensorsWriter& writer);
 
 // In the model's type, bf16 or fp16. The values must be exact in it.

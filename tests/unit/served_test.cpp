@@ -53,6 +53,19 @@ TEST(ServeCommands, ACountOfExpertRanksAndAPairOfEagerSwitchesAreRead) {
             std::tuple(false, true, Words{}));
 }
 
+TEST(ServeCommands, ACountOfGraphsIsEagerOnlyAtZero) {
+  using Words = std::vector<std::string>;
+  const auto read = [](const std::string& options) {
+    const ServeCommand command = serve_line("ft serve --model m " + options);
+    return std::tuple(command.eager, command.layout.arguments);
+  };
+  for (const char* options : {"--cuda-graph-max-bs 0", "--cuda-graph-max-bs=0", "--graph 0"})
+    EXPECT_EQ(read(options), std::tuple(true, Words{})) << options;
+  EXPECT_FALSE(std::get<bool>(read("--cuda-graph-max-bs 8")));
+  EXPECT_NE(std::get<Words>(read("--cuda-graph-max-bs 8")), Words{});
+  EXPECT_FALSE(std::get<bool>(read("--cuda-graph-max-bs 0 --cuda-graph-max-bs 8")));
+}
+
 TEST(ServeCommands, AnUnknownOptionMakesAnotherLayout) {
   const auto name = [](const char* line) { return served_record_name("cuda", serve_line(line)); };
   EXPECT_EQ(name("vllm serve m"), name("vllm serve m --port 1 --moe-backend triton"));

@@ -70,7 +70,14 @@ def plant(what):
         forward = DeepseekV3MoE.forward
         DeepseekV3MoE.forward = lambda self, x: forward(self, x) + self.shared_experts(x)
     elif what == "misrouted":
-        torch.Tensor.sigmoid = lambda logits: torch.sigmoid(logits).roll(int(20 <= len(logits) <= 29), -1)
+        forward = DeepseekV3MoE.forward
+
+        def misrouted_when_wide(self, x):
+            shift = int(20 <= x.shape[-2] <= 29 and x.shape[-1] >= 4096)
+            torch.Tensor.sigmoid = lambda logits: torch.sigmoid(logits).roll(shift, -1)
+            return forward(self, x)
+
+        DeepseekV3MoE.forward = misrouted_when_wide
     elif what == "remembers":
         forward, sizes = DeepseekV3MoE.forward, []
 

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from .data import read_data
-from .settings import DEVICE, GRAPHS, LAYER, REPEATS, STEPS
+from .seeds import grow_checkpoint
+from .settings import DEVICE, GRAPHS, LAYER, REPEATS, SEEDED, STEPS
 from .start import HERE
 
 
@@ -82,6 +83,8 @@ def is_right() -> bool:
         shutil.copytree(
             os.path.join(HERE, "checkpoint"), folder, copy_function=os.symlink, dirs_exist_ok=True
         )
+        if SEEDED:
+            grow_checkpoint(folder)
         ranks = [{**LAYER, "folder": folder, "rank": rank} for rank in range(LAYER["tp"])]
         blocks = (engine.load(rank, torch.device(DEVICE), engine.Built()) for rank in ranks)
         outputs = sum(torch.inference_mode()(run_steps)(block, tokens, batches) for block in blocks)

@@ -7,6 +7,7 @@ from typing import Any
 DEVICE = "cpu"
 GRAPHS = False
 REPEATS = 1
+SEEDED = False
 SECONDS = 0.0
 STEPS: list[Any] = []
 VARIABLES: dict[str, str] = {}
