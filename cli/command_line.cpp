@@ -160,7 +160,7 @@ class Parser {
         .host()
         .model()
         .layer()
-        .workload()
+        .recorded_workload()
         .accept()
         .require()
         .strict()
@@ -170,7 +170,7 @@ class Parser {
         .host()
         .model()
         .layer()
-        .workload()
+        .recorded_workload()
         .accept()
         .strict();
     command("run", "Start a command with those variables: run -- CMD...", run_command,
@@ -178,7 +178,7 @@ class Parser {
         .host()
         .model()
         .layer()
-        .workload()
+        .recorded_workload()
         .accept()
         .strict()
         .level()

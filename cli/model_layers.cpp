@@ -86,10 +86,20 @@ void add_layer_arguments(const Saved& layer, Saved& saved) {
   }
 }
 
+// The kernels alone cannot vouch for training. A filtered check vouches for nothing anyway.
+void require_gradients_if_trained(const Options& options, const std::vector<Report>& layers, Report& report) {
+  if (options.workload == "train" && !options.serve && !options.is_partial())
+    require_gradients(options.model.has_value(), layers, report);
+}
+
 }  // namespace
 
 Report check_or_recall(Options options) {
-  if (!options.model || !asks_about_layers(options)) return check_or_recall_one(options);
+  if (!options.model || !asks_about_layers(options)) {
+    Report report = check_or_recall_one(options);
+    require_gradients_if_trained(options, {}, report);
+    return report;
+  }
   // A bad override or rules file is an error before any work.
   current_overrides();
   load_rules(options.rules);
@@ -105,12 +115,16 @@ Report check_or_recall(Options options) {
   options.model->covered_by_layers = layers_cover_model(layers);
   Report report = check_or_recall_one(options);
   add_layers(layers, report);
-  if (options.workload == "train") require_gradients(layers, report);
+  require_gradients_if_trained(options, layers, report);
   return report;
 }
 
 Saved saved_with_layers(Options options) {
-  if (!options.model || !asks_about_layers(options)) return saved_for(options);
+  if (!options.model || !asks_about_layers(options)) {
+    Saved saved = saved_for(options);
+    require_gradients_if_trained(options, {}, saved.report);
+    return saved;
+  }
   const RecordChoice choice = choose_record(options);
   options.backend = choice.backend;
   options.python = choice.interpreter.empty() ? "none" : choice.interpreter;
@@ -137,7 +151,7 @@ Saved saved_with_layers(Options options) {
           {"the layer of " + engine, "run check with this --model", Omission::engine});
   }
   add_layers(layers, saved.report);
-  if (options.workload == "train") require_gradients(layers, saved.report);
+  require_gradients_if_trained(options, layers, saved.report);
   for (const Saved& layer : recorded) add_layer_arguments(layer, saved);
   return saved;
 }

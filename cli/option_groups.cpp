@@ -310,14 +310,19 @@ OptionGroups& OptionGroups::installation() {
   return python();
 }
 
-OptionGroups& OptionGroups::workload() {
+OptionGroups& OptionGroups::diagnosis() {
   text("--workload", "NAME",
        "With lora, a broken training contract is an error; train adds the layer's gradients. Default: serve",
        m_options.workload, {"serve", "lora", "train"});
-  return *this;
+  return rules();
 }
 
-OptionGroups& OptionGroups::diagnosis() { return workload().rules(); }
+// `lora` has no record of its own, so a saved verdict could not answer for it.
+OptionGroups& OptionGroups::recorded_workload() {
+  text("--workload", "NAME", "With train, the layer's gradients must have passed too. Default: serve",
+       m_options.workload, {"serve", "train"});
+  return *this;
+}
 
 OptionGroups& OptionGroups::redact() {
   return flag("--redact", &Options::redact, "Leave out host and user names and GPU serials");

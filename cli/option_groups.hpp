@@ -36,7 +36,7 @@ class OptionGroups {
   OptionGroups& targets(const char* type, const char* help);
   OptionGroups& rules();
   OptionGroups& installation();
-  OptionGroups& workload();
+  OptionGroups& recorded_workload();
   OptionGroups& diagnosis();
   OptionGroups& redact();
   OptionGroups& accept();

@@ -71,8 +71,8 @@ std::vector<NotChecked> host_omissions(const Request& request, const Setup& setu
   if (is_filtered(request))
     all.push_back({"cases outside the filters", "--only, --skip or --case leaves them out"});
   if (request.level == Level::quick) all.push_back({"the standard level's cases", "--level is quick"});
-  if (request.workload == "train" && !request.model)
-    all.push_back({"a layer's gradients", "they need --model", Omission::engine});
+  if (request.workload == "train" && is_filtered(request))
+    all.push_back({"a layer's gradients", "a filtered check has them only with --engine", Omission::engine});
   for (const char* part : {"attention", "collectives"})
     all.push_back({part, "fmoe-doctor checks only the MoE layer, on one device at a time"});
   return all;

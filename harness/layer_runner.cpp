@@ -399,6 +399,7 @@ Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank
                   {"backend", attempt.command.backend},
                   {"max_tokens", attempt.command.max_tokens},
                   {"arguments", arguments}};
+  if (attempt.command.layout.trains) request["trains"] = true;
   if (attempt.on_cpu != OnCpu::nothing) request["on_cpu"] = attempt.on_cpu;
   return request;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-// A block's gradients for a few tokens, and how far right arithmetic can stray from them. docs/train.md
+// A block's gradients for a few tokens, and how far right arithmetic can stray from them. docs/training.md
 // derives the variances.
 
 #include <compare>

@@ -69,8 +69,9 @@ void add_layers(const std::vector<Report>& layers, Report& report) {
   whole.give_to(report);
 }
 
-void require_gradients(const std::vector<Report>& layers, Report& report) {
-  std::string why = "no layer of transformers or Megatron-Core has been checked with --workload train";
+void require_gradients(bool has_model, const std::vector<Report>& layers, Report& report) {
+  std::string why = has_model ? "no layer of transformers or Megatron-Core has been checked with --workload train"
+  : "--workload train needs --model for them";
   for (const Report& layer : layers) {
     if (!engine_of_layer(layer).trains) continue;
     if (layer.verdict != Verdict::unverified) return;

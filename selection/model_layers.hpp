@@ -13,6 +13,6 @@ bool layers_cover_model(const std::vector<Report>& layers);
 void add_layers(const std::vector<Report>& layers, Report& report);
 
 // For a model that is to be trained: it is unverified unless some engine's gradients were judged.
-void require_gradients(const std::vector<Report>& layers, Report& report);
+void require_gradients(bool has_model, const std::vector<Report>& layers, Report& report);
 
 }  // namespace fmoe

@@ -1,6 +1,6 @@
 #pragma once
 
-// Which training steps a layer's check makes. docs/train.md gives the reasons.
+// Which training steps a layer's check makes. docs/training.md gives the reasons.
 
 #include "suites/layer/envelope.hpp"
 

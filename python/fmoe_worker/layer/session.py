@@ -66,7 +66,8 @@ class LayerSession:
             return Message({"status": "pass", "built": dataclasses.asdict(self._built)})
         if self._trainer and self._request["do"] == "train":
             return self._trainer.answer(request)
-        with torch.inference_mode():
+        # A buffer that an engine first makes in inference mode could not be used in a later training step.
+        with torch.no_grad() if self._trainer else torch.inference_mode():
             if self._request["do"] == "capture":
                 self._capture(request.header["sizes"])
                 return Message({"status": "pass"})
@@ -120,7 +121,8 @@ class LayerSession:
             self._built.capture_sizes, self._built.compiles = [], False
         tokens = torch.frombuffer(request.blobs[0], dtype=getattr(torch, request.header["dtype"]))
         self._pool = tokens.view(-1, request.header["hidden"]).to(self._device)
-        self._trainer = Trainer(request.header, self._block, self._pool)
+        if request.header.get("trains"):
+            self._trainer = Trainer(request.header, self._block, self._pool)
 
     def _capture(self, sizes: list[int]) -> None:
         """As a server does: largest first, from one memory pool, over slices of one input."""
