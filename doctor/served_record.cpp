@@ -57,7 +57,8 @@ std::vector<NotChecked> layer_omissions(const Report& report, const ServeCommand
   if (command.layout.trains && command.layout.tp == 1)
     all.push_back({"the sums of gradients over ranks", "--tp N --ep checks those of transformers"});
   if (command.layout.trains)
-    all.push_back({"auxiliary losses", "output_router_logits in config.json checks the logits that they get"});
+    all.push_back(
+        {"auxiliary losses", "output_router_logits in config.json checks the logits that they get"});
   all.push_back({"attention", "the checkpoint holds only the MoE block"});
   all.push_back({"the installation's rules", "fmoe-doctor probe applies them"});
   return all;

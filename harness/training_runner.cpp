@@ -211,7 +211,7 @@ class TrainingRunner {
     std::vector<bool> wrong;
     std::ranges::transform(problems, std::back_inserter(wrong), is_wrong);
     const size_t first = std::ranges::find(wrong, true) - wrong.begin();
-    if (first == wrong.size()) return std::nullopt;
+    if (first == wrong.size()) return m_gradients.judge_experts_scale(judges, reply);
     return WrongRows{fmt::format("the gradients of {} of its {} weight tensors are wrong; for {}, {}",
                                  std::ranges::count(wrong, true), wrong.size(),
                                  m_gradients.linears()[first].description(), problems[first].value_or("")),

@@ -309,6 +309,7 @@ class BlockBackward {
       dx_parts = {through(LinearRole::latent_in, m_latent_in, {index, sum_of(dx_parts), token.x})};
       lightest = apply_transposed(m_latent_in, lightest);
     }
+    result.input_by_routed_experts = sum_of(dx_parts).centre;
     result.input_by_lightest_route = std::move(lightest.centre);
 
     Uncertain by_router =

@@ -43,6 +43,7 @@ struct TokenGradients {
   // For each row of the gate, the route's weight times its gradient. Engines differ in which scales a weight
   // includes, and this product does not depend on that.
   Uncertain routes;
+  std::vector<float> input_by_routed_experts;
   std::vector<float> input_by_lightest_route;
   Uncertain logits;  // A loss that balances the experts starts from these.
 };

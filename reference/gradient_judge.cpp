@@ -14,6 +14,11 @@ constexpr double kLargestRounding = 0x1p-8;
 // A matrix product may cut a long batch into a few parts, and round each part's sum and then their total.
 constexpr double kBatchSumRoundings = 2;
 
+// All gradients may share two roundings, such as those of the routed scale and of a sum of scores.
+constexpr double kSharedScaleError = 2 * kLargestRounding;
+// A route's weight rescales all that passes through it.
+constexpr double kRescalingVariance = (kRouteWeightRoundings + 1) * kRoundingVariance;
+
 const Uncertain& bias_input() {
   static const Uncertain one = Uncertain::exactly(std::array{1.0F});
   return one;
@@ -96,6 +101,7 @@ std::string worst_value(const Uncertain& right, float scale, std::span<const flo
     worst = i;
     worst_excess = excess;
   }
+  if (std::isnan(values[worst])) return fmt::format("value {} is NaN", worst);
   const float centre = scale * right.centre[worst];
   return fmt::format("value {} is {:.5g}, outside [{:.5g}, {:.5g}]", worst, values[worst],
                      centre - radius_at(worst), centre + radius_at(worst));
@@ -108,6 +114,33 @@ std::optional<std::string> judge_row(const Uncertain& right, float scale, std::s
   if (wrong == 0) return std::nullopt;
   return fmt::format("{}; {} of its {} values are wrong", worst_value(right, scale, values), wrong,
                      values.size());
+}
+
+void ScaleJudge::add(double excess, double variance, double slack) {
+  m_weight += 1 / variance;
+  m_excess += excess / variance;
+  m_slack += slack / variance;
+}
+
+void ScaleJudge::add_row(const Uncertain& right, std::span<const float> part, float scale,
+                         std::span<const float> values, double alike) {
+  double along = 0;
+  double weight = 0;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (part[i] == 0) continue;
+    const double variance = right.variance[i] + rounding_variance(right.centre[i], 1);
+    along += (values[i] / scale - right.centre[i]) * part[i] / variance;
+    weight += static_cast<double>(part[i]) * part[i] / variance;
+  }
+  if (weight > 0) add(along / weight, alike / weight + kRescalingVariance);
+}
+
+std::optional<std::string> ScaleJudge::judge() const {
+  if (m_weight == 0) return std::nullopt;
+  const double excess = m_excess / m_weight;
+  const double tolerance = kSharedScaleError + m_slack / m_weight + kSigmas / std::sqrt(m_weight);
+  if (std::abs(excess) <= tolerance) return std::nullopt;
+  return fmt::format("{:.4f} times the right size, more than {:.4f} from 1", 1 + excess, tolerance);
 }
 
 WeightGradientJudge::WeightGradientJudge(std::span<const GradientTerm> terms,
@@ -141,6 +174,7 @@ void WeightGradientJudge::measure(double summing_error) {
     rights.push_back(term.right);
   }
   double shares = 0;
+  double squared_shares = 0;
   double variance_of_share = 0;
   for (size_t t = 0; t < m_terms.size(); ++t) {
     std::vector<double> left_products;
@@ -153,6 +187,7 @@ void WeightGradientJudge::measure(double summing_error) {
     }
     m_energy += share;
     shares += std::abs(share);
+    squared_shares += share * share;
     variance_of_share +=
         variance_along(*lefts[t], lefts, right_products) + variance_along(*rights[t], rights, left_products);
     const double left_variance = total_variance(*lefts[t]);
@@ -163,6 +198,13 @@ void WeightGradientJudge::measure(double summing_error) {
   // A route's weight rescales its whole term, and coarse inputs make whole rows round alike.
   const double rescaling = (kRouteWeightRoundings + 1) * kLargestRounding + summing_error;
   m_size_tolerance = (rescaling * shares + kSigmas * std::sqrt(variance_of_share)) / m_energy;
+  m_size_variance = (variance_of_share + kRescalingVariance * squared_shares) / (m_energy * m_energy);
+  // Errors at right angles to the gradient only ever lengthen it.
+  m_size_slack = (summing_error * shares + m_variance) / m_energy;
+}
+
+void WeightGradientJudge::add_norm(double norm, ScaleJudge& scale) const {
+  if (m_energy > 0) scale.add(norm / std::sqrt(m_energy) - 1, m_size_variance, m_size_slack);
 }
 
 std::optional<std::string> WeightGradientJudge::judge_norm(double norm) const {

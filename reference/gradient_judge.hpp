@@ -10,6 +10,26 @@ namespace fmoe::reference {
 // Nothing when each of `values` is within the bound of `scale` times the right one; else what differed.
 std::optional<std::string> judge_row(const Uncertain& right, float scale, std::span<const float> values);
 
+// Many gradients together show a wrong scale that the bound of each one would let through.
+class ScaleJudge {
+ public:
+  // One gradient is `1 + excess` times its right size. `slack` bounds an error that others may share.
+  void add(double excess, double variance, double slack = 0);
+
+  // As judge_row takes them. `part` is what may have the wrong scale: the right row, or one term of it. Up to
+  // `alike` values of a row may share an error.
+  void add_row(const Uncertain& right, std::span<const float> part, float scale,
+               std::span<const float> values, double alike);
+
+  std::optional<std::string> judge() const;
+
+ private:
+  // Sums in which each gradient is weighed by the inverse of its variance.
+  double m_weight = 0;
+  double m_excess = 0;
+  double m_slack = 0;
+};
+
 // How much of one token a batch holds.
 struct TokenLoad {
   int rows = 0;     // Of those whose output's gradient is not zero.
@@ -35,6 +55,8 @@ class WeightGradientJudge {
   // For the root of its sum of squares, which is all that is read of most matrices in most steps.
   std::optional<std::string> judge_norm(double norm) const;
 
+  void add_norm(double norm, ScaleJudge& scale) const;
+
   // Each value, and then the size of the whole. `read` writes one row.
   std::optional<std::string> judge_values(
       const std::function<void(size_t row, std::span<float>)>& read) const;
@@ -52,6 +74,9 @@ class WeightGradientJudge {
   double m_energy = 0;  // The right gradient's sum of squares.
   double m_variance = 0;
   double m_size_tolerance = 0;
+  // Of its size as a multiple of the right one, as ScaleJudge takes them.
+  double m_size_variance = 0;
+  double m_size_slack = 0;
 };
 
 }  // namespace fmoe::reference

@@ -70,8 +70,9 @@ void add_layers(const std::vector<Report>& layers, Report& report) {
 }
 
 void require_gradients(bool has_model, const std::vector<Report>& layers, Report& report) {
-  std::string why = has_model ? "no layer of transformers or Megatron-Core has been checked with --workload train"
-  : "--workload train needs --model for them";
+  std::string why = has_model
+                        ? "no layer of transformers or Megatron-Core has been checked with --workload train"
+                        : "--workload train needs --model for them";
   for (const Report& layer : layers) {
     if (!engine_of_layer(layer).trains) continue;
     if (layer.verdict != Verdict::unverified) return;

@@ -1,6 +1,7 @@
 #include "suites/train/gradient_trial.hpp"
 
 #include <cmath>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -71,6 +72,30 @@ std::optional<WrongRows> judge_each_row(const std::string& what, const std::stri
                    draw_errors({tensor, "token", "row", 0, 1}, wrong)};
 }
 
+// The first live row of each token. The others round as it does, so they would tell no more of a scale.
+std::vector<size_t> independent_rows(const TrainingBatch& batch) {
+  std::set<int32_t> tokens;
+  std::vector<size_t> rows;
+  for (size_t row = 0; row < batch.rows.size(); ++row) {
+    if (batch.scales[row] != 0 && tokens.insert(batch.rows[row]).second) rows.push_back(row);
+  }
+  return rows;
+}
+
+std::optional<WrongRows> judge_scale(const std::string& what, const reference::ScaleJudge& scale) {
+  const std::optional<std::string> problem = scale.judge();
+  return problem ? std::optional(WrongRows{fmt::format("{} is {}", what, *problem)}) : std::nullopt;
+}
+
+// The error of one value of the narrowest vector spreads over about this many of the input's gradient.
+double input_values_alike(const MoeLayer& layer) {
+  int narrowest = layer.hidden;
+  for (const int width : {layer.intermediate, layer.shared.intermediate, layer.latent}) {
+    if (width > 0) narrowest = std::min(narrowest, width);
+  }
+  return 4.0 * layer.hidden / narrowest;
+}
+
 }  // namespace
 
 std::optional<std::string> why_gradients_are_beyond_us(const MoeLayer& layer) {
@@ -127,10 +152,25 @@ std::optional<StepReply> GradientTrial::split_reply(const Buffer& bytes, size_t 
 std::optional<WrongRows> GradientTrial::judge_input(const TrainingBatch& batch,
                                                     const StepReply& reply) const {
   std::vector<float> values(m_layer.hidden);
-  return judge_each_row("the gradient of its input", "dx", batch.rows.size(), [&](size_t row) {
+  const auto read = [&](size_t row) -> const reference::TokenGradients& {
     decode_hidden(m_layer, reply.input_gradient.subspan(row * values.size(), values.size()), values);
-    return reference::judge_row(m_right.tokens[batch.rows[row]].input, batch.scales[row], values);
-  });
+    return m_right.tokens[batch.rows[row]];
+  };
+  const std::string what = "the gradient of its input";
+  const auto judge = [&](size_t row) {
+    return reference::judge_row(read(row).input, batch.scales[row], values);
+  };
+  if (auto wrong = judge_each_row(what, "dx", batch.rows.size(), judge)) return wrong;
+  const double alike = input_values_alike(m_layer);
+  reference::ScaleJudge whole;
+  reference::ScaleJudge routed;
+  for (const size_t row : independent_rows(batch)) {
+    const reference::TokenGradients& right = read(row);
+    whole.add_row(right.input, right.input.centre, batch.scales[row], values, alike);
+    routed.add_row(right.input, right.input_by_routed_experts, batch.scales[row], values, alike);
+  }
+  if (auto wrong = judge_scale("the routed experts' part of " + what, routed)) return wrong;
+  return judge_scale(what, whole);
 }
 
 std::optional<WrongRows> GradientTrial::judge_routes(const TrainingBatch& batch,
@@ -138,10 +178,35 @@ std::optional<WrongRows> GradientTrial::judge_routes(const TrainingBatch& batch,
   if (reply.routes.empty()) return std::nullopt;
   // The weights of identity experts do not always reach the module that holds the others.
   const size_t experts = m_layer.experts;
-  return judge_each_row("the gradient of the route weights", "routes", batch.rows.size(), [&](size_t row) {
-    return reference::judge_row(m_right.tokens[batch.rows[row]].routes, batch.scales[row],
-                                reply.routes.subspan(row * experts, experts));
-  });
+  const auto values = [&](size_t row) { return reply.routes.subspan(row * experts, experts); };
+  const auto right = [&](size_t row) -> const reference::Uncertain& {
+    return m_right.tokens[batch.rows[row]].routes;
+  };
+  const std::string what = "the gradient of the route weights";
+  const auto judge = [&](size_t row) {
+    return reference::judge_row(right(row), batch.scales[row], values(row));
+  };
+  if (auto wrong = judge_each_row(what, "routes", batch.rows.size(), judge)) return wrong;
+  reference::ScaleJudge scale;
+  // Each route has a sum of its own.
+  for (const size_t row : independent_rows(batch))
+    scale.add_row(right(row), right(row).centre, batch.scales[row], values(row), 1);
+  return judge_scale(what, scale);
+}
+
+std::optional<WrongRows> GradientTrial::judge_experts_scale(
+    std::span<const reference::WeightGradientJudge> judges, const StepReply& reply) const {
+  std::map<reference::LinearRole, reference::ScaleJudge> scales;
+  for (size_t i = 0; i < judges.size(); ++i) {
+    if (m_linears[i].id.expert != reference::kSharedExpert && !m_linears[i].is_bias)
+      judges[i].add_norm(reply.norms[i], scales[m_linears[i].id.role]);
+  }
+  for (const auto& [role, scale] : scales) {
+    if (auto wrong =
+            judge_scale(fmt::format("the gradient of the experts' {} projections", name_of(role)), scale))
+      return wrong;
+  }
+  return std::nullopt;
 }
 
 std::optional<WrongRows> GradientTrial::judge_logits(const TrainingBatch& batch,

@@ -39,6 +39,9 @@ class GradientTrial {
   // One for each stored linear. `gathers_experts`: the back end copies an expert's weights for each route.
   std::vector<reference::WeightGradientJudge> weight_judges(const TrainingBatch& batch,
                                                             bool gathers_experts) const;
+  // By the norms of all the routed experts' matrices, once each has passed its own judge.
+  std::optional<WrongRows> judge_experts_scale(std::span<const reference::WeightGradientJudge> judges,
+                                               const StepReply& reply) const;
 
   // Whether the bound refuses the right gradient of a token's input once it has lost its lightest route.
   bool sees_a_lost_route() const;

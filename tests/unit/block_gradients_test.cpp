@@ -262,6 +262,20 @@ TEST(WeightGradientJudge, TakesRoundingAndRefusesSmallFaults) {
   EXPECT_GE(judged, 9);
 }
 
+TEST(ScaleJudge, SeesInManyRowsWhatNoneOfThemShows) {
+  const DifferentiatedBlock block(trained_layer(128, 96), 1);
+  for (const float factor : {0.97F, 0.995F, 1.0F, 1.03F}) {
+    reference::ScaleJudge judge;
+    for (const reference::TokenGradients& token : block.right.tokens) {
+      std::vector<float> values = token.input.centre;
+      for (float& value : values) value = static_cast<float>(reference::round_to_bf16(2 * factor * value));
+      EXPECT_FALSE(reference::judge_row(token.input, 2, values));
+      judge.add_row(token.input, token.input.centre, 2, values, 4);
+    }
+    EXPECT_EQ(judge.judge().has_value(), std::abs(factor - 1) > 0.01) << factor;
+  }
+}
+
 TEST(TrainingSteps, ParseAsTheyPrintAndReachEachHazard) {
   const Layout layout{.model = "m", .trains = true};
   for (const Level level : {Level::quick, Level::standard, Level::deep}) {

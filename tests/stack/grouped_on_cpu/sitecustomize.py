@@ -7,6 +7,7 @@ import functools
 import importlib
 import os
 import sys
+import typing
 
 
 def grouped_linear():
@@ -71,3 +72,5 @@ def import_and_change(name, package=None, plain=importlib.import_module):
 
 if any("fmoe_worker" in word for word in sys.orig_argv):
     importlib.import_module = import_and_change
+    # Megatron-Core asks for Python 3.12, and this name is all that its layer misses in 3.11.
+    vars(typing).setdefault("override", lambda method: method)

@@ -25,13 +25,13 @@ def variants(right):
         return torch.utils.checkpoint.checkpoint(right, experts, x, ids, weights, use_reentrant=False)
 
     def weights_scaled(experts, x, ids, weights):
-        return right(with_gradient_of_down(experts, lambda dw: dw * 1.04), x, ids, weights)
+        return right(with_gradient_of_down(experts, lambda dw: dw * 1.025), x, ids, weights)
 
     def input_scaled(experts, x, ids, weights):
-        return right(experts, with_gradient(x, lambda dx: dx * 1.04), ids, weights)
+        return right(experts, with_gradient(x, lambda dx: dx * 1.025), ids, weights)
 
     def routes_scaled(experts, x, ids, weights):
-        return right(experts, x, ids, with_gradient(weights, lambda dp: dp * 1.04))
+        return right(experts, x, ids, with_gradient(weights, lambda dp: dp * 1.025))
 
     def routes_detached(experts, x, ids, weights):
         return right(experts, x, ids, weights.detach())
@@ -61,7 +61,7 @@ def variants(right):
         last = right(frozen, x[-1:], ids[-1:], weights[-1:])
         return torch.cat([right(experts, x[:-1], ids[:-1], weights[:-1]), last])
 
-    helpers = ("right", "torch", "with_gradient", "with_gradient_of_down", "is_empty")
+    helpers = ("helpers", "right", "torch", "with_gradient", "with_gradient_of_down", "is_empty")
     return {name: value for name, value in locals().items() if name not in helpers}
 
 
