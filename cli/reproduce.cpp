@@ -12,6 +12,7 @@
 #include "doctor/shell_words.hpp"
 #include "reports/bug_report.hpp"
 #include "reports/saved_report.hpp"
+#include "spec/serve_options.hpp"
 
 namespace fmoe {
 namespace {
@@ -25,6 +26,15 @@ const CaseResult& chosen_failure(const Report& report, const Options& options) {
   throw UsageError(options.cases.empty()
                        ? file + " has no failed case"
                        : fmt::format("{} has no failure of {}", file, options.cases.front()));
+}
+
+// Only a check draws the gradients, and the weights as an engine that only trains must be given them.
+void refuse_training(const CaseResult& failure) {
+  const std::string engine = failure.impl.substr(0, failure.impl.find('.'));
+  const bool only_trains = contains(serving_engine_names(), engine) && serve_options_of(engine).only_trains;
+  if (is_training_step(failure.id) || only_trains)
+    throw UsageError("reproduce writes no script for training; this repeats the failure: " +
+                     failure.reproduce);
 }
 
 // The options of the check that met the failure, read from the command that the report gives to repeat it.
@@ -52,6 +62,11 @@ Options options_of_check(const CaseResult& failure, const Options& given) {
     throw UsageError(fmt::format("the report's command for {} cannot be read: {}", failure.id, error.what()));
   }
   options.only = options.skip = {};
+  // A block that is trained is called whole, whatever ranks its steps have.
+  if (std::exchange(options.workload, "serve") == "train" && failure.op == "layer") {
+    options.layer.tp = 0;
+    options.layer.ep = false;
+  }
   options.allow_busy = options.allow_busy || given.allow_busy;
   options.progress = given.progress;
   options.notify = given.notify;
@@ -71,6 +86,7 @@ int reproduction_command(const Options& options) {
   if (options.reports.size() != 1) throw UsageError("reproduce takes one report");
   const Report report = read_report(options.reports.front());
   const CaseResult& failure = chosen_failure(report, options);
+  refuse_training(failure);
   const fs::path folder = options.subject;
   prepare_empty_directory(folder);
   return as_the_serve_command(options_of_check(failure, options), [&](const Options& check) {

@@ -216,8 +216,6 @@ class Reproducer {
 
 Reproduction perform_reproduce(const Request& request, const Report& report, const CaseResult& failure,
                                const fs::path& folder, double seconds) {
-  if (is_training_step(failure.id))
-    throw UsageError("reproduce does not follow a training step; this repeats it: " + failure.reproduce);
   Setup setup = set_up(request);
   if (setup.targets.empty())
     throw std::runtime_error(fmt::format("there is no {} device here", request.backend));

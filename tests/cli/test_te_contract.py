@@ -106,7 +106,15 @@ def test_no_defaults_are_offered_where_they_would_not_be_enough(doctor):
 def test_a_mismatch_is_a_warning_unless_the_workload_is_lora(doctor):
     _, findings = probe(doctor, FOUNDING)
     assert findings[CONTRACT]["severity"] == "warning"
-    assert CONTRACT in doctor("probe", "--site-packages", "site", *LORA, expect=1).stdout
+    for workload in ("lora", "train"):
+        assert CONTRACT in doctor("probe", "--site-packages", "site", "--workload", workload, expect=1).stdout
+
+
+def test_a_check_of_gradients_keeps_it(doctor):
+    layer = ("--backend", "cpu", "--python", sys.executable, "--engine", "megatron", "--model", "gpt-oss-20b")
+    for files, status, severities in ((FOUNDING, 1, ["error"]), ({**FOUNDING, **FIXED}, 3, [])):
+        report = doctor.report(*layer, "--workload", "train", expect=status, PYTHONPATH=stage(doctor, files))
+        assert [found["severity"] for found in ours(report).values()] == severities
 
 
 def test_our_kernels_passing_does_not_clear_it(doctor):

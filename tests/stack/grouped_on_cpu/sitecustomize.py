@@ -53,12 +53,11 @@ def stand_in_for_transformer_engine(driver):
     from megatron.core.transformer.moe import experts
 
     linear = grouped_linear()
-    without_te, spec = LocalSpecProvider.grouped_mlp_modules, driver.get_moe_module_spec
+    without_te = LocalSpecProvider.grouped_mlp_modules
     grouped = functools.partial(
         experts.TEGroupedMLP, submodules=experts.GroupedMLPSubmodules(linear_fc1=linear, linear_fc2=linear)
     )
     LocalSpecProvider.grouped_mlp_modules = lambda self, is_on: grouped if is_on else without_te(self, is_on)
-    driver.get_moe_module_spec = lambda use_te, **options: spec(use_te=False, **options)
     why_refused = driver._why_refused
     driver._why_refused = lambda name, *rest: "" if name == "te_grouped" else why_refused(name, *rest)
 

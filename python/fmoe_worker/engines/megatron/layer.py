@@ -69,8 +69,10 @@ def _build(backend: str, settings: Header, device: torch.device) -> Any:
     config = TransformerConfig(
         **settings, **legacy, moe_grouped_gemm=is_grouped, use_cpu_initialization=device.type == "cpu"
     )
+    # As in Megatron's training scripts, TransformerEngine gives the other back ends their linears too.
+    has_te = device.type != "cpu" and importlib.util.find_spec("transformer_engine") is not None
     spec = get_moe_module_spec(
-        use_te=backend == "te_grouped",
+        use_te=has_te,
         num_experts=config.num_moe_experts,
         moe_grouped_gemm=is_grouped,
         **legacy,
