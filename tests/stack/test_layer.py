@@ -138,7 +138,9 @@ def test_a_model_alone_brings_in_the_installed_engines_layer(doctor):
     assert {"router", "layer"} < set(report["chosen"])
     assert "transformers" in doctor("status", *asked).stdout
     server = (*asked, "--engine", "transformers", "--max-tokens", 64)
-    assert doctor("run", *server, "--", "printenv", "FMOE_ROUTER_IMPL").stdout.strip(), "from the host's record"
+    assert doctor("run", *server, "--", "printenv", "FMOE_ROUTER_IMPL").stdout.strip(), (
+        "from the host's record"
+    )
 
     report = doctor.report(*quick, expect=1, **planted)
     assert report["reason"].startswith("the layer of transformers")

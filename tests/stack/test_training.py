@@ -3,7 +3,6 @@
 import json
 import os
 import pathlib
-import shlex
 import subprocess
 import sys
 
@@ -25,7 +24,24 @@ QWEN = {
     "norm_topk_prob": True,
     "output_router_logits": True,
 }
-MIXTRAL = {**TINY, "model_type": "mixtral", "intermediate_size": 64, "num_local_experts": 8}
+LOCAL = {"num_local_experts": 8, "intermediate_size": 64}
+ROUTED = {"n_routed_experts": 8, "moe_intermediate_size": 64, "first_k_dense_replace": 1}
+GATED_SHARED = {"num_experts": 8, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 96}
+FAMILIES = {
+    **{block["model_type"]: block for block in UNUSUAL_BLOCKS.values()},
+    "deepseek_v2": {**ROUTED, "n_shared_experts": 2},
+    "ernie4_5_moe": {"moe_num_experts": 8, "moe_k": 2, "moe_intermediate_size": 64},
+    "glm4_moe": {**ROUTED, "routed_scaling_factor": 1.8},
+    "gpt_oss": {**LOCAL, "torch_dtype": "float16"},
+    "granitemoe": LOCAL,
+    "llama4_text": {**LOCAL, "num_experts_per_tok": 1},
+    "minimax_m2": LOCAL,
+    "mixtral": LOCAL,
+    "olmoe": {"num_experts": 8, "intermediate_size": 64},
+    "phimoe": LOCAL,
+    "qwen2_moe": GATED_SHARED,
+    "qwen3_next": GATED_SHARED,
+}
 SMALL_DEEPSEEK = {**DEEPSEEK, "hidden_size": 128, "moe_intermediate_size": 64}
 # What the first failure of each planted back end must say.
 FAULTS = {
@@ -126,11 +142,36 @@ def test_real_ranks_of_a_model_with_biases_pass(doctor):
     assert {(case["id"].endswith(",ranks=2"), case["status"]) for case in steps} == {(True, "pass")}
 
 
-def test_megatrons_experts_pass_unless_an_empty_one_is_unwritten(doctor):
-    report = quick(
-        doctor, *training(doctor, SMALL_DEEPSEEK, megatron(), "megatron"), "--moe-backend", "all", PLANT=1
-    )
-    assert statuses(report) == {"te_grouped": "pass", "legacy_grouped": "unavailable", "sequential": "pass"}
+def test_megatrons_grouped_experts_pass_unless_an_empty_one_is_unwritten(doctor):
+    chosen = training(doctor, SMALL_DEEPSEEK, megatron(), "megatron")
+    assert statuses(quick(doctor, *chosen)) == {"te_grouped": "pass"}
+    report = quick(doctor, *chosen, PLANT=1)
+    assert statuses(report) == {"te_grouped": "fail", "legacy_grouped": "unavailable", "sequential": "pass"}
+    assert "it holds NaN" in report["served"][0]["reason"]
+
+
+@outside_ci
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_passes(doctor, family):
+    report = quick(doctor, *training(doctor, {**TINY, "model_type": family, **FAMILIES[family]}, tokens=33))
+    assert report["verdict"] == "safe" and "training steps" in report["served"][0]["reason"]
+
+
+@outside_ci
+def test_5_16_1_does_not_sum_the_gates_gradient_over_its_ranks(doctor):
+    chosen = training(doctor, QWEN, transformers("5.16.1"))
+    report = quick(doctor, *chosen, "--tp", 2, "--ep", "--moe-backend", "batched_mm", expect=1)
+    assert "for the gate, its norm is" in report["served"][0]["reason"]
+
+
+@outside_ci
+def test_a_model_alone_is_unverified_until_its_gradients_pass(doctor):
+    chosen = training(doctor, QWEN, engine=None)
+    quick(doctor, *chosen[:-2])
+    assert "no gradients were judged" in doctor("status", *chosen, expect=3).stdout
+    assert "training steps" in quick(doctor, *chosen, "--if-stale")["served"][0]["reason"]
+    doctor("status", *chosen)
+    assert "needs --model" in doctor("run", "--workload", "train", "--", "true", expect=3).stderr
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def variants(right):
         return right(with_gradient_of_down(experts, into_new_memory), x, ids, weights)
 
     def last_row_unsummed(experts, x, ids, weights):
-        if len(x) < 100:
+        if len(x) < 30:
             return right(experts, x, ids, weights)
         frozen = with_gradient_of_down(experts, torch.zeros_like)
         last = right(frozen, x[-1:], ids[-1:], weights[-1:])
