@@ -2,12 +2,15 @@
 
 #include <array>
 
+#include "core/error.hpp"
 #include "core/text.hpp"
 
 namespace fmoe {
 namespace {
 
-// ggml asks only whether the variable is set.
+// ggml asks only whether the variable is set, but for this one, which newer releases read as a number.
+constexpr const char* kCudaFusionSwitch = "GGML_CUDA_DISABLE_FUSION";
+
 struct GgmlSwitch {
   std::string_view family;
   const char* suffix;
@@ -16,9 +19,9 @@ struct GgmlSwitch {
 
 constexpr std::array kGgmlSwitches = {
     GgmlSwitch{"cuda", "_no_graphs", "GGML_CUDA_DISABLE_GRAPHS"},
-    GgmlSwitch{"cuda", "_no_fusion", "GGML_CUDA_DISABLE_FUSION"},
+    GgmlSwitch{"cuda", "_no_fusion", kCudaFusionSwitch},
     GgmlSwitch{"hip", "_no_graphs", "GGML_CUDA_DISABLE_GRAPHS"},
-    GgmlSwitch{"hip", "_no_fusion", "GGML_CUDA_DISABLE_FUSION"},
+    GgmlSwitch{"hip", "_no_fusion", kCudaFusionSwitch},
     GgmlSwitch{"vulkan", "_no_fusion", "GGML_VK_DISABLE_FUSION"},
     GgmlSwitch{"vulkan", "_no_reordering", "GGML_VK_DISABLE_GRAPH_OPTIMIZE"},
 };
@@ -46,6 +49,12 @@ Variables ggml_switches_for(const std::string& backend) {
 }
 
 Variables ggml_switches_among(Variables variables) {
+  if (const auto fusion = variables.find(kCudaFusionSwitch);
+      fusion != variables.end() && fusion->second != "1") {
+    throw UsageError(
+        fusion->first + " is '" + fusion->second +
+        "', and ggml's releases differ on which values turn fusion off; set it to 1, or unset it");
+  }
   std::erase_if(variables, [](const auto& item) {
     return std::ranges::count(kGgmlSwitches, item.first, &GgmlSwitch::variable) == 0;
   });

@@ -19,7 +19,8 @@ std::vector<std::string> ggml_gpu_backends(const std::string& family);
 // The variables that make ggml run that back end. None for a name that is not one of ggml's.
 Variables ggml_switches_for(const std::string& backend);
 
-// The ones among those variables that turn something off in some family.
+// The ones among those variables that turn something off in some family. Throws UsageError for a value whose
+// meaning depends on the release.
 Variables ggml_switches_among(Variables variables);
 
 // The back end that the command leads to on that device, if it asks for `backend`. They differ only on a GPU

@@ -61,7 +61,7 @@ const GgufArchitecture& gguf_architecture_named(const std::string& name) {
     if (contains(split(architecture.names, ' '), name)) return architecture;
   }
   throw BadGguf(fmt::format(
-      "the architecture '{:.40}' is unknown, and so is its router; docs/models.md lists the known ones",
+      "the architecture '{:.40}' is unknown, and so is its router; docs/gguf.md lists the known ones",
       one_line(name)));
 }
 

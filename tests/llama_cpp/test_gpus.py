@@ -1,6 +1,7 @@
 """ggml's GPU path, on llama.cpp's real Vulkan back end and Mesa's lavapipe, which runs on the processor."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -24,11 +25,13 @@ def server(doctor, shaders):
         "VK_DRIVER_FILES": str(LAVAPIPE),
         # ggml takes a device that is no GPU only when it is named.
         "GGML_VK_VISIBLE_DEVICES": "0",
-        # Compiling shaders takes most of the time, and longer with these.
-        "GGML_VK_DISABLE_COOPMAT": "1",
         "MESA_SHADER_CACHE_DIR": str(shaders),
         "LD_PRELOAD": str(BUILD / "test_libraries/ggml_faults.so"),
     }
+    # Compiling shaders takes most of the time, and far longer with these features.
+    doctor.variables["GGML_VK_DISABLE_COOPMAT"] = "1"
+    if os.environ.get("FMOE_EVERY_LAYER") != "1":
+        doctor.variables["GGML_VK_DISABLE_INTEGER_DOT_PRODUCT"] = "1"
     return ("--", SERVER, "-m", write(doctor.home / "m.gguf", [block("Q8_0")], expert_used_count=3))
 
 
@@ -71,7 +74,10 @@ def test_a_fault_in_a_fused_shader_is_avoided_by_the_variable_that_turns_fusion_
     command = (*server, "-ub", 2)
     doctor("env", *command, expect=3)
     report = check(doctor, *command)
-    assert (report["verdict"], results(report)) == ("degraded", {"vulkan": "fail", "vulkan_no_fusion": "pass"})
+    assert (report["verdict"], results(report)) == (
+        "degraded",
+        {"vulkan": "fail", "vulkan_no_fusion": "pass"},
+    )
     assert "Start it with:  GGML_VK_DISABLE_FUSION=1" in doctor("status", *command).stdout
     assert "export GGML_VK_DISABLE_FUSION=1\n" in doctor("env", *command).stdout
     assert doctor("status", *command, GGML_VK_DISABLE_FUSION="").stdout.startswith("safe")
@@ -110,6 +116,7 @@ def test_the_command_chooses_the_device(doctor, server):
     assert "it would use Vulkan0" in reason("--backend", "cpu", *server)
     assert "names CUDA0" in reason(*server, "-dev", "CUDA0")
     assert "--split-mode row" in reason(*server, "-sm", "row")
+    assert "--moe-cache-mib" in reason(*server, LLAMA_ARG_MOE_CACHE_MIB=512)
     assert "only CUDA, ROCm and Vulkan" in reason(*server, GGML_FAMILY="SYCL")
     doctor("status", *server, expect=3)
     assert "llama_cpp alone" in doctor("check", "--backend", "vulkan", expect=2).stderr

@@ -136,9 +136,10 @@ def test_the_graph_is_the_one_that_llama_cpp_builds(doctor, architecture):
     assert ours in theirs.replace("SILU:1:5:1:1 DIV", "SIGMOID")
 
 
-def test_a_fault_in_a_rarer_kind_of_layer_is_unsafe_and_repeats(doctor, model):
+@pytest.mark.parametrize("build", [NEWEST, OLDER], ids=lambda build: build.name)
+def test_a_fault_in_a_rarer_kind_of_layer_is_unsafe_and_repeats(doctor, build, model):
     planted = {"LD_PRELOAD": SHIM, "GGML_FAULT": "lost-block"}
-    report = layer_on(doctor, NEWEST, model, *BRIEF, expect=1, **planted)
+    report = layer_on(doctor, build, model, *BRIEF, expect=1, **planted)
     assert [one["status"] for one in report["served"]] == ["fail", "fail"]
     assert all(",layer=2," in case["id"] for case in report["failures"])
     again = subprocess.run(report["failures"][-1]["reproduce"], shell=True, env=doctor.variables | planted)
@@ -146,8 +147,9 @@ def test_a_fault_in_a_rarer_kind_of_layer_is_unsafe_and_repeats(doctor, model):
 
 
 @pytest.mark.parametrize(("fault", "status"), [("one-size", "fail"), ("abort", "crash")])
-def test_a_fault_at_one_size_is_found_there(doctor, model, fault, status):
-    report = layer_on(doctor, NEWEST, model, *BRIEF, expect=1, LD_PRELOAD=SHIM, GGML_FAULT=fault)
+@pytest.mark.parametrize("build", [NEWEST, OLDER], ids=lambda build: build.name)
+def test_a_fault_at_one_size_is_found_there(doctor, build, model, fault, status):
+    report = layer_on(doctor, build, model, *BRIEF, expect=1, LD_PRELOAD=SHIM, GGML_FAULT=fault)
     assert {(case["status"], ",T=17," in case["id"]) for case in report["failures"]} == {(status, True)}
     (doctor.home / "report.json").write_text(json.dumps(report))
     screen = doctor("reproduce", "report.json", "--out", "bug", LD_PRELOAD=SHIM, GGML_FAULT=fault).stdout

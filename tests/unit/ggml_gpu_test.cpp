@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "core/error.hpp"
 #include "core/random.hpp"
 #include "core/text.hpp"
 #include "harness/ggml/api.hpp"
@@ -54,12 +55,19 @@ TEST(GgmlGpus, AreChosenAsLlamaCppChoosesThem) {
 TEST(GgmlBackends, KeepTheSwitchesThatTheCommandSets) {
   ServeCommand command{.layout = {.ggml = GgmlInstallation{}}};
   EXPECT_EQ(backend_on_device(command, "cpu_no_repack", "cuda:0"), "");
-  command.switches = ggml_switches_among({{"GGML_CUDA_DISABLE_FUSION", ""}, {"PATH", "/bin"}});
+  command.switches = ggml_switches_among({{"GGML_CUDA_DISABLE_FUSION", "1"}, {"PATH", "/bin"}});
   EXPECT_EQ(backend_on_device(command, "", "hip:1"), "hip_no_fusion");
   EXPECT_EQ(backend_on_device(command, "cuda_no_graphs", "cuda:0"), "cuda_no_graphs_no_fusion");
   EXPECT_EQ(backend_on_device(command, "", "vulkan:0"), "");
   EXPECT_EQ(backend_on_device(command, "cpu_no_repack", "cpu:0"), "cpu_no_repack");
   EXPECT_EQ(ggml_switches_for("cuda_no_graphs_no_fusion").size(), 2U);
+}
+
+TEST(GgmlBackends, RefuseAValueThatTurnsFusionOffInSomeReleasesAlone) {
+  for (const char* value : {"", "0", "true"}) {
+    EXPECT_THROW(ggml_switches_among({{"GGML_CUDA_DISABLE_FUSION", value}}), UsageError) << value;
+    EXPECT_EQ(ggml_switches_among({{"GGML_CUDA_DISABLE_GRAPHS", value}}).size(), 1U) << value;
+  }
 }
 
 // One expert with codes from 0 to 15 about an offset, and two of the ways in which a GPU multiplies by them.
