@@ -17,6 +17,12 @@ auto gravity_of(ServedStatus status) {
   return std::ranges::find(kOrder, status) - kOrder.begin();
 }
 
+// Least for a kind in which no case passed, which has no such name.
+auto looseness_of(const std::string& inputs) {
+  const auto& types = reference::kInputTypes;
+  return inputs.empty() ? -1 : std::ranges::find(types, from_name<InputType>(inputs)) - types.begin();
+}
+
 std::vector<OnCpu> placements_on(const Target& target, const ServeCommand& command,
                                  const BlockTrials& trials) {
   if (!target.ggml) return {OnCpu::nothing};
@@ -33,6 +39,21 @@ std::string where_it_ran(const LayerAttempt& attempt) {
   return join(parts, " ");
 }
 
+// One line for all that passed, since a GGUF model can have a dozen kinds, each in three places.
+void sum_up_passes(size_t kinds, const std::vector<OnCpu>& placements, const RunOptions& options,
+                   LayerOutcome& whole) {
+  if (whole.served.status != ServedStatus::pass) return;
+  std::string& reason = whole.served.reason = describe_passes(whole, options);
+  if (kinds > 1) reason += fmt::format(", in {} kinds of layer", kinds);
+  std::vector<std::string> on_cpu;
+  for (const OnCpu part : placements) {
+    if (part != OnCpu::nothing) on_cpu.emplace_back(name_of(part));
+  }
+  if (on_cpu.empty()) return;
+  reason += fmt::format(", {}with the {} on the CPU", contains(placements, OnCpu::nothing) ? "also " : "",
+                        join(on_cpu, " or the "));
+}
+
 void add_kind(const LayerOutcome& kind, const LayerAttempt& attempt, LayerOutcome& whole) {
   Served& all = whole.served;
   const Served& one = kind.served;
@@ -44,9 +65,9 @@ void add_kind(const LayerOutcome& kind, const LayerAttempt& attempt, LayerOutcom
     all.status = one.status;
     all.reason = reason;
   } else if (all.status == ServedStatus::pass) {
-    const bool is_repeat = attempt.on_cpu != OnCpu::nothing && all.reason.starts_with(one.reason);
-    all.reason += "; " + (is_repeat ? "the same " + where_it_ran(attempt) : reason);
+    all.reason += "; " + reason;
   }
+  all.inputs = std::ranges::max(all.inputs, one.inputs, {}, looseness_of);
   all.passed += one.passed;
   whole.cases.insert(whole.cases.end(), kind.cases.begin(), kind.cases.end());
   whole.uses_graphs = whole.uses_graphs || kind.uses_graphs;
@@ -76,11 +97,12 @@ LayerOutcome run_every_kind(LayerAttempt attempt, const BlockTrials& trials, con
   const std::vector<OnCpu> placements = placements_on(target, attempt.command, trials);
   const size_t count = placements.size() * trials.size();
   attempt.on_cpu = placements.front();
-  if (count == 1) return run_kind(attempt, *trials.front(), target, given, worker);
+  if (trials.size() == 1 && placements == std::vector{OnCpu::nothing})
+    return run_kind(attempt, *trials.front(), target, given, worker);
   RunOptions options = given;
   if (options.hunt && options.hunt->seconds) *options.hunt->seconds /= static_cast<double>(count);
   // The first kind's back end no longer tells whether the whole has been run.
-  attempt.already_run.clear();
+  if (count > 1) attempt.already_run.clear();
   LayerOutcome whole = run_kind(attempt, *trials.front(), target, options, worker);
   if (whole.served.backend.empty() || whole.served.status == ServedStatus::unavailable) return whole;
   options.times_layers = false;
@@ -94,6 +116,7 @@ LayerOutcome run_every_kind(LayerAttempt attempt, const BlockTrials& trials, con
     add_kind(kind, attempt, whole);
     if (!kind.served.backend.empty()) add_once(backends, kind.served.backend);
   }
+  if (!attempt.command.layout.trains) sum_up_passes(trials.size(), placements, options, whole);
   rename_backend(join(backends, kBackendJoiner), whole);
   return whole;
 }

@@ -349,18 +349,8 @@ class LayerRunner {
                                     name_of(m_inputs));
     } else if (!cases.empty()) {
       m_served.status = ServedStatus::pass;
-      m_served.reason = describe_passes();
+      m_served.reason = describe_passes(m_outcome, m_options);
     }
-  }
-
-  std::string describe_passes() const {
-    const bool replayed = std::ranges::count(m_outcome.cases, Mode::replay, &CaseResult::mode) > 0;
-    const bool is_whole =
-        !m_options.hunt && m_options.cases.empty() && m_options.only.empty() && m_options.skip.empty();
-    return fmt::format("{}{}, {}{}", count_of(m_served.passed, "case"),
-                       is_whole ? fmt::format(", 1 to {} tokens", m_served.max_tokens) : "",
-                       replayed ? "eager and replayed" : "eager",
-                       m_inputs == InputType::none ? "" : fmt::format(", with {} inputs", name_of(m_inputs)));
   }
 
   const LayerAttempt& m_attempt;
@@ -380,6 +370,18 @@ class LayerRunner {
 };
 
 }  // namespace
+
+std::string describe_passes(const LayerOutcome& outcome, const RunOptions& options) {
+  const Served& served = outcome.served;
+  const bool replayed = std::ranges::count(outcome.cases, Mode::replay, &CaseResult::mode) > 0;
+  const bool is_whole =
+      !options.hunt && options.cases.empty() && options.only.empty() && options.skip.empty();
+  const bool is_plain = served.inputs.empty() || served.inputs == name_of(InputType::none);
+  return fmt::format("{}{}, {}{}", count_of(served.passed, "case"),
+                     is_whole ? fmt::format(", 1 to {} tokens", served.max_tokens) : "",
+                     replayed ? "eager and replayed" : "eager",
+                     is_plain ? "" : fmt::format(", with {} inputs", served.inputs));
+}
 
 Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank) {
   const MoeLayer& layer = trial.layer();

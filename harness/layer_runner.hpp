@@ -21,6 +21,9 @@ struct LayerOutcome {
   bool uses_graphs = false;
 };
 
+// Such as "16 cases, 1 to 512 tokens, eager and replayed".
+std::string describe_passes(const LayerOutcome& outcome, const RunOptions& options);
+
 // What a worker is told, to load that rank.
 Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank);
 

@@ -55,6 +55,8 @@ def test_a_fault_of_the_cpu_counts_wherever_the_command_leaves_it_work(doctor, s
     assert (report["backend"], report["devices"][0]["evidence"]) == ("vulkan", "simulation")
     assert results(report) == {"vulkan": "pass"}
     assert report["served"][0]["kernel"].startswith("libggml-vulkan")
+    report = check(doctor, *server, "-ub", 2, "-ngl", 99, "--cpu-moe")
+    assert report["served"][0]["reason"].endswith(", with the experts on the CPU")
 
     # One attempt with each switch that is not yet set would only repeat this.
     switches = {"GGML_VK_DISABLE_FUSION": 1, "GGML_VK_DISABLE_GRAPH_OPTIMIZE": 1}

@@ -70,6 +70,7 @@ def test_every_type_passes(doctor, build):
     expected = ["cpu"] if build == OLLAMA else ["cpu", "cpu_no_repack"]
     assert {one["backend"]: one["status"] for one in report["served"]} == dict.fromkeys(expected, "pass")
     assert sum("rows=pool" in case["id"] for case in report["cases"]) == len(TYPES) * len(expected)
+    assert report["served"][0]["reason"].endswith(" tokens, eager, with int8 inputs, in 13 kinds of layer")
     repacked = [one["backend"] for one in report["served"] if "CPU_REPACK for ffn_down_exps" in one["kernel"]]
     assert repacked == (["cpu"] if repacking else [])
 
