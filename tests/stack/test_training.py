@@ -28,7 +28,7 @@ LOCAL = {"num_local_experts": 8, "intermediate_size": 64}
 ROUTED = {"n_routed_experts": 8, "moe_intermediate_size": 64, "first_k_dense_replace": 1}
 GATED_SHARED = {"num_experts": 8, "moe_intermediate_size": 64, "shared_expert_intermediate_size": 96}
 FAMILIES = {
-    **{block["model_type"]: block for block in UNUSUAL_BLOCKS.values()},
+    **{block["model_type"]: {**block, "num_experts_per_tok": 4} for block in UNUSUAL_BLOCKS.values()},
     "deepseek_v2": {**ROUTED, "n_shared_experts": 2},
     "ernie4_5_moe": {"moe_num_experts": 8, "moe_k": 2, "moe_intermediate_size": 64},
     "glm4_moe": {**ROUTED, "routed_scaling_factor": 1.8},
