@@ -227,7 +227,7 @@ TEST(BlockGradients, CoverEveryTensorThatIsLearnt) {
 }
 
 TEST(WeightGradientJudge, TakesRoundingAndRefusesSmallFaults) {
-  DifferentiatedBlock block(trained_layer(128, 96), 1);
+  DifferentiatedBlock block(trained_layer(512, 384), 1);
   std::vector<TokenLoad> loads(DifferentiatedBlock::kTokens, {1, 1});
   int judged = 0;
   for (const StoredLinear& linear : block.linears) {
