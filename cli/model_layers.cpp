@@ -38,6 +38,7 @@ std::vector<std::string> python_engines_for(const Options& options) {
 
 std::vector<std::string> installed_among(std::vector<std::string> engines, const std::string& interpreter) {
   std::vector<std::string> modules;
+  modules.reserve(engines.size());
   for (const std::string& engine : engines) modules.push_back(serve_options_of(engine).module);
   const PythonEnvironment python = probe_python(interpreter, modules);
   std::erase_if(engines, [&](const std::string& name) {
