@@ -13,6 +13,7 @@
 
 #include <fmt/format.h>
 
+#include "core/compilers.hpp"
 #include "core/text.hpp"
 
 namespace fmoe {
@@ -22,6 +23,9 @@ constexpr size_t kKeptOutput = 600;
 constexpr double kSecondsToExit = 2;
 // A driver can take this long to tear down a context with a running kernel.
 constexpr double kSecondsToDie = 20;
+
+// An engine may compile for many minutes at any first use, which is no hang. So much of that is not counted.
+constexpr int kMostSecondsOfCompiling = 3600;
 
 struct DeadlinePassed : std::exception {};
 
@@ -75,7 +79,13 @@ Message WorkerProcess::request(const Message& message, Deadline& deadline) {
 }
 
 void WorkerProcess::wait_for_socket(short events, Deadline& deadline) {
-  while (!deadline.passed()) {
+  Clock::time_point last_look = Clock::now();
+  for (int seconds_of_compiling = 0; !deadline.passed();) {
+    if (Clock::now() - last_look >= std::chrono::seconds(1)) {
+      last_look += std::chrono::seconds(1);
+      if (descendant_is_compiling() && ++seconds_of_compiling <= kMostSecondsOfCompiling)
+        deadline = Deadline(deadline.seconds_left() + 1);
+    }
     if (has_started()) m_workers_socket = Descriptor();
     std::array<pollfd, 2> watched = {{{m_socket.get(), events, 0}, {m_output.get(), POLLIN, 0}}};
     const int ready = poll(watched.data(), watched.size(), Deadline::kLookInterval.count());

@@ -131,6 +131,8 @@ std::string repeat_layer_command(const Request& request, const ServeCommand& com
   };
   if (device[0] != "cpu") add({"--device", device[1]});
   if (run.seed != 0) add({"--seed", std::to_string(run.seed)});
+  if (request.timeout) add({"--timeout", fmt::to_string(*request.timeout)});
+  if (request.allow_busy) add({"--allow-busy"});
   if (layout.tp > 1) add({"--tp", std::to_string(layout.tp)});
   if (layout.ep) add({"--ep"});
   if (layout.trains) add({"--workload", "train"});

@@ -20,6 +20,7 @@ OLD_DRIVER = "CUDA error: the provided PTX was compiled with an unsupported tool
         (GROUPED + "4of8", "fail", "", []),
         (SIGMOID + "384,T=1,k=8", "fail", "", ["sgl-kernel-negative-scores"]),
         (SIGMOID + "256,T=1,k=8", "fail", "", []),
+        (SIGMOID + "1,T=8,k=1", "fail", "the weight is nan, expected 0", ["sgl-kernel-vanishing-scores"]),
         (MARLIN, "crash", OLD_DRIVER, ["vllm-marlin-ptx"]),
         (MARLIN, "crash", "an illegal memory access", []),
     ],

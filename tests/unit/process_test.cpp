@@ -51,6 +51,15 @@ TEST(WorkerProcess, SilenceMeetsTheDeadline) {
   EXPECT_TRUE(lose_worker(shell_worker("sleep 600"), 0.05).timed_out);
 }
 
+TEST(WorkerProcess, TimeThatACompilerTakesIsNotCounted) {
+  const auto busy_as = [](const std::string& name) {
+    const std::string spin = "printf " + name + " >/proc/self/comm; while :; do :; done";
+    return lose_worker(shell_worker("timeout 3 sh -c '" + spin + "'; exit 3"), 1.5);
+  };
+  EXPECT_FALSE(busy_as("ptxas").timed_out);
+  EXPECT_TRUE(busy_as("kernel").timed_out);
+}
+
 TEST(WorkerProcess, OneThatNeverReadsItsRequestDidNotStart) {
   const WorkerLost absent = lose_worker({{"/no/such/program"}});
   EXPECT_FALSE(absent.started);

@@ -238,11 +238,14 @@ def _hybrid(function: Function, shape: Header, tensors: Tensors) -> Bound:
             index,
             *(shape[name] for name in ("experts", "top_k", "hidden", "intermediate")),
             activation=activation,
+            apply_router_weight_on_input=shape["weight_on_input"],
         )
         for index in range(2)
     ]
     for module in modules:
-        module.offload_cache, module.hidden_act_alpha, module.swiglu_limit = cache, alpha, limit
+        module.offload_cache = cache
+        # Release 0.2 has the shorter names.
+        vars(module).update(hidden_act_alpha=alpha, swiglu_limit=limit, alpha=alpha, limit=limit)
 
     def run() -> Sequence[torch.Tensor]:
         # It rewrites the ids in place.
