@@ -22,8 +22,9 @@ def _answer_probe(stream: io.BufferedIOBase, request: Header) -> None:
 def _open(request: Header) -> Any:
     if request["do"] == "open_layer":
         from .layer.session import LayerSession
+        from .train.trainer import Trainer
 
-        return LayerSession(request)
+        return LayerSession(request, Trainer)
     from .runtime.session import Session
 
     return Session(request)

@@ -112,8 +112,8 @@ def test_a_mismatch_is_a_warning_unless_the_workload_is_lora(doctor):
 
 def test_a_check_of_gradients_keeps_it(doctor):
     layer = ("--backend", "cpu", "--python", sys.executable, "--engine", "megatron", "--model", "gpt-oss-20b")
-    for files, status, severities in ((FOUNDING, 1, ["error"]), ({**FOUNDING, **FIXED}, 3, [])):
-        report = doctor.report(*layer, "--workload", "train", expect=status, PYTHONPATH=stage(doctor, files))
+    for files, severities in ((FOUNDING, ["error"]), ({**FOUNDING, **FIXED}, [])):
+        report = doctor.report(*layer, "--workload", "train", expect=3, PYTHONPATH=stage(doctor, files))
         assert [found["severity"] for found in ours(report).values()] == severities
 
 

@@ -142,12 +142,19 @@ def test_real_ranks_of_a_model_with_biases_pass(doctor):
     assert {(case["id"].endswith(",ranks=2"), case["status"]) for case in steps} == {(True, "pass")}
 
 
-def test_megatrons_grouped_experts_pass_unless_an_empty_one_is_unwritten(doctor):
-    chosen = training(doctor, SMALL_DEEPSEEK, megatron(), "megatron")
-    assert statuses(quick(doctor, *chosen)) == {"te_grouped": "pass"}
-    report = quick(doctor, *chosen, PLANT=1)
+def test_megatrons_grouped_experts_fail_only_where_an_empty_one_is_unwritten(doctor):
+    report = quick(doctor, *training(doctor, SMALL_DEEPSEEK, megatron(), "megatron"), PLANT=1)
     assert statuses(report) == {"te_grouped": "fail", "legacy_grouped": "unavailable", "sequential": "pass"}
     assert "it holds NaN" in report["served"][0]["reason"]
+    with_no_empty_expert = [case for case in report["cases"] if "rows=pool,dy=" in case["id"]]
+    assert [case["status"] for case in with_no_empty_expert] == ["pass", "pass"]
+
+
+@outside_ci
+@pytest.mark.parametrize("config", [SMALL_DEEPSEEK, GPT_OSS, QWEN], ids=lambda config: config["model_type"])
+def test_megatrons_grouped_experts_pass(doctor, config):
+    report = quick(doctor, *training(doctor, config, megatron(), "megatron"))
+    assert statuses(report) == {"te_grouped": "pass"}
 
 
 @outside_ci

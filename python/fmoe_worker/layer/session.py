@@ -9,7 +9,7 @@ import importlib
 import itertools
 import os
 import sys
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Protocol
 
 import torch
 
@@ -18,7 +18,6 @@ from ..runtime.memory import POISON, poison_free_memory
 from ..runtime.obstacles import failed_build
 from ..runtime.protocol import Header, Message, Violation, describe
 from ..runtime.timing import median_seconds
-from ..train.trainer import Trainer
 from .block import Block, Built, Forward, Refused, Undrivable
 from .stages import Stages
 from .tuned_tables import TunedTables
@@ -27,8 +26,15 @@ from .tuned_tables import TunedTables
 DEVICE_ERRORS = ("CUDA error", "CUDA_ERROR", "HIP error", "hipError", "cudaError")
 
 
+class Trainer(Protocol):
+    def answer(self, request: Message) -> Message: ...
+
+
 class LayerSession:
-    def __init__(self, request: Header) -> None:
+    def __init__(
+        self, request: Header, new_trainer: Callable[[Header, Block, torch.Tensor], Trainer]
+    ) -> None:
+        self._new_trainer = new_trainer
         self._on_gpu = request["device"]["backend"] != "cpu"
         self._device = torch.device(f"cuda:{request['device']['index']}" if self._on_gpu else "cpu")
         if self._on_gpu:
@@ -122,7 +128,7 @@ class LayerSession:
         tokens = torch.frombuffer(request.blobs[0], dtype=getattr(torch, request.header["dtype"]))
         self._pool = tokens.view(-1, request.header["hidden"]).to(self._device)
         if request.header.get("trains"):
-            self._trainer = Trainer(request.header, self._block, self._pool)
+            self._trainer = self._new_trainer(request.header, self._block, self._pool)
 
     def _capture(self, sizes: list[int]) -> None:
         """As a server does: largest first, from one memory pool, over slices of one input."""
