@@ -49,6 +49,9 @@ Json one_layer_config(const Model& model) {
 
   // The layer keeps its index, since a quantiser's exceptions and a model's dense layers go by it.
   const size_t kept = model.layer.indices.front() + 1;
+  // LongCat counts its attention sublayers there, and transformers would halve what we wrote.
+  if (text.value("model_type", "") == "longcat_flash" && text.contains("num_layers"))
+    text.erase("num_hidden_layers");
   const char* count_key =
       text.contains("num_layers") && !text.contains("num_hidden_layers") ? "num_layers" : "num_hidden_layers";
   const size_t layers = text.value(count_key, size_t{0});

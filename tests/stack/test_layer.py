@@ -48,6 +48,7 @@ UNUSUAL_BLOCKS = {
     "identity experts": {
         "model_type": "longcat_flash",
         "num_layers": 1,
+        "num_hidden_layers": 2,
         "n_routed_experts": 16,
         "zero_expert_num": 8,
         "moe_topk": 4,
