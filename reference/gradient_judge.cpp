@@ -73,10 +73,11 @@ struct RowComparison {
   float along = 0;  // The inner product of the error and the right row.
 };
 
-FMOE_WIDE_LOOPS RowComparison compare_row(const Uncertain& right, float scale, const float* values) {
+FMOE_WIDE_LOOPS RowComparison compare_row(const Uncertain& right, float scale, std::span<const float> row) {
+  const float* values = row.data();
   const float* centres = right.centre.data();
   const float* variances = right.variance.data();
-  const size_t size = right.size();
+  const size_t size = row.size();
   int holding = 0;
   float along = 0;
 #pragma omp simd reduction(+ : holding, along)
@@ -110,7 +111,7 @@ std::string worst_value(const Uncertain& right, float scale, std::span<const flo
 }  // namespace
 
 std::optional<std::string> judge_row(const Uncertain& right, float scale, std::span<const float> values) {
-  const int wrong = compare_row(right, scale, values.data()).wrong;
+  const int wrong = compare_row(right, scale, values).wrong;
   if (wrong == 0) return std::nullopt;
   return fmt::format("{}; {} of its {} values are wrong", worst_value(right, scale, values), wrong,
                      values.size());
@@ -235,7 +236,7 @@ std::optional<std::string> WeightGradientJudge::judge_values(
     for (const ScaledTerm& term : m_terms)
       add_outer_row(term.left.centre[row], term.left.variance[row], *term.right, right);
     read(row, values);
-    const RowComparison comparison = compare_row(right, 1, values.data());
+    const RowComparison comparison = compare_row(right, 1, values);
     if (comparison.wrong > 0 && wrong == 0)
       first = fmt::format("in row {}, {}", row, worst_value(right, 1, values));
     wrong += comparison.wrong;

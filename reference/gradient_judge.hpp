@@ -8,6 +8,7 @@
 namespace fmoe::reference {
 
 // Nothing when each of `values` is within the bound of `scale` times the right one; else what differed.
+// `right` may go on past them.
 std::optional<std::string> judge_row(const Uncertain& right, float scale, std::span<const float> values);
 
 // Many gradients together show a wrong scale that the bound of each one would let through.

@@ -43,9 +43,9 @@ FAMILIES = {
     "qwen3_next": GATED_SHARED,
 }
 SMALL_DEEPSEEK = {**DEEPSEEK, "hidden_size": 128, "moe_intermediate_size": 64}
-# What the first failure of each planted back end must say.
+# What some failure of each planted back end must say.
 FAULTS = {
-    "weights_scaled": "times",
+    "weights_scaled": "down projections is 1.02",
     "input_scaled": "the gradient of its input",
     "routes_scaled": "the gradient of the route weights",
     "routes_detached": "the gradient of the route weights",
@@ -101,8 +101,10 @@ def test_right_back_ends_pass_and_each_planted_gradient_is_caught(doctor):
         **dict.fromkeys(("deepgemm", "sonicmoe"), "unavailable"),
     }
     assert all(",dy=" in case["id"] for case in report["failures"]), "every output is right"
-    for result in report["served"]:
-        assert FAULTS.get(result["backend"], "") in result["reason"]
+    for fault, words in FAULTS.items():
+        assert any(words in case["detail"] for case in report["failures"] if case["impl"].endswith(fault)), (
+            fault
+        )
     assert not any(name.startswith("transformers") for name in notes(report))
 
 
@@ -145,7 +147,7 @@ def test_real_ranks_of_a_model_with_biases_pass(doctor):
 def test_megatrons_grouped_experts_fail_only_where_an_empty_one_is_unwritten(doctor):
     report = quick(doctor, *training(doctor, SMALL_DEEPSEEK, megatron(), "megatron"), PLANT=1)
     assert statuses(report) == {"te_grouped": "fail", "legacy_grouped": "unavailable", "sequential": "pass"}
-    assert "it holds NaN" in report["served"][0]["reason"]
+    assert any("it holds NaN" in case["detail"] for case in report["failures"])
     with_no_empty_expert = [case for case in report["cases"] if "rows=pool,dy=" in case["id"]]
     assert [case["status"] for case in with_no_empty_expert] == ["pass", "pass"]
 

@@ -262,6 +262,14 @@ TEST(WeightGradientJudge, TakesRoundingAndRefusesSmallFaults) {
   EXPECT_GE(judged, 9);
 }
 
+// The route weights of identity experts are in the reference, and not in a worker's reply.
+TEST(GradientRow, IsJudgedOnlyAsFarAsItGoes) {
+  const reference::Uncertain right = reference::Uncertain::exactly(std::array{1.0F, 2.0F, 3.0F});
+  const std::array values = {1.0F, 2.0F, 9.0F};
+  EXPECT_FALSE(reference::judge_row(right, 1, std::span(values).first(2)));
+  EXPECT_TRUE(reference::judge_row(right, 1, values));
+}
+
 TEST(ScaleJudge, SeesInManyRowsWhatNoneOfThemShows) {
   const DifferentiatedBlock block(trained_layer(128, 96), 1);
   for (const float factor : {0.97F, 0.995F, 1.0F, 1.03F}) {
