@@ -71,7 +71,7 @@ std::vector<SearchResults> search_on_each(const ServeCommand& command, const Mod
   try {
     run.progress(0, 1, "drawing the weights of " + model.name);
     for (Model& kind : obstacle ? std::vector<Model>{} : one_model_for_each_kind(model)) {
-      kind.layer.on_ggml_gpu = setup.targets.front().ggml.has_value();
+      kind.layer.on_ggml_gpu = takes_ggml_gpu_kernels(kind.layer, setup.targets.front());
       trials.push_back(
           std::make_unique<BlockTrial>(kind, run.seed, setup.targets.front().request.cache_directory));
     }

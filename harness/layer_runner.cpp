@@ -376,11 +376,13 @@ std::string describe_passes(const LayerOutcome& outcome, const RunOptions& optio
   const bool replayed = std::ranges::count(outcome.cases, Mode::replay, &CaseResult::mode) > 0;
   const bool is_whole =
       !options.hunt && options.cases.empty() && options.only.empty() && options.skip.empty();
+  const std::string arithmetic = served.inputs == name_of(InputType::fp8_requantised)
+                                     ? "fp8 inputs and requantised weights"
+                                     : served.inputs + " inputs";
   const bool is_plain = served.inputs.empty() || served.inputs == name_of(InputType::none);
   return fmt::format("{}{}, {}{}", count_of(served.passed, "case"),
                      is_whole ? fmt::format(", 1 to {} tokens", served.max_tokens) : "",
-                     replayed ? "eager and replayed" : "eager",
-                     is_plain ? "" : fmt::format(", with {} inputs", served.inputs));
+                     replayed ? "eager and replayed" : "eager", is_plain ? "" : ", with " + arithmetic);
 }
 
 Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank) {

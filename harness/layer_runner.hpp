@@ -35,6 +35,11 @@ std::vector<int32_t> rows_of_call(const Layout& layout, const LayerCall& call, c
 LayerOutcome run_layer(const LayerAttempt& attempt, const BlockTrial& trial, const Target& target,
                        const RunOptions& options, LayerWorker& worker);
 
+// FreeToken runs a GGUF layer on a copy of them.
+inline bool takes_ggml_gpu_kernels(const MoeLayer& layer, const Target& target) {
+  return layer.is_gguf() && (target.ggml || !target.emulated());
+}
+
 // Of the ranks' outputs for the pool.
 std::vector<float> sum_of_shares(const std::vector<std::vector<float>>& shares, std::optional<int> left_out);
 

@@ -16,6 +16,11 @@ constexpr double kFp16RoundingVariance = 0x1p-22 / 3;
 
 double squared(double value) { return value * value; }
 
+// Of a weight, relative to its square. E4M3's step is at most an eighth of a value.
+double requantising_variance(InputType type) {
+  return type == InputType::fp8_requantised ? 1.0 / 64 / 12 : 0;
+}
+
 // A row of weights, in the forms that the products below need.
 struct SquaredRow {
   std::vector<double> weights;
@@ -82,7 +87,8 @@ std::vector<float> quantizer_variances(InputType type, std::span<const float> va
     for (size_t i = 0; i < block.size(); ++i) {
       const double size = std::abs(block[i]);
       double step = peak / 127;
-      if (type == InputType::fp8) step = std::max(size / 8, fp8_subnormal_step);
+      if (type == InputType::fp8 || type == InputType::fp8_requantised)
+        step = std::max(size / 8, fp8_subnormal_step);
       if (type == InputType::fp4) step = std::max(size / 2, fp4_step);
       variances[first + i] = static_cast<float>(squared(step) / 12);
     }
@@ -117,7 +123,8 @@ class TokenPass {
     const bool is_exact = input.survives_float_quantizers && !expert.weight_on_input;
     for (size_t t = 0; t < kInputTypes.size(); ++t) {
       // Weights that are decoded to bf16 round once, and so does x when it takes the route's weight.
-      m_relative_variance.at(t) = kRoundingVariance * (expert.weight_on_input ? 2 : 1);
+      m_relative_variance.at(t) =
+          kRoundingVariance * (expert.weight_on_input ? 2 : 1) + requantising_variance(kInputTypes.at(t));
       if (!is_exact || kInputTypes.at(t) == InputType::int8) {
         m_relative_variance.at(t) +=
             total_of(quantizer_variances(kInputTypes.at(t), input.x, expert.largest_input,
@@ -149,8 +156,9 @@ class TokenPass {
       const double by_gate = std::max(std::abs(at(dg, 0) - a), std::abs(at(-dg, 0) - a)) / 3;
       const double by_up = std::max(std::abs(at(0, du) - a), std::abs(at(0, -du) - a)) / 3;
       // Plain torch rounds up to four times inside an activation, and the down weights round once.
-      m_variances.at(t)[index] = static_cast<float>(squared(by_gate) + squared(by_up) + squared(dg * du / 9) +
-                                                    5 * kRoundingVariance * a * a);
+      m_variances.at(t)[index] =
+          static_cast<float>(squared(by_gate) + squared(by_up) + squared(dg * du / 9) +
+                             (5 * kRoundingVariance + requantising_variance(kInputTypes.at(t))) * a * a);
     }
   }
 

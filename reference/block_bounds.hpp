@@ -13,7 +13,8 @@
 namespace fmoe::reference {
 
 // What an engine may do to the inputs of each projection, tightest first.
-constexpr std::array kInputTypes = {InputType::none, InputType::int8, InputType::fp8, InputType::fp4};
+constexpr std::array kInputTypes = {InputType::none, InputType::int8, InputType::fp8,
+                                    InputType::fp8_requantised, InputType::fp4};
 
 template <typename T>
 using PerInputType = std::array<T, kInputTypes.size()>;

@@ -27,8 +27,10 @@ double most_rescaling(const MoeLayer& layer, InputType inputs) {
   if (layer.router.weight_on_input) roundings *= 2;
   // Weight-only kernels keep each of the three projections' scales in bf16.
   if (layer.storage.quantized) roundings += 3.5;
-  // Values of one size all round the same way in int8, and a power-of-two scale clips FP4's largest.
-  const double bias = inputs == InputType::int8 ? 0.02 : (inputs == InputType::fp4 ? 0.06 : 0);
+  // Values of one size all round the same way in int8, as do FP8 weights under a new scale. A power-of-two
+  // scale clips FP4's largest.
+  const bool rounds_alike = inputs == InputType::int8 || inputs == InputType::fp8_requantised;
+  const double bias = rounds_alike ? 0.02 : (inputs == InputType::fp4 ? 0.06 : 0);
   return roundings * kOneRounding + bias;
 }
 

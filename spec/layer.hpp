@@ -62,8 +62,10 @@ struct LayerActivation {
   bool operator==(const LayerActivation&) const = default;
 };
 
-enum class InputType { none, fp8, int8, fp4, int4 };
-FMOE_NAMES(InputType, "none", "fp8", "int8", "fp4", "int4")
+// No checkpoint asks for the last: FP8 inputs, beside FP8 weights that the engine has rounded again to other
+// scales.
+enum class InputType { none, fp8, int8, fp4, int4, fp8_requantised };
+FMOE_NAMES(InputType, "none", "fp8", "int8", "fp4", "int4", "fp8_requantised")
 
 enum class InputScale { token, group, tensor };
 FMOE_NAMES(InputScale, "token", "group", "tensor")

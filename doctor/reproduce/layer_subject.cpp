@@ -45,7 +45,7 @@ class LayerSubject final : public FaultSubject {
     for (const MoeLayer& other : model.other_layers) {
       if (other.indices.front() == m_attempt.layer) kind.layer = other;
     }
-    kind.layer.on_ggml_gpu = m_target.ggml.has_value();
+    kind.layer.on_ggml_gpu = takes_ggml_gpu_kernels(kind.layer, m_target);
     m_full = m_current = draw(kind);
   }
 

@@ -30,7 +30,8 @@ std::vector<double> through_quantizer(InputType type, std::vector<double> values
     for (const double value : block) peak = std::max(peak, std::abs(value));
     for (double& value : block) {
       if (type == InputType::int8) value = std::nearbyint(value / peak * 127) * peak / 127;
-      if (type == InputType::fp8) value = round_to_bits(value / peak * 448, 4, 0x1p-9) * peak / 448;
+      if (type == InputType::fp8 || type == InputType::fp8_requantised)
+        value = round_to_bits(value / peak * 448, 4, 0x1p-9) * peak / 448;
       const double scale = round_to_bits(peak / 6, 4);
       if (type == InputType::fp4) value = std::clamp(round_to_bits(value / scale, 2, 0.5), -6.0, 6.0) * scale;
     }
@@ -52,6 +53,15 @@ class ModelledBlock {
     Random random(seed);
     m_weights.resize(size_t{3} * layer.experts * layer.hidden * layer.intermediate);
     for (double& weight : m_weights) weight = as_bf16(random.bell() / 14);
+    m_loaded = m_weights;
+    if (inputs != InputType::fp8_requantised) return;
+    // Blocks of E4M3 codes, whose scales the engine replaces with powers of two.
+    double scale = 1;
+    for (size_t i = 0; i < m_weights.size(); ++i) {
+      if (i % 8192 == 0) scale = random.between(128, 255) / 128.0;
+      m_weights[i] = round_to_bits(m_weights[i] / scale, 4) * scale;
+      m_loaded[i] = round_to_bits(m_weights[i], 4);
+    }
   }
 
   std::vector<reference::Contribution> expected(const PoolToken& token) const {
@@ -101,13 +111,14 @@ class ModelledBlock {
   }
 
   double product(int expert, int projection, size_t index, const std::vector<double>& input) const {
-    const double* weights = row(expert, projection, index, input.size()).data();
+    const double* weights = &m_loaded[row(expert, projection, index, input.size()).data() - m_weights.data()];
     double sum = 0;
     for (const double value : input) sum += *weights++ * value;
     return as_bf16(sum);
   }
 
   std::vector<double> m_weights;
+  std::vector<double> m_loaded;  // As the engine holds them.
 };
 
 TEST(BlockJudge, PassesRightArithmeticAndRefusesALostRoute) {

@@ -61,6 +61,7 @@ def activation_of(shape: Header) -> tuple[str, float, float]:
     require(shape["tokens"] > 0, "the engine never runs an empty batch")
     require(name != "silu_then_clamp", "the engine has no silu_then_clamp")
     require(name != "gpt_oss_swiglu" or weight_format == "mxfp4", "the engine interleaves only MXFP4")
+    require(weight_format != "ds_fp4" or name in ("silu", "silu_clamp"), "its DS-FP4 kernels have only SiLU")
     if name == "silu_clamp":
         return "silu" if weight_format == "ds_fp4" else "swiglu_clamp", 1.0, shape["limit"]
     return name, shape["alpha"], float("inf") if name in PLAIN_ACTIVATIONS else shape["limit"]

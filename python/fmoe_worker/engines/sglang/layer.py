@@ -19,6 +19,7 @@ os.environ.update(GLOO_SOCKET_IFNAME="lo", SGLANG_HOST_IP="127.0.0.1", SGLANG_JI
 from sglang.srt.plugins import load_plugins
 
 from ...layer.block import Block, Built, Undrivable, find_block, hidden_states_of, keep_only
+from ...layer.requantising import LoadedCodes
 from ...layer.unloaded import MarkedParameters
 from ...runtime.protocol import Header, describe
 from .layer_choice import read_backend
@@ -46,9 +47,15 @@ def _load_block_alone(
         name = find_block(model, request["layer"])
         blocks.append(model.get_submodule(name))
         read_backend(blocks[0].experts, resolved.moe_runner_backend, request["backend"], built)
-        tracking = functools.partial(_load_and_track, model, model.load_weights, name, built)
+        load_weights, codes = model.load_weights, []
+
+        def tracking(weights: object) -> None:
+            _load_and_track(model, load_weights, name, built, weights)
+            codes.append(LoadedCodes(blocks[0]))
+
         with mock.patch.object(model, "load_weights", tracking):
             load_and_repack(model, *arguments, **options)
+        codes[0].declare_requantising(built)
 
     with constructing, mock.patch.object(loader, "load_weights_and_postprocess", load_block):
         constructing.enter_context(refusing_backend(request))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
+import json
 import os
+import pathlib
 from typing import Any, Iterator
 
 import torch
@@ -21,12 +23,15 @@ from vllm.v1.worker import workspace
 
 from ...layer.block import Block, Built, Refused, find_block, hidden_states_of, keep_only
 from ...layer.ranks import SimulatedRanks
+from ...layer.requantising import LoadedCodes
 from ...runtime.protocol import Header
 from .layer_choice import read_backend, read_kernel
 from .layer_config import engine_config
 
 # vLLM derives these itself, so a checkpoint need not hold them.
 DERIVED_PARAMETERS = ("*g_idx*", "*_ub")
+# Under GPTQ it makes these for any model, in case its checkpoint has them.
+EXPERT_BIASES = ("*w13_bias", "*w2_bias")
 
 
 @functools.lru_cache(maxsize=None)
@@ -49,15 +54,18 @@ def _load_block_alone(config: Any, request: Header, built: Built) -> torch.nn.Mo
     # Its own tracking stops at the first missing tensor, and only in an unquantised model.
     loader.enable_weights_track = False
     load_weights = loader.load_weights
-    blocks = []
+    blocks, codes = [], []
 
     def load_block(model: Any, *arguments: object, **options: object) -> None:
         name = find_block(model, request["layer"])
         keep_only(model, name)
         blocks.append(model.get_submodule(name))
         read_backend(blocks[0], request["backend"], built)
-        model.load_weights = functools.partial(_load_and_track, model, model.load_weights, blocks[0], built)
+        model.load_weights = functools.partial(
+            _load_and_track, model, request["folder"], model.load_weights, blocks[0], built
+        )
         load_weights(model, *arguments, **options)
+        codes.append(LoadedCodes(blocks[0]))
 
     loader.load_weights = load_block
     try:
@@ -67,12 +75,22 @@ def _load_block_alone(config: Any, request: Header, built: Built) -> torch.nn.Mo
         if blocks or not request["backend"]:
             raise
         raise Refused(error) from error
+    read_kernel(blocks[0], built)
+    codes[0].declare_requantising(built)
     return blocks[0]
 
 
-def _load_and_track(model: Any, load_weights: Any, block: Any, built: Built, weights: object) -> object:
+def _has_biased_experts(folder: str) -> bool:
+    index = json.loads(pathlib.Path(folder, "model.safetensors.index.json").read_text())
+    return bool(fnmatch.filter(index["weight_map"], "*.experts.*bias"))
+
+
+def _load_and_track(
+    model: Any, folder: str, load_weights: Any, block: Any, built: Built, weights: object
+) -> object:
     loaded = load_weights(weights)
     if loaded is not None:
+        optional = DERIVED_PARAMETERS + (() if _has_biased_experts(folder) else EXPERT_BIASES)
         named = dict(model.named_parameters(remove_duplicate=False))
         # 0.26 reports the experts' parameters without this step of their names.
         named.update({name.replace(".routed_experts.", "."): one for name, one in named.items()})
@@ -82,7 +100,7 @@ def _load_and_track(model: Any, load_weights: Any, block: Any, built: Built, wei
             for name, parameter in block.named_parameters()
             if parameter.numel() > 0
             and id(parameter) not in reached
-            and not any(fnmatch.fnmatch(name, pattern) for pattern in DERIVED_PARAMETERS)
+            and not any(fnmatch.fnmatch(name, pattern) for pattern in optional)
         ]
     return loaded
 
@@ -98,7 +116,6 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
         _start_one_rank(device, os.path.join(request["folder"], f"store-{os.getpid()}"))
         ranks = _become_rank(request["tp"], request["rank"])
         block = _load_block_alone(config, request, built)
-    read_kernel(block, built)
 
     @contextlib.contextmanager
     def context(tokens: int) -> Iterator[None]:
