@@ -17,6 +17,7 @@
 #include "spec/known_faults.hpp"
 #include "spec/layer_tensors.hpp"
 #include "spec/model.hpp"
+#include "spec/serve_options.hpp"
 #include "suites/catalog.hpp"
 #include "suites/faults.hpp"
 #include "suites/named_cases.hpp"
@@ -134,6 +135,25 @@ std::optional<std::string> explain_case(const std::string& text, const std::stri
       describe_tensors(test.signature.outputs), shell_quote(program), shell_quote(id.text()));
 }
 
+// The operation, a back end or a case. An engine's back ends are known only once it has been asked.
+std::optional<std::string> explain_layer(const std::string& subject) {
+  const auto is_of_engine = [&](const std::string& engine) {
+    return subject.starts_with("layer/" + engine + ".");
+  };
+  if (subject != "layer" && std::ranges::none_of(serving_engine_names(), is_of_engine)) return std::nullopt;
+  return "A model's whole MoE block, which the engine builds from drawn weights. Its cases read "
+         "layer/ENGINE.BACKEND/MODE/PARAMETERS.\n\n"
+         "T         the tokens in the batch\n"
+         "rows      pool: each token once; uniform: all in turn; skewed: mostly one; padded: NaN in the last "
+         "rows\n"
+         "rank      the one that was called; all, for the sum of the ranks\n"
+         "layer     the first of a rarer kind of the model's layers\n"
+         "compiled  under torch.compile\n"
+         "decoding  through the kernels that decode, and not those of a prefill\n"
+         "dy        a training step, with that kind of gradient at the output\n\n"
+         "To run one, give check the same model and engine, and --case. docs/layer.md has the method.\n";
+}
+
 // `subject` is a known fault, an implementation or a case.
 std::string known_faults_of(const std::string& subject) {
   std::string text;
@@ -173,6 +193,7 @@ std::optional<std::string> explanation(const std::string& id, const std::string&
     if (suite.op == id)
       return fmt::format("An operation. {}\n{} forces its path.\n", suite.description, override_variable(id));
   }
+  if (auto text = explain_layer(id)) return text;
   if (auto text = explain_format(id)) return text;
   return explain_case(id, program);
 }

@@ -42,3 +42,9 @@ def test_explain_tells_of_it(doctor, subject):
 
 def test_explain_keeps_it_from_cases_that_it_spares(doctor):
     assert "known fault" not in doctor("explain", GROUPED + "4of8").stdout
+
+
+def test_explain_knows_an_engines_layer_and_its_faults(doctor):
+    assert "has only PTX" in doctor("explain", "layer/vllm.marlin").stdout
+    assert "each token once" in doctor("explain", MARLIN).stdout
+    doctor("explain", MARLIN.replace("vllm", "nothing"), expect=2)

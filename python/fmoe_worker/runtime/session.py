@@ -16,6 +16,8 @@ from .protocol import Header, Message, Skip, Violation, describe
 from .timing import Timer
 from .trace import trace_call
 
+MOST_IDLE_BYTES = 1 << 30
+
 
 def _key(request: Header) -> str:
     return f"{request['op']}/{request['impl']}"
@@ -74,6 +76,12 @@ class Session:
             self._fixed.require_intact()
             reply.header["detail"] = self._bound.note()
             self._release()
+            # A dropped graph's memory serves nothing else until it is given back, and a hunt drops thousands.
+            if (
+                self._on_gpu
+                and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > MOST_IDLE_BYTES
+            ):
+                torch.cuda.empty_cache()
         elif verb == "trace":
             reply.header["body"] = self._trace(request.header)
         elif verb == "hold":
