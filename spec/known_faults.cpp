@@ -16,6 +16,7 @@ std::span<const EmbeddedFile> known_fault_lists();
 bool KnownFault::explains(const CaseResult& failure) const {
   const auto matches = [&](const std::string& pattern) { return glob_match(pattern, failure.id); };
   return failure.failed() && std::ranges::any_of(cases, matches) && std::ranges::none_of(except, matches) &&
+         (!intermittent || failure.intermittent) &&
          (detail.empty() ? failure.status == Status::fail : glob_match(detail, failure.detail));
 }
 
@@ -36,6 +37,7 @@ const std::vector<KnownFault>& known_faults() {
             .required("cases", fault.cases)
             .optional("except", fault.except)
             .optional("detail", fault.detail)
+            .optional("intermittent", fault.intermittent)
             .required("symptom", fault.symptom)
             .required("way_round", fault.way_round)
             .optional("upstream", fault.upstream)

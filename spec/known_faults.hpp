@@ -13,7 +13,8 @@ struct KnownFault {
   std::vector<std::string> releases;  // In which it was seen.
   std::vector<std::string> cases;     // Globs over case ids.
   std::vector<std::string> except;
-  std::string detail;  // A glob over what a crash said. Without it, the fault gives wrong values.
+  std::string detail;         // A glob over what a crash said. Without it, the fault gives wrong values.
+  bool intermittent = false;  // It explains only a failure that came and went.
   std::string symptom;
   std::string way_round;
   std::string upstream;

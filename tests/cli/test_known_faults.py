@@ -48,3 +48,11 @@ def test_explain_knows_an_engines_layer_and_its_faults(doctor):
     assert "has only PTX" in doctor("explain", "layer/vllm.marlin").stdout
     assert "each token once" in doctor("explain", MARLIN).stdout
     doctor("explain", MARLIN.replace("vllm", "nothing"), expect=2)
+
+
+@pytest.mark.parametrize("intermittent", [False, True])
+def test_a_race_explains_only_a_failure_that_came_and_went(doctor, intermittent):
+    report = broken()
+    failures(report)[0].update(id=MARLIN.replace("vllm", "sglang"), status="fail", intermittent=intermittent)
+    shown = doctor("render", save(doctor, "report", report), "--json", "-").stdout
+    assert ("sglang-marlin-zero-points" in shown) == intermittent

@@ -6,11 +6,14 @@ import importlib
 
 from ...runtime.adapter import Absent, Call, Function, Path, Tensors, entry_point, installed, loader, require
 from ...runtime.protocol import Header
+from ..serving import require_experts
 from . import executor, experts
 from .common import FUSED, TRITON_ALIGN, require_sgl_kernel_limits, under_align_switch
 
 TRITON_ROUTER = "freetoken.kernel.triton.moe_router"
 ALIGN_PARAMETERS = ("topk_ids", "block_size", "num_experts")
+# Its routers for GPT-OSS and Gemma assert this.
+MOST_EXPERTS_IN_ONE_BLOCK = 1024
 
 # An engine that cannot be imported is one finding, not one for each path.
 importlib.import_module(FUSED)
@@ -57,10 +60,12 @@ def _topk(function: Function, shape: Header, tensors: Tensors) -> Call:
 
 
 def _gpt_oss(function: Function, shape: Header, tensors: Tensors) -> Call:
+    require_experts(shape, MOST_EXPERTS_IN_ONE_BLOCK)
     return lambda: function(tensors["logits"], shape["top_k"])
 
 
 def _gemma4(function: Function, shape: Header, tensors: Tensors) -> Call:
+    require_experts(shape, MOST_EXPERTS_IN_ONE_BLOCK)
     return lambda: function(tensors["logits"], tensors["expert_scale"], shape["top_k"])
 
 
