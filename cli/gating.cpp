@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cli/serve_command.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
 #include "doctor/coverage.hpp"
@@ -93,6 +94,7 @@ int deliver_report(const Options& options, const std::function<Report()>& make) 
   const Output output(options);
   GateRules rules = gate_rules(options);
   Report report = make();
+  add_given_names(options, report);
   note_known_faults(report);
   accept_known_failures(options, report);
   if (options.redact) redact(report);

@@ -18,6 +18,7 @@
 #include "doctor/command.hpp"
 #include "reports/terminal.hpp"
 #include "spec/engine.hpp"
+#include "spec/ggml_backends.hpp"
 #include "spec/known_faults.hpp"
 
 namespace fmoe {
@@ -51,6 +52,18 @@ bool has_engine_arguments(const Saved& saved, const Invocation& invocation) {
   return true;
 }
 
+// `ollama run` only asks a server, which no variable of ours reaches.
+bool can_pass_on_variables(const Saved& saved, const Options& options, const Invocation& invocation) {
+  if (!options.serve || !starts_ollama(*options.serve) || !contains(invocation.words, "run")) return true;
+  Variables lacking = ggml_switches_among(saved.variables);
+  for (const auto& [name, value] : options.serve->switches) lacking.erase(name);
+  if (lacking.empty()) return true;
+  std::cerr << fmt::format(
+      "fmoe-doctor: unsafe: ollama is right here only with {}; set that for its server, and here\n",
+      start_words(lacking, {}));
+  return false;
+}
+
 // A server of an MoE model is held to its layout's record, and any other command to the host's.
 // Returns why it cannot be told what the server would run, if so.
 std::optional<std::string> read_what_is_served(Options& options, const Invocation& invocation) {
@@ -82,6 +95,7 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
   options.python = interpreter_for(invocation, options);
   if (options.if_stale || options.check_first) {
     Report report = check_or_recall(with_earlier_adapters(options));
+    add_given_names(options, report);
     note_known_faults(report);
     accept_known_failures(options, report);
     if (!report.from_record)
@@ -95,8 +109,11 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
   if (const int code = refusal(saved.report, options); code != 0) return code;
   const bool needs_no_way_round =
       saved.report.has_only_accepted_failures() && saved.report.also_unverified.empty();
-  if (!needs_no_way_round && !has_engine_arguments(saved, invocation))
+  if (!needs_no_way_round &&
+      !(has_engine_arguments(saved, invocation) && can_pass_on_variables(saved, options, invocation)))
     return exit_code(Verdict::unsafe, false);
+  if (const std::string advice = options.model ? "" : how_to_name_its_model(invocation); !advice.empty())
+    std::cerr << "fmoe-doctor: no model's layer was weighed; " << advice << '\n';
   if (saved.report.is_simulated()) std::cerr << "fmoe-doctor: the record is from a simulated runtime\n";
   for (const std::string& caveat : caveats_of(saved.report)) std::cerr << "fmoe-doctor: " << caveat << '\n';
   exports = saved.variables;

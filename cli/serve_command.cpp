@@ -4,8 +4,11 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
+#include "doctor/draft_model.hpp"
 #include "doctor/ggml_installation.hpp"
 #include "spec/ggml_backends.hpp"
+#include "spec/models/gguf_files.hpp"
+#include "spec/models/ollama_store.hpp"
 #include "spec/serve_options.hpp"
 
 namespace fmoe {
@@ -28,9 +31,49 @@ void choose_ggml(Options& options, const Model& model, ServeCommand& serve) {
   serve.layout.ggml = find_ggml_installation(path, serve.program, model.source.is_ollamas);
   serve.switches = ggml_switches_among(process_variables());
   options.python = "none";
+  if (model.source.is_ollamas) {
+    for (const fs::path& adapter : models::ollama_adapters(options.model_as_given))
+      serve.layout.arguments.insert(serve.layout.arguments.end(), {"--lora", adapter.string()});
+  }
+  // Another file may come to have the draft's name.
+  if (const auto draft = unchecked_draft_model(serve.layout)) serve.layer_digest += draft->why;
+}
+
+// Only where the command's own program would look.
+Model model_of_command(const ServeCommand& command) {
+  const std::string& name = command.layout.model;
+  if (starts_ollama(command)) {
+    if (auto model = models::read_ollama_model(name)) return *model;
+    throw UsageError(fmt::format(
+        "the command's model {} is not in ollama's store; pull it first, or set OLLAMA_MODELS", name));
+  }
+  if (serve_options_of(command.layout.engine).runs_on_ggml) models::require_first_gguf_file(name);
+  return find_model(name);
 }
 
 }  // namespace
+
+bool starts_ollama(const ServeCommand& command) { return fs::path(command.program).filename() == "ollama"; }
+
+std::string how_to_name_its_model(const Invocation& invocation) {
+  if (std::ranges::any_of(invocation.words,
+                          [](const std::string& word) { return glob_match("*llama_cpp.server", word); }))
+    return "give --engine llama_cpp --model FILE, and the folder of the llama_cpp package as --engine-path";
+  const std::optional<ServeCommand> command = read_serve_command(invocation.words);
+  if (!command || !command->layout.model.empty() || !serve_options_of(command->layout.engine).runs_on_ggml)
+    return "";
+  return "give --engine llama_cpp --model NAME before --";
+}
+
+void add_given_names(const Options& options, Report& report) {
+  if (!options.serve || !options.serve->layout.ggml || !options.model) return;
+  const fs::path given = options.model_as_given;
+  Json& request = report.facts["request"];
+  request["model"] =
+      (options.model->source.is_ollamas || !given.has_filename() ? given : given.filename()).string();
+  const bool is_ollama = fs::path(options.serve->layout.ggml->path).filename() == "ollama";
+  request["engine"] = is_ollama ? "ollama" : options.serve->layout.engine;
+}
 
 std::optional<ServeCommand> serve_command_of(const Invocation& invocation) {
   std::optional<ServeCommand> command = read_serve_command(invocation.words);
@@ -73,7 +116,7 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
   if (!options.model) {
     if (layout.model.empty())
       throw UsageError(command ? "the command names no model; give --model" : "--engine needs --model");
-    options.model = find_model(layout.model);
+    options.model = model_of_command(serve);
     options.model_as_given = layout.model;
   }
   layout.model = options.model->name;
@@ -98,10 +141,11 @@ int as_the_serve_command(Options options, const std::function<int(const Options&
   const Invocation invocation = read_command(options.command, process_variables());
   const CommandVariables as_the_command(invocation.variables);
   const std::optional<ServeCommand> command = serve_command_of(invocation);
-  if (!command && options.layer.engine.empty())
-    throw UsageError(
-        "the command after -- starts no server that is known, as `vllm serve MODEL` does; give --engine and "
-        "--model");
+  if (!command && options.layer.engine.empty()) {
+    const std::string advice = how_to_name_its_model(invocation);
+    throw UsageError("the command after -- starts no server that is known, as `vllm serve MODEL` does; " +
+                     (advice.empty() ? "give --engine and --model" : advice));
+  }
   if (options.python.empty() && !invocation.obstacle.empty())
     throw UsageError(invocation.obstacle + "; name the command's interpreter with --python");
   if (options.python.empty()) options.python = invocation.interpreter;

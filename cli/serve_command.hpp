@@ -26,6 +26,14 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
 // Runs `body` with the interpreter, the variables and the layout of the command, if there is one.
 int as_the_serve_command(Options options, const std::function<int(const Options&)>& body);
 
+bool starts_ollama(const ServeCommand& command);
+
+// What to tell of a command that loads models into ggml and has no layout here. Empty for any other.
+std::string how_to_name_its_model(const Invocation& invocation);
+
+// For a layer on ggml, whose results know the model only by a digest: what the user calls it and its engine.
+void add_given_names(const Options& options, Report& report);
+
 // As `read_serve_command`, and also throws UsageError if it cannot be told which program that is.
 std::optional<ServeCommand> serve_command_of(const Invocation& invocation);
 

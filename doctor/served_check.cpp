@@ -9,6 +9,7 @@
 #include "core/text.hpp"
 #include "doctor/backend_search.hpp"
 #include "doctor/check.hpp"
+#include "doctor/draft_model.hpp"
 #include "doctor/served_record.hpp"
 #include "doctor/training.hpp"
 #include "doctor/watched.hpp"
@@ -41,6 +42,16 @@ std::optional<std::string> why_ggml_is_undrivable(const Layout& layout, const Gg
   return std::nullopt;
 }
 
+// A fault in these must be found even though another kind of a GGUF model's cannot be drawn. The first is
+// such a kind only if they all are, and stays to give the reason.
+std::vector<Model> kinds_to_check(const Model& model) {
+  std::vector<Model> kinds = one_model_for_each_kind(model);
+  std::erase_if(kinds, [&](const Model& kind) {
+    return kind.layer != model.layer && !unchecked_gguf_parts(kind.layer).empty();
+  });
+  return kinds;
+}
+
 std::optional<std::string> why_undrivable(const ServeCommand& command, const Model& model,
                                           const Setup& setup) {
   const ServeOptions& engine = serve_options_of(command.layout.engine);
@@ -55,7 +66,7 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   // A stand-in for the GPU, such as Triton's interpreter, is the one way to try such an engine without one.
   if (setup.targets.front().emulated() && !engine.runs_on_cpu && variable("TRITON_INTERPRET") != "1")
     return "its kernels need a GPU";
-  for (const Model& kind : one_model_for_each_kind(model)) {
+  for (const Model& kind : kinds_to_check(model)) {
     if (auto beyond = why_layer_is_beyond_us(kind)) return beyond;
   }
   return setup.targets.front().emulated() ? why_too_large_for_processor(model.layer) : std::nullopt;
@@ -70,7 +81,7 @@ std::vector<SearchResults> search_on_each(const ServeCommand& command, const Mod
   BlockTrials trials;
   try {
     run.progress(0, 1, "drawing the weights of " + model.name);
-    for (Model& kind : obstacle ? std::vector<Model>{} : one_model_for_each_kind(model)) {
+    for (Model& kind : obstacle ? std::vector<Model>{} : kinds_to_check(model)) {
       kind.layer.on_ggml_gpu = takes_ggml_gpu_kernels(kind.layer, setup.targets.front());
       trials.push_back(
           std::make_unique<BlockTrial>(kind, run.seed, setup.targets.front().request.cache_directory));
@@ -173,6 +184,7 @@ LayerResults run_layer_cases(const Request& request, const ServeCommand& command
                              const Recorder& recorder, Report& report) {
   if (!request.model) throw UsageError("--engine needs --model");
   LayerResults all{.options = run_options(request), .unchecked = unchecked_gguf_parts(*request.model)};
+  if (const auto draft = unchecked_draft_model(command.layout)) all.unchecked.push_back(*draft);
   all.options.python = setup.host.python.executable;
   all.options.cases = request.cases;
   all.options.times_layers = request.times_layers;

@@ -63,6 +63,10 @@ class GgmlBlockDrawer {
     for (uint8_t& code : drawn) code = m_code_of_byte[code];
     pack_bits(m_layout.codes, codes, block);
     const float scale = write_scale(block, random);
+    // The base nearly centres the block's codes, and is no fixed multiple of the scale.
+    if (m_layout.base_at != 0)
+      write_number(NumberCode::fp16, block + m_layout.base_at, 0,
+                   -scale * m_centre * (0.96F + 0.08F * random.uniform()));
     if (m_layout.group_scales.empty()) return;
 
     BlockNumbers scales{};
@@ -95,7 +99,7 @@ class GgmlBlockDrawer {
   }
 
  private:
-  bool has_mins() const { return !m_layout.group_mins.empty(); }
+  bool has_mins() const { return !m_layout.group_mins.empty() || m_layout.base_at != 0; }
   int groups() const { return m_layout.weights / m_layout.group; }
 
   uint8_t any_group_scale(Random& random) const {
@@ -161,9 +165,10 @@ void decode_ggml_blocks(const GgmlLayout& layout, const uint8_t* blocks, std::sp
     const double scale = read_number(layout.scale_code, blocks + layout.scale_at, 0);
     const double min_scale =
         layout.group_mins.empty() ? 0 : read_number(NumberCode::fp16, blocks + layout.min_scale_at, 0);
+    const double base = layout.base_at == 0 ? 0 : read_number(NumberCode::fp16, blocks + layout.base_at, 0);
     for (int group = 0, i = 0; i < layout.weights; ++group) {
       const double step = scale * layout.group_scale_values[scales[group]];
-      const double offset = min_scale * mins[group];
+      const double offset = min_scale * mins[group] - base;
       for (const int end = i + layout.group; i < end; ++i)
         values[first + i] = step * code_values[codes[i]] - offset;
     }

@@ -24,7 +24,7 @@ BitRuns bit_plane(int count, int byte, int bits, int run, int place = 0);
 
 constexpr int kMostBlockWeights = 256;
 
-// weight = scale * group_scale * code - min_scale * group_min, of those that the layout has.
+// weight = scale * group_scale * code - min_scale * group_min + base, of those that the layout has.
 struct GgmlLayout {
   int weights = 32;
   int bytes = 0;
@@ -37,6 +37,7 @@ struct GgmlLayout {
   std::vector<float> group_scale_values = {1};
   int min_scale_at = 0;  // An fp16, where there are minima.
   BitRuns group_mins;
+  int base_at = 0;  // An fp16, unless this is zero.
 };
 
 void draw_ggml_blocks(const GgmlLayout& layout, const MatrixShape& shape, const WeightDraw& draw,

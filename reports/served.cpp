@@ -46,9 +46,13 @@ std::string served_headline(const Report& report) {
   for (const Served& result : report.served)
     versions[result.engine] = std::max(versions[result.engine], result.version);
   std::vector<std::string> parts;
+  const std::string given_engine = text_at(report.facts, "/request/engine");
   for (const Served& result : report.served)
-    add_once(parts, trim(result.engine + " " + versions[result.engine]));
-  parts.push_back(model_and_ranks(report.served.front()));
+    add_once(parts,
+             trim((given_engine.empty() ? result.engine : given_engine) + " " + versions[result.engine]));
+  const std::string given_model = one_line(text_at(report.facts, "/request/model"));
+  const std::string model = model_and_ranks(report.served.front());
+  parts.push_back(given_model.empty() ? model : fmt::format("{} ({})", given_model, model));
   for (const DeviceReport& device : report.devices)
     add_once(parts, "on " + (report.backend == "cpu" ? "the processor" : device.name));
   return join(parts, ", ");

@@ -171,7 +171,9 @@ std::string arguments_variable(const std::string& engine) { return "FMOE_" + upp
 RecordChoice::RecordChoice(std::string backend_option, const std::string& python_option,
                            std::string (*guess_backend)(), const std::optional<ServeCommand>& serve)
     : backend(std::move(backend_option)), serve(serve) {
-  const LastRun last = store.last_run(serve.has_value()).value_or(LastRun{});
+  // The last run is another engine's, and says nothing of where ggml runs.
+  const bool is_of_ggml = serve && serve->layout.ggml;
+  const LastRun last = is_of_ggml ? LastRun{} : store.last_run(serve.has_value()).value_or(LastRun{});
   // An interpreter that has since gone has no record; that is not bad usage.
   const bool last_is_path = python_option.empty() && last.python.starts_with('/');
   interpreter =

@@ -18,11 +18,17 @@ bool vouches_for(const Served& result, const ServeCommand& command) {
   return result.status == ServedStatus::pass && reaches_longest_batch(result, command);
 }
 
+// Empty unless a part of the model was left out, which no pass of the rest can vouch for.
+std::string gap_in_model(const DeviceRecord& known) {
+  const auto part = std::ranges::find(known.not_checked, Omission::models, &NotChecked::kind);
+  return part == known.not_checked.end() ? "" : fmt::format("{} was not checked: {}", part->what, part->why);
+}
+
 // Empty unless the command's own back end failed, and more failures may lie among cases that did not run.
 std::string gap_behind_failure(const ServeCommand& command, const DeviceRecord& known) {
   const Served* own = result_for(command, known.served);
   if (own == nullptr || own->status != ServedStatus::fail) return "";
-  if (known.complete && !own->cut_short && reaches_longest_batch(*own, command)) return "";
+  if (known.complete && !own->cut_short && reaches_longest_batch(*own, command)) return gap_in_model(known);
   return own->impl() + " did not run all of its cases; check --accept goes on past wrong values";
 }
 
@@ -74,6 +80,12 @@ Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known
     choice.reason =
         fmt::format("{} failed; start it with {}", name, start_words(choice.variables, choice.arguments));
     choice.verdict = Verdict::degraded;
+  }
+  if (const std::string gap = gap_in_model(known); !gap.empty() && allows_start(choice.verdict)) {
+    return {.device = choice.device,
+            .op = choice.op,
+            .engine = choice.engine,
+            .reason = choice.reason + "; but " + gap};
   }
   return choice;
 }

@@ -10,9 +10,9 @@ namespace {
 constexpr GgmlType kGgmlTypes[] = {{"F32", 0, 1, 4},
                                    {"F16", 1, 1, 2, "fp16"},
                                    {"Q4_0", 2, 32, 18, "q4_0"},
-                                   {"Q4_1", 3, 32, 20},
+                                   {"Q4_1", 3, 32, 20, "q4_1"},
                                    {"Q5_0", 6, 32, 22, "q5_0"},
-                                   {"Q5_1", 7, 32, 24},
+                                   {"Q5_1", 7, 32, 24, "q5_1"},
                                    {"Q8_0", 8, 32, 34, "q8_0"},
                                    {"Q2_K", 10, 256, 84, "q2_k"},
                                    {"Q3_K", 11, 256, 110, "q3_k"},
@@ -79,22 +79,28 @@ const GgmlType& ggml_type_of(const MoeLayer& layer, const std::string& tensor) {
   return *type;
 }
 
-std::vector<NotChecked> unchecked_gguf_parts(const Model& model) {
+std::vector<NotChecked> unchecked_gguf_parts(const MoeLayer& layer) {
+  if (is_of_unknown_architecture(layer))
+    return {{layer.storage.label, "docs/gguf.md lists those whose block is known", Omission::models}};
   std::vector<NotChecked> parts;
-  const auto add_those_of = [&](const MoeLayer& layer) {
-    for (const auto& [tensor, type] : layer.ggml_types) {
-      const std::string name = one_line(tensor.substr(kGgufBlockPrefix.size()));
-      const GgufRole role = gguf_role_of(layer, tensor);
-      if (role == GgufRole::unknown) {
-        add_once(parts, {"the tensor " + name, "its part in the block is not known", Omission::models});
-      } else if (!can_draw_as(role, type)) {
-        add_once(parts, {fmt::format("{} in {}", type, name),
-                         "this release draws no such tensor in that type", Omission::models});
-      }
+  for (const auto& [tensor, type] : layer.ggml_types) {
+    const std::string name = one_line(tensor.substr(kGgufBlockPrefix.size()));
+    const GgufRole role = gguf_role_of(layer, tensor);
+    if (role == GgufRole::unknown) {
+      add_once(parts, {"the tensor " + name, "its part in the block is not known", Omission::models});
+    } else if (!can_draw_as(role, type)) {
+      add_once(parts, {fmt::format("{} in {}", type, name), "this release draws no such tensor in that type",
+                       Omission::models});
     }
-  };
-  add_those_of(model.layer);
-  std::ranges::for_each(model.other_layers, add_those_of);
+  }
+  return parts;
+}
+
+std::vector<NotChecked> unchecked_gguf_parts(const Model& model) {
+  std::vector<NotChecked> parts = unchecked_gguf_parts(model.layer);
+  for (const MoeLayer& layer : model.other_layers) {
+    for (const NotChecked& part : unchecked_gguf_parts(layer)) add_once(parts, part);
+  }
   return parts;
 }
 

@@ -27,7 +27,13 @@ const GgmlType& ggml_type_of(const MoeLayer& layer, const std::string& tensor);
 // The name of a block's tensor in MoeLayer is this and then its own, such as "ffn_up_exps.weight".
 constexpr std::string_view kGgufBlockPrefix = "blk.{layer}.";
 
+// Of such a block, only the count of experts and the tensors' types are known.
+inline bool is_of_unknown_architecture(const MoeLayer& layer) {
+  return layer.is_gguf() && layer.tensors.gate.empty();
+}
+
 // One for each type and tensor of a GGUF model's blocks that no check can take. None for any other model.
+std::vector<NotChecked> unchecked_gguf_parts(const MoeLayer& layer);
 std::vector<NotChecked> unchecked_gguf_parts(const Model& model);
 
 }  // namespace fmoe

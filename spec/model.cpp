@@ -7,7 +7,7 @@
 #include "core/embedded.hpp"
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "spec/models/gguf_files.hpp"
+#include "spec/ggml_types.hpp"
 #include "spec/models/gguf_model.hpp"
 #include "spec/models/hub_cache.hpp"
 #include "spec/models/kernel_shapes.hpp"
@@ -129,11 +129,7 @@ Model find_model(const std::string& name_or_path) {
   }
   if (const auto snapshot = models::cached_snapshot(name_or_path))
     return named_as_its_preset(models::read_model_files(*snapshot));
-  if (const auto file = models::ollama_model_file(name_or_path)) {
-    Model model = models::read_gguf_files(*file);
-    model.source.is_ollamas = true;
-    return model;
-  }
+  if (auto model = models::read_ollama_model(name_or_path)) return *model;
   std::vector<std::string> names;
   for (const Model& preset : model_presets()) names.push_back(preset.name);
   throw UsageError(
@@ -144,6 +140,8 @@ Model find_model(const std::string& name_or_path) {
 }
 
 std::string summary_of(const MoeLayer& layer) {
+  if (is_of_unknown_architecture(layer))
+    return fmt::format("E={} H={}, {}", layer.experts, layer.hidden, layer.storage.label);
   const std::string shared =
       layer.is_gguf() && layer.shared.intermediate > 0
           ? ", shared expert " + models::ggml_type_words(layer, layer.shared.projections)

@@ -175,6 +175,22 @@ class ServeWords {
   std::vector<std::string> m_eager_switches;
 };
 
+// ollama runs on llama_cpp's layer, and takes none of its options. `words` follow the program.
+std::optional<ServeCommand> read_ollama_command(const std::string& program,
+                                                std::span<const std::string> words) {
+  if (words.empty() || !matches_any({"run", "serve", "start"}, words.front())) return std::nullopt;
+  ServeCommand command{.layout = {.engine = "llama_cpp"}, .program = program};
+  for (size_t i = 1; i < words.size() && words.front() == "run" && command.layout.model.empty(); ++i) {
+    if (!words[i].starts_with('-')) command.layout.model = words[i];
+    // The options whose value may be the next word.
+    if (matches_any({"--format", "--keepalive", "--dimensions", "--width", "--height", "--steps", "--seed",
+                     "--negative"},
+                    words[i]))
+      ++i;
+  }
+  return command;
+}
+
 }  // namespace
 
 std::vector<std::string> ServeOptions::arguments_for(const std::string& backend_name, bool is_eager) const {
@@ -209,6 +225,11 @@ std::optional<ServeCommand> read_serve_command(const std::vector<std::string>& w
   const auto is_named = [](const std::string& word, const std::string& name) {
     return std::filesystem::path(word).filename() == name;
   };
+  // First, since its prompt may hold any words.
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (!is_named(words[i], "ollama")) continue;
+    if (auto command = read_ollama_command(words[i], std::span(words).subspan(i + 1))) return command;
+  }
   for (const ServeOptions& options : every_serve_options()) {
     for (const std::vector<std::string>& start : options.commands) {
       const auto found = std::search(words.begin(), words.end(), start.begin(), start.end(), is_named);

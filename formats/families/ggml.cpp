@@ -26,10 +26,21 @@ std::vector<float> iq4_values() {
   return {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
 }
 
+GgmlLayout q4_1_layout() {
+  return {.bytes = 20, .codes = bit_plane(32, 4, 4, 16), .code_values = integers_from(0, 16), .base_at = 2};
+}
+
 GgmlLayout q5_0_layout() {
   return {.bytes = 22,
           .codes = both_planes(bit_plane(32, 6, 4, 16), bit_plane(32, 2, 1, 1, 4)),
           .code_values = integers_from(-16, 32)};
+}
+
+GgmlLayout q5_1_layout() {
+  return {.bytes = 24,
+          .codes = both_planes(bit_plane(32, 8, 4, 16), bit_plane(32, 4, 1, 1, 4)),
+          .code_values = integers_from(0, 32),
+          .base_at = 2};
 }
 
 GgmlLayout q8_0_layout() {
@@ -138,7 +149,15 @@ FormatDescriptor in_ggml_blocks(const FormatOptions& /*options*/) {
 
 std::vector<FormatFamily> ggml_families() {
   return {
+      {"q4_1",
+       "GGUF's Q4_1: blocks of an fp16 scale and minimum, and 32 four-bit codes",
+       {},
+       in_ggml_blocks<q4_1_layout>},
       {"q5_0", "GGUF's Q5_0: blocks of an fp16 scale and 32 five-bit codes", {}, in_ggml_blocks<q5_0_layout>},
+      {"q5_1",
+       "GGUF's Q5_1: blocks of an fp16 scale and minimum, and 32 five-bit codes",
+       {},
+       in_ggml_blocks<q5_1_layout>},
       {"q8_0", "GGUF's Q8_0: blocks of an fp16 scale and 32 int8 codes", {}, in_ggml_blocks<q8_0_layout>},
       {"q2_k",
        "GGUF's Q2_K: two-bit codes, with a scale and a minimum for each 16",

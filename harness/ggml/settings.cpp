@@ -18,8 +18,15 @@ constexpr int kEveryLayer = std::numeric_limits<int>::max();
 constexpr int kMostLaterLayers = 3;
 
 // Each stands for an option that is read, or refused, only in a command.
-constexpr std::array kUnreadVariables = {"LLAMA_ARG_UBATCH", "LLAMA_ARG_REPACK", "LLAMA_ARG_NO_REPACK",
-                                         "LLAMA_ARG_NUMA", "LLAMA_ARG_RPC"};
+constexpr std::array kUnreadVariables = {"LLAMA_ARG_UBATCH",
+                                         "LLAMA_ARG_REPACK",
+                                         "LLAMA_ARG_NO_REPACK",
+                                         "LLAMA_ARG_NUMA",
+                                         "LLAMA_ARG_RPC",
+                                         "LLAMA_ARG_MODEL_DRAFT",
+                                         "LLAMA_ARG_SPEC_DRAFT_MODEL",
+                                         "LLAMA_ARG_HFD_REPO",
+                                         "LLAMA_ARG_SPEC_DRAFT_HF_REPO"};
 
 struct Option {
   std::vector<std::string_view> spellings;

@@ -90,6 +90,17 @@ std::optional<fs::path> gguf_file_in(const fs::path& folder) {
   return names.empty() ? std::nullopt : std::optional(folder / names.front());
 }
 
+void require_first_gguf_file(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored))
+    throw UsageError(
+        fmt::format("the command's model {} is no file, and llama.cpp takes nothing else", path.string()));
+  if (header_of_file(path).values.value("split.no", Json(0)) != 0)
+    throw UsageError(
+        fmt::format("the command's model {} is a later part of a split file; llama.cpp takes only the first",
+                    path.string()));
+}
+
 Model read_gguf_files(const fs::path& path) {
   GgufHeader header = header_of_file(path);
   // A merged file keeps the key, at zero.

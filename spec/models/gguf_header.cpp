@@ -178,9 +178,14 @@ class GgufParser {
     const GgmlType* type = find_ggml_type(type_number);
     if (type != nullptr && (dimensions == 0 ? 1 : tensor.shape.front()) % type->block_weights != 0)
       garbled(fmt::format(" has rows that are no whole blocks of {}", type->name));
+    // ggml takes only tensors that follow one another, in the header's order.
+    const uint64_t expected = ceil_div(m_data_bytes, alignment) * alignment;
+    if (m_knows_end ? offset != expected : offset < expected)
+      garbled(fmt::format(" starts at {}, and the one before it ends at {}", offset, expected));
+    m_knows_end = type != nullptr;
     // Of a type that is newer than this release, only the start is known.
     const uint64_t bytes = type != nullptr ? weights / type->block_weights * type->block_bytes : 0;
-    m_data_bytes = std::max(m_data_bytes, offset + bytes);
+    m_data_bytes = offset + bytes;
     tensor.type = type != nullptr ? std::string(type->name) : fmt::format("type {}", type_number);
     while (!tensor.shape.empty() && tensor.shape.back() == 1) tensor.shape.pop_back();
     if (!m_header.tensors.emplace(tensor_name, std::move(tensor)).second) garbled(" is there twice");
@@ -190,6 +195,7 @@ class GgufParser {
   uint64_t m_size;
   uint64_t m_position = 0;
   uint64_t m_data_bytes = 0;
+  bool m_knows_end = true;  // Of the last tensor so far.
   GgufHeader m_header;
 };
 

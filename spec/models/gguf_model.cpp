@@ -15,12 +15,10 @@
 namespace fmoe::models {
 namespace {
 
-constexpr int kMostGgufLayers = 4096;
-
 using GgufBlock = std::map<std::string, GgufTensor>;  // By what follows "blk.N.".
 
 // The tensors of each layer's feed-forward block, for the layers that have experts.
-std::map<int, GgufBlock> sparse_gguf_blocks(const GgufHeader& header) {
+std::map<int, GgufBlock> sparse_gguf_blocks(const GgufHeader& header, const GgufSettings& settings) {
   std::map<int, GgufBlock> blocks;
   for (const auto& [name, tensor] : header.tensors) {
     if (!name.starts_with("blk.")) continue;
@@ -30,7 +28,7 @@ std::map<int, GgufBlock> sparse_gguf_blocks(const GgufHeader& header) {
     if (index < 0 || index >= kMostGgufLayers)
       throw BadGguf(
           fmt::format("the tensor {} is past the limit of {} layers", one_line(name), kMostGgufLayers));
-    blocks[index].emplace(rest.substr(1), tensor);
+    if (!contains(settings.beside_block, rest.substr(1))) blocks[index].emplace(rest.substr(1), tensor);
   }
   std::erase_if(blocks, [](const auto& block) {
     return std::ranges::none_of(block.second, [](const auto& tensor) {
@@ -40,6 +38,15 @@ std::map<int, GgufBlock> sparse_gguf_blocks(const GgufHeader& header) {
   return blocks;
 }
 
+void require_every_layer(const GgufHeader& header, const GgufSettings& settings) {
+  if (settings.least_layers < 1) return;
+  const std::string prefix = fmt::format("blk.{}.", settings.least_layers - 1);
+  const auto next = header.tensors.lower_bound(prefix);
+  if (next == header.tensors.end() || !next->first.starts_with(prefix))
+    throw BadGguf(fmt::format("its block_count needs a layer {}, and it has no tensor of that",
+                              settings.least_layers - 1));
+}
+
 class GgufLayerReader {
  public:
   GgufLayerReader(const GgufSettings& settings, int index, const GgufBlock& block)
@@ -47,13 +54,13 @@ class GgufLayerReader {
         m_block(block),
         m_layer{.experts = settings.experts,
                 .hidden = settings.hidden,
-                .router = settings.router,
+                .router = settings.router.value_or(LayerRouter{}),
                 .activation = settings.activation,
                 // ggml's are fp32. Tokens are exact in this type, and the outputs are rounded to it.
                 .dtype = "bfloat16"} {}
 
   MoeLayer read() {
-    for (const auto& [name, tensor] : m_block) m_layer.ggml_types[pattern_of(name)] = tensor.type;
+    read_types();
     read_gate();
     read_routed_experts();
     if (has("ffn_up_shexp.weight")) read_shared_expert();
@@ -63,7 +70,17 @@ class GgufLayerReader {
     return m_layer;
   }
 
+  MoeLayer read_as_unknown(const std::string& architecture) {
+    read_types();
+    m_layer.storage.label = fmt::format("GGUF of the unknown architecture '{:.40}'", one_line(architecture));
+    return m_layer;
+  }
+
  private:
+  void read_types() {
+    for (const auto& [name, tensor] : m_block) m_layer.ggml_types[pattern_of(name)] = tensor.type;
+  }
+
   static std::string pattern_of(const std::string& name) { return std::string(kGgufBlockPrefix) + name; }
   bool has(const std::string& name) const { return m_block.contains(name); }
 
@@ -161,14 +178,21 @@ std::string ggml_type_words(const MoeLayer& layer, const Projections& projection
 
 Model read_gguf_model(const GgufHeader& header) {
   const GgufSettings settings = read_gguf_settings(header.values);
-  const std::map<int, GgufBlock> blocks = sparse_gguf_blocks(header);
+  const std::map<int, GgufBlock> blocks = sparse_gguf_blocks(header, settings);
   if (blocks.empty())
     throw BadGguf(
         fmt::format("it states {}, and has no tensor of theirs", count_of(settings.experts, "expert")));
+  require_every_layer(header, settings);
   std::vector<MoeLayer> kinds;
-  for (const auto& [index, block] : blocks)
-    add_to_its_kind(kinds, GgufLayerReader(settings, index, block).read(), index);
-  std::ranges::stable_sort(kinds, std::greater(), [](const MoeLayer& kind) { return kind.indices.size(); });
+  for (const auto& [index, block] : blocks) {
+    GgufLayerReader reader(settings, index, block);
+    add_to_its_kind(kinds, settings.router ? reader.read() : reader.read_as_unknown(settings.architecture),
+                    index);
+  }
+  // A case that names no layer is of the first kind, so those that can be checked come first.
+  std::ranges::stable_sort(kinds, std::greater(), [](const MoeLayer& kind) {
+    return std::pair(unchecked_gguf_parts(kind).empty(), kind.indices.size());
+  });
   std::string digests;
   for (const MoeLayer& kind : kinds) digests += digest_of(kind);
   Model model{.name = fmt::format("{}-gguf-{:.8}", settings.architecture, digest(digests)),

@@ -22,6 +22,7 @@ struct GgufArchitecture {
   bool selects_on_logits = false;
   bool weight_on_input = false;
   LayerActivation activation = {};
+  std::string_view beside_block = {};
 };
 
 constexpr GgufArchitecture kGgufArchitectures[] = {
@@ -31,7 +32,16 @@ constexpr GgufArchitecture kGgufArchitectures[] = {
      .renormalize = true},
     {.names = "qwen2moe olmoe jamba llada-moe", .scoring = Scoring::softmax, .renormalize = false},
     {.names = "deepseek", .scoring = Scoring::softmax, .renormalize = false, .reads_scale = true},
-    {.names = "deepseek2", .scoring = Scoring::softmax, .reads_scoring = true, .reads_scale = true},
+    // Its dense layer has another input than the experts do.
+    {.names = "arctic",
+     .scoring = Scoring::softmax,
+     .renormalize = true,
+     .beside_block = "ffn_norm_exps.weight ffn_gate.weight ffn_up.weight ffn_down.weight"},
+    {.names = "bailingmoe", .scoring = Scoring::softmax, .reads_scale = true},
+    {.names = "deepseek2 deepseek2-ocr mistral4",
+     .scoring = Scoring::softmax,
+     .reads_scoring = true,
+     .reads_scale = true},
     {.names = "glm4moe glm-dsa afmoe",
      .scoring = Scoring::sigmoid,
      .reads_scoring = true,
@@ -55,15 +65,6 @@ constexpr GgufArchitecture kGgufArchitectures[] = {
      .renormalize = true,
      .selects_on_logits = true,
      .activation = {.alpha = 1.702, .limit = 7, .up_offset = 1}}};
-
-const GgufArchitecture& gguf_architecture_named(const std::string& name) {
-  for (const GgufArchitecture& architecture : kGgufArchitectures) {
-    if (contains(split(architecture.names, ' '), name)) return architecture;
-  }
-  throw BadGguf(fmt::format(
-      "the architecture '{:.40}' is unknown, and so is its router; docs/gguf.md lists the known ones",
-      one_line(name)));
-}
 
 // Those that start with the architecture's name.
 class GgufKeys {
@@ -145,9 +146,17 @@ GgufSettings read_gguf_settings(const Json& values) {
   const GgufKeys keys(values, name);
   const int experts = keys.count("expert_count", 0, kMostGgufExperts, 0);
   if (experts == 0) throw DenseModel("it has no routed experts, so it holds a dense model or none");
-  const GgufArchitecture& architecture = gguf_architecture_named(name);
-  return {name, experts, keys.count("embedding_length", 1, kMostGgufWidth),
-          gguf_router(keys, architecture, experts), architecture.activation};
+  GgufSettings settings{name, experts, keys.count("embedding_length", 1, kMostGgufWidth)};
+  for (const GgufArchitecture& architecture : kGgufArchitectures) {
+    if (!contains(split(architecture.names, ' '), name)) continue;
+    // The layers that predict further tokens may be in a file of their own.
+    settings.least_layers = keys.count("block_count", 0, kMostGgufLayers, 0) -
+                            keys.count("nextn_predict_layers", 0, kMostGgufLayers, 0);
+    settings.router = gguf_router(keys, architecture, experts);
+    settings.activation = architecture.activation;
+    settings.beside_block = split(architecture.beside_block, ' ');
+  }
+  return settings;
 }
 
 }  // namespace fmoe::models

@@ -11,10 +11,14 @@ struct GgufSettings {
   std::string architecture;
   int experts = 0;
   int hidden = 0;
-  LayerRouter router;  // But for the biases, which only a layer's tensors show.
+  int least_layers = 0;  // That a whole file has.
+  // But for the biases, which only a layer's tensors show. Nothing for an unknown architecture.
+  std::optional<LayerRouter> router;
   LayerActivation activation;
+  std::vector<std::string> beside_block;  // Tensors that are named like the block's, and are no part of it.
 };
 
+constexpr int kMostGgufLayers = 4096;
 constexpr int kMostGgufWidth = 1 << 17;
 
 // Throws DenseModel, or BadGguf for all that is not certain. Either message is the reason alone.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/text.hpp"
+#include "spec/ggml_types.hpp"
 
 namespace fmoe::models {
 namespace {
@@ -92,7 +93,7 @@ void set_kernel_shapes(Model& model) {
                    .weight_on_input = router.weight_on_input,
                    .format = fits ? layout.value_or(Format::bf16) : Format::bf16};
   if (layer.activation.limit > 0) model.experts.limit = static_cast<float>(layer.activation.limit);
-  model.shapes_are_exact = why_beyond(layer, true).empty();
+  model.shapes_are_exact = why_beyond(layer, true).empty() && !is_of_unknown_architecture(layer);
   model.beyond_our_kernels = why_beyond(layer, layout.has_value());
   if (model.beyond_our_kernels.empty() && !fits) {
     model.shapes_are_exact = false;

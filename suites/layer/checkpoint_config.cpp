@@ -8,7 +8,7 @@ namespace fmoe {
 std::optional<std::string> why_layer_is_beyond_us(const Model& model) {
   const MoeLayer& layer = model.layer;
   if (layer.is_gguf()) {
-    const std::vector<NotChecked> parts = unchecked_gguf_parts(model);
+    const std::vector<NotChecked> parts = unchecked_gguf_parts(layer);
     if (parts.empty()) return std::nullopt;
     return "the layer check does not yet take " + parts.front().what;
   }

@@ -49,7 +49,7 @@ reference::Int8Blocks ggml_input_blocks(const MoeLayer& layer,
     const GgmlType& type = ggml_type_of(layer, name);
     blocks.size = std::max<size_t>(blocks.size, type.block_weights);
     // CUDA's and HIP's kernels for these types use Q8_1's sum. For Q2_K, a scale serves 64 inputs.
-    if (layer.on_ggml_gpu && matches_any({"Q4_0", "Q5_0", "Q2_K", "Q4_K", "Q5_K"}, type.name))
+    if (layer.on_ggml_gpu && matches_any({"Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q4_K", "Q5_K"}, type.name))
       blocks.size_under_offset = std::max<size_t>(blocks.size_under_offset, type.name == "Q2_K" ? 64 : 32);
   }
   return blocks;

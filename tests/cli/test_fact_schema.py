@@ -109,6 +109,7 @@ def checked_reports(doctor):
     yield doctor.report(*only, PYTHONPATH=doctor.home / "dies" / SITE, FMOE_NVRTC="none", expect=3)
     plugin = ("--plugin", doctor.libraries / "align.so", "--only", "moe_align/plugin.*,T=1,*")
     yield doctor.report("--backend", "cpu", "--python", "none", "--level", "quick", *plugin)
+    yield doctor.report("status", "--engine", "llama_cpp", "--model", "mixtral-8x7b", expect=3)
 
 
 def test_the_schema_has_no_line_that_no_probe_gives(doctor):

@@ -107,6 +107,8 @@ def test_a_build_that_is_not_on_path_can_be_named(doctor):
     screen = doctor("probe", "--root", "host", "--engine-path", "/opt/llama.cpp", **variables).stdout
     assert f"llama.cpp    /{BUILD}/llama-server, for cuda cpu, with code for sm_90" in screen
     assert "no such" in doctor("probe", "--engine-path", "absent", expect=2).stderr
+    unread = doctor("probe", "--root", "host", "--engine-path", "/usr", expect=2, **variables)
+    assert "cannot be loaded" in unread.stderr
 
 
 def test_a_static_build_is_listed_as_unread(doctor):

@@ -158,3 +158,10 @@ def test_hung_workers_end_with_their_parent(doctor, how):
     run.send_signal(how)
     run.wait()
     assert wait_for(lambda: not workers & living_processes().keys())
+
+
+@pytest.mark.usefixtures("recorded")
+def test_run_says_when_a_server_on_ggml_names_no_model(doctor):
+    ollama = shutil.copy("/bin/true", doctor.home / "ollama")
+    assert "no model's layer was weighed" in doctor("run", "--", ollama, "serve").stderr
+    assert "weighed" not in doctor("run", "--", ollama, "list").stderr

@@ -19,7 +19,9 @@ SHIM = BUILD / "test_libraries/ggml_faults.so"
 BRIEF = ("--level", "quick", "--max-tokens", "17")
 TYPES = [
     "Q4_0",
+    "Q4_1",
     "Q5_0",
+    "Q5_1",
     "Q8_0",
     "Q2_K",
     "Q3_K",
@@ -51,6 +53,20 @@ BLOCKS = {
     "nemotron_h_moe": (block("- IQ4_NL Q8_0", shared="- Q8_0 Q8_0", exp_probs_b_bias=("F32", [8])), {}),
 }
 
+# Their blocks are no new work for ggml, so only the graphs are compared.
+ALIKE = {
+    "arctic": (
+        block(
+            "Q8_0",
+            ffn_norm_exps_weight=("F32", [256]),
+            **{f"ffn_{name}_weight": ("F16", [256, 256]) for name in ["gate", "up", "down"]},
+        ),
+        {},
+    ),
+    "bailingmoe": (block("Q8_0", shared="Q8_0"), {"expert_weights_norm": True, "expert_weights_scale": 2.5}),
+    "deepseek2-ocr": (block("Q8_0", shared="Q8_0"), {"expert_weights_scale": 2.5}),
+}
+
 
 @pytest.fixture
 def model(doctor):
@@ -70,7 +86,7 @@ def test_every_type_passes(doctor, build):
     expected = ["cpu"] if build == OLLAMA else ["cpu", "cpu_no_repack"]
     assert {one["backend"]: one["status"] for one in report["served"]} == dict.fromkeys(expected, "pass")
     assert sum("rows=pool" in case["id"] for case in report["cases"]) == len(TYPES) * len(expected)
-    assert report["served"][0]["reason"].endswith(" tokens, eager, with int8 inputs, in 13 kinds of layer")
+    assert report["served"][0]["reason"].endswith(" tokens, eager, with int8 inputs, in 15 kinds of layer")
     repacked = [one["backend"] for one in report["served"] if "CPU_REPACK for ffn_down_exps" in one["kernel"]]
     assert repacked == (["cpu"] if repacking else [])
 
@@ -86,9 +102,9 @@ def test_every_kind_of_block_passes(doctor, build, architecture):
         assert layer_on(doctor, build, model, "--level", "quick", "--max-tokens", "40")["verdict"] == "safe"
 
 
-@pytest.mark.parametrize("architecture", ["qwen3moe", "qwen2moe", "dots1", "gpt-oss", "llama4"])
+@pytest.mark.parametrize("architecture", ["qwen3moe", "qwen2moe", "dots1", "gpt-oss", "llama4", *ALIKE])
 def test_the_graph_is_the_one_that_llama_cpp_builds(doctor, architecture):
-    layer, keys = BLOCKS[architecture]
+    layer, keys = (BLOCKS | ALIKE)[architecture]
     rest = {f"attn_{name}.weight": ("F16", [256, 256]) for name in ["q", "k", "v", "output"]}
     rest["attn_norm.weight"] = ("F32", [256])
     if architecture in ("qwen3moe", "dots1"):
@@ -165,6 +181,12 @@ def test_a_fault_in_repacking_is_avoided_by_the_option_that_turns_it_off(doctor,
     assert "version: " in doctor("run", *command, "-nr", **planted).stderr
 
 
+def spoil_iq4_table(folder):
+    table = bytes(value % 256 for value in [-127, -104, -83, -65, -49, -35, -22, -10])
+    for library in folder.glob("libggml-cpu-*"):
+        library.write_bytes(library.read_bytes().replace(table, table[1:2] + table[1:]))
+
+
 def test_a_changed_library_makes_the_record_stale_and_is_caught(doctor):
     own = doctor.home / "ollama"
     shutil.copytree(OLLAMA / "lib/ollama", own, symlinks=True)
@@ -172,9 +194,7 @@ def test_a_changed_library_makes_the_record_stale_and_is_caught(doctor):
     asked = ("--engine", "llama_cpp", "--engine-path", own, "--model", model, "--max-tokens", "17")
     doctor("check", "--level", "quick", *asked)
     doctor("status", *asked)
-    table = bytes(value % 256 for value in [-127, -104, -83, -65, -49, -35, -22, -10])
-    for library in own.glob("libggml-cpu-*"):
-        library.write_bytes(library.read_bytes().replace(table, table[1:2] + table[1:]))
+    spoil_iq4_table(own)
     assert "stale" in doctor("status", *asked, expect=3).stdout
     doctor("check", "--level", "quick", *asked, expect=1)
 
@@ -184,7 +204,8 @@ def test_a_record_vouches_for_one_build_one_model_and_one_command(doctor, model)
     command = ("--", "llama-server", "-m", model, "-ub", "17")
     doctor("status", *command, expect=3, **path)
     doctor("check", "--level", "quick", *command, "--port", "8080", "-c", "4096", **path)
-    doctor("status", *command, **path)
+    assert ", m.gguf (qwen3moe-gguf-" in doctor("status", *command, **path).stdout
+    doctor("status", *command, "-cb", "--kv-unified", "--embeddings", "--mmproj", "eyes.gguf", **path)
     doctor("status", "--engine", "llama_cpp", "--model", model, "--max-tokens", "17", **path)
     doctor(
         "status",
@@ -200,9 +221,63 @@ def test_a_record_vouches_for_one_build_one_model_and_one_command(doctor, model)
     )
     for more in [("-ub", "18"), ("-t", "3"), ("--no-repack",)]:
         doctor("status", *command, *more, expect=3, **path)
-    doctor("status", *command, expect=3, LLAMA_ARG_UBATCH="2048", **path)
+    # A check of anything else on the processor must not make this one look like a GPU's.
+    doctor("check", "--backend", "cpu", "--engine", "vllm", "--python", "none", "--model", model, expect=3)
+    assert "scope: cpu-only" in doctor("status", *command, expect=3, LLAMA_ARG_UBATCH="2048", **path).stdout
     write(model, [block("Q4_K"), block("Q4_K"), block("Q4_K Q4_K Q5_K", inner=512)])
     doctor("status", *command, expect=3, **path)
+
+
+def test_a_type_that_is_not_drawn_hides_no_fault_in_another_kind(doctor):
+    model = write(doctor.home / "m.gguf", [block("IQ3_S"), block("IQ3_S"), block("Q6_K")])
+    asked = ("--engine", "llama_cpp", "--engine-path", NEWEST, "--model", model, "--max-tokens", "17")
+    report = layer_on(doctor, NEWEST, model, *BRIEF, expect=3)
+    assert report["served"][0]["status"] == "pass"
+    assert "IQ3_S in ffn_up_exps.weight" in [one["what"] for one in report["not_checked"]]
+    assert "IQ3_S" in doctor("status", *asked, expect=3).stdout
+    layer_on(doctor, NEWEST, model, *BRIEF, expect=1, LD_PRELOAD=SHIM, GGML_FAULT="lost-block")
+
+
+def test_a_draft_model_is_named_and_its_experts_leave_the_layer_unverified(doctor, model):
+    dense = {"ffn_up.weight": ("Q4_K", [256, 256])}
+    draft = write(doctor.home / "d.gguf", [dense], "llama", expert_count=None)
+    command = ("--", SERVER, "-m", model, "-ub", "2", "-md", draft)
+    assert "the draft model d.gguf" in doctor("check", "--level", "quick", *command).stdout
+    write(draft, [block("Q8_0")])
+    doctor("status", *command, expect=3)
+    assert "MoE layers of its own" in doctor("check", "--level", "quick", *command, expect=3).stdout
+
+
+def test_ollama_run_is_held_to_the_record_of_its_model(doctor):
+    store = doctor.home / ".ollama/models"
+    (store / "blobs").mkdir(parents=True)
+    write(store / "blobs/sha256-abc", [block("IQ4_XS")])
+    manifests = store / "manifests/registry.ollama.ai/library/moe"
+    manifests.mkdir(parents=True)
+    for tag, kinds in [("latest", ["model"]), ("tuned", ["model", "adapter"])]:
+        layers = [
+            {"mediaType": f"application/vnd.ollama.image.{kind}", "digest": "sha256:abc"} for kind in kinds
+        ]
+        (manifests / tag).write_text(json.dumps({"layers": layers}))
+    # The real libraries, beside a program that starts nothing.
+    own = doctor.home / "own"
+    shutil.copytree(OLLAMA / "lib/ollama", own / "lib/ollama", symlinks=True)
+    (own / "bin").mkdir()
+    shutil.copy("/bin/echo", own / "bin/ollama")
+    path = {"PATH": f"{own}/bin:{os.environ['PATH']}"}
+    chat = ("--", "ollama", "run", "--keepalive", "5m", "moe", "llama-server", "--verbose")
+    named = ("--engine", "llama_cpp", "--model", "moe")
+
+    doctor("run", *chat, expect=3, **path)
+    assert "ollama, moe (qwen3moe-gguf-" in doctor("check", "--level", "quick", *named, **path).stdout
+    assert doctor("run", *chat, **path).stdout.startswith("run ")
+    assert "weighed" not in doctor("run", *named, "--", "ollama", "serve", **path).stderr
+    assert "--lora" in doctor("check", "--", "ollama", "run", "moe:tuned", expect=3, **path).stdout
+    assert "pull it" in doctor("check", "--", "ollama", "run", "mixtral-8x7b", expect=2, **path).stderr
+    spoil_iq4_table(own / "lib/ollama")
+    doctor("check", "--level", "quick", *chat, expect=1, **path)
+    assert not doctor("run", *chat, expect=1, **path).stdout
+    doctor("run", *named, "--", "ollama", "serve", expect=1, **path)
 
 
 @pytest.mark.skipif(not EVERY_LAYER, reason="it checks the host's kernels too")
@@ -225,7 +300,11 @@ def test_what_cannot_be_driven_is_unverified_with_the_reason(doctor, model):
     assert "--engine-path" in reason("--engine", "llama_cpp", "--model", model, PATH="/nonexistent")
     assert "takes GGUF models" in reason("--model", "mixtral-8x7b", "--", SERVER)
     assert "--lora" in reason("--", SERVER, "-m", model, "--lora", "mine.gguf")
+    write(doctor.home / "s.gguf", [block("Q4_K")], options={"split_max_tensors": 3})
     for wrong, complaint in [
+        (("--", SERVER, "-m", "s-00002-of-00002.gguf"), "takes only the first"),
+        (("--", SERVER, "-m", "qwen3:30b"), "is no file"),
+        (("--", "python3", "-m", "llama_cpp.server", "--model", model), "--engine-path"),
         (("--engine-path", "absent", "--engine", "llama_cpp", "--model", model), "no such file"),
         (("--engine-path", OLLAMA, "--", SERVER, "-m", model), "but the command starts"),
         (("--engine-path", NEWEST, "--engine", "vllm", "--model", model), "is for llama_cpp"),

@@ -17,7 +17,9 @@ Q4_BLOCKS = numpy.hstack((Q4_SCALES, CODES))
 E8M0_SCALES = numpy.arange(256).clip(2, 252).astype(numpy.uint8)[:, None]
 # Where each of ggml's blocks has its fp16 scales.
 GGML_SCALES = {
+    "q4_1": [0, 2],
     "q5_0": [0],
+    "q5_1": [0, 2],
     "q8_0": [0],
     "q2_k": [80, 82],
     "q3_k": [108],

@@ -44,6 +44,8 @@ def test_routers_follow_the_architecture_and_its_keys(doctor):
     # llama.cpp does not read that key for this architecture.
     assert "silu, softmax router" in summary("qwen3moe", block("Q8_0"), expert_weights_scale=16.0)
     assert "swigluoai, gpt_oss router, GGUF MXFP4" in summary("gpt-oss", block("MXFP4", biased=True))
+    for architecture in ["mistral4", "deepseek2-ocr"]:
+        assert "grouped_sigmoid router" in summary(architecture, biased, expert_gating_func=SIGMOID)
     assert "ungated relu2" in summary("nemotron_h_moe", block("- Q5_0 Q8_0"))
 
 
@@ -135,6 +137,8 @@ def test_random_damage_is_refused_or_read(doctor):
         (b"blk.0.ffn_up_exps.weight", struct.pack("<I", 5), "has 5 dimensions"),
         (b"blk.0.ffn_up_exps.weight", struct.pack("<IQQ", 3, 2**32, 2**32), "too many weights"),
         (b"blk.0.ffn_up_exps.weight", struct.pack("<IQ", 3, 255), "no whole blocks of Q4_K"),
+        (b"blk.0.ffn_up_exps.weight", struct.pack("<I3QIQ", 3, 256, 256, 8, 12, 0), "starts at 0, and the"),
+        (b"blk.0.ffn_up_exps.weight", struct.pack("<I3QIQ", 3, 256, 256, 8, 12, 2**20), "the one before it"),
     ],
 )
 def test_a_garbled_header_is_refused_with_the_cause(doctor, at, content, complaint):
@@ -150,7 +154,7 @@ def test_a_garbled_header_is_refused_with_the_cause(doctor, at, content, complai
     ("architecture", "layer", "keys", "complaint"),
     [
         ("llama", {"ffn_up.weight": ("Q4_K", [256, 256])}, {"expert_count": None}, "a dense model"),
-        ("novel", block("Q4_K"), {}, "the architecture 'novel' is unknown"),
+        ("qwen3moe", block("Q4_K"), {"block_count": 2}, "its block_count needs a layer 1"),
         ("qwen3moe", block("- Q4_K Q4_K"), {}, "no tensor blk.0.ffn_gate_exps.weight"),
         ("dots1", block("Q4_K"), {}, "it has no dots1.expert_gating_func"),
         ("deepseek2", block("Q4_K"), {"expert_group_count": 3}, "must be a divisor of 8"),
@@ -158,6 +162,21 @@ def test_a_garbled_header_is_refused_with_the_cause(doctor, at, content, complai
 )
 def test_a_model_that_is_not_certain_is_refused(doctor, architecture, layer, keys, complaint):
     assert complaint in refusal(doctor, write(doctor.home / "m.gguf", [layer], architecture, **keys))
+
+
+def test_the_layers_that_predict_further_tokens_may_be_absent(doctor):
+    assert listed(
+        doctor, write(doctor.home / "m.gguf", Q4_K_M, "glm4moe", block_count=4, nextn_predict_layers=1)
+    )
+
+
+def test_an_unknown_architecture_is_unverified(doctor):
+    path = write(doctor.home / "m.gguf", [block("- Q4_K Q4_K")], "gemma4")
+    unknown = "GGUF of the unknown architecture 'gemma4'"
+    assert listed(doctor, path)[0][1] == f"E=8 H=256, {unknown}"
+    for how in [("--engine", "llama_cpp"), ("--level", "quick", "--only", "moe_align/portable/eager/*")]:
+        report = doctor.report(*CPU, "--model", path, *how, expect=3)
+        assert unknown in [one["what"] for one in report["not_checked"]]
 
 
 def test_passes_of_our_own_kernels_cover_no_gguf_file(doctor):
@@ -175,12 +194,12 @@ def test_passes_of_our_own_kernels_cover_no_gguf_file(doctor):
 
 
 def test_other_types_and_tensors_are_named_as_not_checked(doctor):
-    layers = [block("Q4_K"), block("IQ3_S Q4_K Q5_1"), block("Q4_K", ffn_up_exps_scale=("F32", [8]))]
+    layers = [block("Q4_K"), block("IQ3_S Q4_K TQ2_0"), block("Q4_K", ffn_up_exps_scale=("F32", [8]))]
     path = write(doctor.home / "m.gguf", layers)
     for how in [("--engine", "llama_cpp"), ("--level", "quick", "--only", "moe_align/portable/eager/*")]:
         report = doctor.report(*CPU, "--model", path, *how, expect=3)
         assert {one["what"] for one in report["not_checked"]} >= {
             "IQ3_S in ffn_gate_exps.weight",
-            "Q5_1 in ffn_down_exps.weight",
+            "TQ2_0 in ffn_down_exps.weight",
             "the tensor ffn_up_exps.scale",
         }

@@ -131,6 +131,8 @@ DECODERS = {
         name: ggml(name)
         for name in ["q4_0", "q5_0", "q8_0", "q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_nl", "iq4_xs"]
     },
+    "q4_1": ggml("q4_1"),
+    "q5_1": ggml("q5_1"),
     "mxfp4_gguf": ggml("mxfp4"),
     "nvfp4": lambda p: modelopt_nvfp4(p, p["codes"], p["scales"], p["global_scales"][:, None].float()),
     "fp8_block": lambda p: transformers_fp8(p, "weight", "scales"),
