@@ -64,7 +64,7 @@ def layer_report(statuses, model="my-moe", tp=4):
             )
     arguments = [] if chosen == default else ["--moe-backend", chosen]
     report["selection"][0].update(
-        op="layer", engine="vllm", impl=f"vllm.{chosen}", verdict=verdict, arguments=arguments
+        op="layer", engine="vllm", impl=f"vllm.{chosen}", verdict=verdict, arguments=arguments, variables={}
     )
     return report
 
