@@ -140,7 +140,9 @@ std::optional<std::string> explain_layer(const std::string& subject) {
   const auto is_of_engine = [&](const std::string& engine) {
     return subject.starts_with("layer/" + engine + ".");
   };
-  if (subject != "layer" && std::ranges::none_of(serving_engine_names(), is_of_engine)) return std::nullopt;
+  if (subject != "layer" && !contains(serving_engine_names(), subject) &&
+      std::ranges::none_of(serving_engine_names(), is_of_engine))
+    return std::nullopt;
   return "A model's whole MoE block, which the engine builds from drawn weights. Its cases read "
          "layer/ENGINE.BACKEND/MODE/PARAMETERS.\n\n"
          "T         the tokens in the batch\n"

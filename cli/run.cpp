@@ -17,6 +17,7 @@
 #include "core/text.hpp"
 #include "doctor/command.hpp"
 #include "reports/terminal.hpp"
+#include "selection/served.hpp"
 #include "spec/engine.hpp"
 #include "spec/ggml_backends.hpp"
 #include "spec/known_faults.hpp"
@@ -64,6 +65,14 @@ bool can_pass_on_variables(const Saved& saved, const Options& options, const Inv
   return false;
 }
 
+// A failure of a back end that was only tried as a way round is none of the command's.
+bool accepts_what_it_runs(Report report, const Options& options) {
+  if (const Served* own = options.serve ? result_for(*options.serve, report.served) : nullptr)
+    std::erase_if(report.cases,
+                  [impl = own->impl()](const CaseResult& result) { return result.impl != impl; });
+  return report.has_only_accepted_failures();
+}
+
 // A server of an MoE model is held to its layout's record, and any other command to the host's.
 // Returns why it cannot be told what the server would run, if so.
 std::optional<std::string> read_what_is_served(Options& options, const Invocation& invocation) {
@@ -71,6 +80,8 @@ std::optional<std::string> read_what_is_served(Options& options, const Invocatio
   try {
     command = serve_command_of(invocation);
     if (command && (options.model || !command->layout.model.empty())) {
+      // --max-tokens can shorten a check, but not the batches that the command asks for.
+      if (options.layer.max_tokens < command->max_tokens) options.layer.max_tokens = 0;
       choose_what_is_served(options, command);
       return std::nullopt;
     }
@@ -108,7 +119,7 @@ int admit(Options options, const Invocation& invocation, Variables& exports) {
   accept_known_failures(options, saved.report);
   if (const int code = refusal(saved.report, options); code != 0) return code;
   const bool needs_no_way_round =
-      saved.report.has_only_accepted_failures() && saved.report.also_unverified.empty();
+      accepts_what_it_runs(saved.report, options) && saved.report.also_unverified.empty();
   if (!needs_no_way_round &&
       !(has_engine_arguments(saved, invocation) && can_pass_on_variables(saved, options, invocation)))
     return exit_code(Verdict::unsafe, false);

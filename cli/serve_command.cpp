@@ -21,6 +21,22 @@ void set_variables(const Variables& wanted) {
   for (const auto& [name, value] : wanted) setenv(name.c_str(), value.c_str(), 1);
 }
 
+// Our options may say what a command leaves unreadable, but a verdict must never be about another server.
+void require_agreement(const Options& options, const Layout& stated) {
+  const LayerOptions& given = options.layer;
+  if ((given.tp > 0 && given.tp != stated.tp) || (given.ep && !stated.ep))
+    throw UsageError("--tp and --ep differ from the command's own ranks; leave them out");
+  if (options.model_as_given == stated.model || !options.model) return;
+  std::string name;
+  try {
+    name = find_model(stated.model).name;
+  } catch (const UsageError&) {
+    return;
+  }
+  if (name != options.model->name)
+    throw UsageError(fmt::format("--model is {}, but the command serves {}", options.model->name, name));
+}
+
 void choose_ggml(Options& options, const Model& model, ServeCommand& serve) {
   const std::string& path = options.layer.engine_path;
   if (!serve_options_of(serve.layout.engine).runs_on_ggml) {
@@ -119,6 +135,7 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
     options.model = model_of_command(serve);
     options.model_as_given = layout.model;
   }
+  if (command && !layout.model.empty()) require_agreement(options, layout);
   layout.model = options.model->name;
   serve.layer_digest = digest_of(options.model->layer);
   for (const MoeLayer& kind : options.model->other_layers) serve.layer_digest += digest_of(kind);

@@ -167,8 +167,15 @@ Report hunt_layer(const Request& request, const ServeCommand& command) {
   report.hunt = {gather_finds(report.cases, repeater, request),
                  static_cast<size_t>(std::max<int64_t>(unlisted, 0))};
   const std::vector<CaseResult> results = report.cases;
-  const Conclusion conclusion = conclude_served(
-      report, command, hunted.served, standing_part_of(recorder.earlier(), hunted.options), hunted.unchecked);
+  Record earlier = standing_part_of(recorder.earlier(), hunted.options);
+  const bool has_find = std::ranges::any_of(results, &CaseResult::failed);
+  // No other back end has met the cases that were found.
+  for (auto& [uuid, known] : earlier.devices) {
+    if (has_find) known.served.clear();
+  }
+  const Conclusion conclusion = conclude_served(report, command, hunted.served, earlier, hunted.unchecked);
+  if (has_find && report.verdict == Verdict::unsafe && !command.tries_every_backend)
+    report.reason += "; check with the same command tries the other back ends on these cases";
   record_hunt(results, conclusion, watched_for_layer(hunted.footprint), recorder, report);
   return report;
 }

@@ -62,6 +62,7 @@ void update_back_ends(const DeviceRecord& hunted, DeviceRecord& known) {
         std::ranges::count(known.served, result.impl(), &Served::impl) == 0)
       known.served.emplace_back(result).cut_short = true;
   }
+  const bool has_find = std::ranges::count(hunted.served, ServedStatus::fail, &Served::status) > 0;
   for (Served& result : known.served) {
     const auto outcome = std::ranges::find(known.outcomes, result.impl(),
                                            [](const Outcome& one) { return one.implementation.name; });
@@ -73,6 +74,10 @@ void update_back_ends(const DeviceRecord& hunted, DeviceRecord& known) {
     } else if (result.status == ServedStatus::fail) {
       result.status = ServedStatus::unverified;
       result.reason = "its failure no longer shows; run fmoe-doctor check with the same command";
+    } else if (result.status == ServedStatus::pass && has_find) {
+      result.status = ServedStatus::unverified;
+      result.reason =
+          "it has not met what a hunt found on another back end; run fmoe-doctor check with the same command";
     }
   }
 }

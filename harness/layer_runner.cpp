@@ -1,5 +1,7 @@
 #include "harness/layer_runner.hpp"
 
+#include <set>
+
 #include <fmt/format.h>
 
 #include "core/hash.hpp"
@@ -13,6 +15,8 @@ namespace {
 
 // Enough to show a fault's edges. A back end that is wrong everywhere is not worth its whole envelope.
 constexpr int kMostLayerFailures = 12;
+// A hunt can leave thousands in the record.
+constexpr size_t kMostRepeatedFailures = 200;
 
 // A hunt's calls of one rank, before it may turn to another. Loading a rank takes far longer than a call.
 constexpr size_t kHuntedCallsInTurn = 64;
@@ -43,6 +47,7 @@ class LayerRunner {
       std::vector<int> ranks = {m_layout.tp - 1};
       if (m_options.level != Level::quick) add_once(ranks, 0);
       for (const LayerCall& call : named_calls()) add_once(ranks, call.rank);
+      for (const LayerCall& call : calls_that_failed_before()) add_once(ranks, call.rank);
       for (const int rank : ranks) run_envelope(rank);
     }
     m_served.cut_short = m_served.cut_short || !ranks_add_up || (!m_options.hunt && should_stop());
@@ -143,10 +148,29 @@ class LayerRunner {
     return m_layout.tp > 1 ? sum_of_shares(m_shares, rank) : std::vector<float>{};
   }
 
-  std::vector<LayerCall> named_calls() const {
+  std::vector<LayerCall> named_calls() const { return calls_among(m_options.cases); }
+
+  // On any back end. A hunt's find lies between the listed sizes, and a way round must be right there too.
+  std::vector<LayerCall> calls_that_failed_before() const {
+    std::vector<std::string> ids;
+    for (const CaseResult& failure : m_options.earlier_failures) {
+      if (m_options.cases.empty() && !is_training_step(failure.id)) ids.push_back(failure.id);
+    }
+    const BuiltLayer& built = m_worker.built;
+    std::set<LayerCall> calls;
+    for (LayerCall call : calls_among(ids)) {
+      if (!contains(built.capture_sizes, call.tokens)) call.mode = Mode::eager;
+      call.compiled = call.compiled && built.compiles;
+      call.decoding = call.decoding && built.most_decoded > 0;
+      if (call.tokens <= m_served.max_tokens && calls.size() < kMostRepeatedFailures) calls.insert(call);
+    }
+    return {calls.begin(), calls.end()};
+  }
+
+  std::vector<LayerCall> calls_among(const std::vector<std::string>& ids) const {
     std::vector<LayerCall> calls;
-    for (const std::string& id : m_options.cases)
-      calls.push_back(parse_layer_call(parse_case_id(id), m_layout));
+    calls.reserve(ids.size());
+    for (const std::string& id : ids) calls.push_back(parse_layer_call(parse_case_id(id), m_layout));
     std::erase_if(calls, [&](const LayerCall& call) {
       return call.rows == Rows::pool || call.layer != m_attempt.layer || call.on_cpu != m_attempt.on_cpu;
     });
@@ -160,6 +184,7 @@ class LayerRunner {
     std::vector<LayerCall> calls = m_options.cases.empty()
                                        ? plan_layer_calls(rank, sizes, m_options.level, m_options.seed)
                                        : named_calls();
+    for (const LayerCall& call : calls_that_failed_before()) add_once(calls, call);
     std::erase_if(calls, [&](const LayerCall& call) {
       return call.rank != rank || (call.rows == Rows::padded && !built.pads_batches) ||
              !passes_filters(id_of(call), m_options);

@@ -26,6 +26,11 @@ Stack headline_parts(const Report& report) {
                  {"ROCm", fact(report, "/hip/rocm_version"), true}};
   for (const std::string& package : shown_packages(Shown::always))
     parts.push_back({package, fact(report, fmt::format("/packages/{}/version", package)), true});
+  // The facts leave out an engine that has only a layer, such as transformers.
+  for (const Served& served : report.served) {
+    if (!served.version.empty() && std::ranges::count(parts, served.engine, &StackPart::name) == 0)
+      parts.push_back({served.engine, served.version, true});
+  }
   return parts;
 }
 

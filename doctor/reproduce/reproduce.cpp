@@ -120,7 +120,13 @@ class Reproducer {
     }
     const std::vector<int> sizes = find_edges(id);
     m_latest = m_fault;
-    m_subject->shrink_layer([&] { return fails(id).value_or(false); });
+    std::string right_layer;
+    m_subject->shrink_layer([&] {
+      const std::optional<bool> failed = fails(id);
+      if (failed == false) right_layer = m_subject->layer_summary();
+      return failed.value_or(false);
+    });
+    if (!right_layer.empty()) m_found.edges.push_back("right on the smaller layer " + right_layer);
     const bool has_one_size = id.parameters.find("rows=pool") != std::string::npos;
     if (!has_one_size) id = shrink_case(id, sizes, fails);
     m_subject->seed_large_layer([&] { return still_fails(id).value_or(false); });
@@ -187,6 +193,7 @@ class Reproducer {
       // It has an engine to import, and perhaps kernels to compile.
       const double usual = m_request.timeout.value_or(RunOptions{}.timeout_seconds);
       plan["settings"]["SECONDS"] = m_fault.status == Status::timeout ? usual + 30 : kStartSeconds / 2;
+      plan["settings"]["NEVER_RAISES"] = !m_fault.wrong_at.cells.empty();
       const double pruning = prunes ? std::max(seconds_left(), m_seconds / 2) : 0;
       outcome = ask_python_worker(engine_worker_command(m_python), "reproducer",
                                   {{"folder", m_folder}, {"plan", plan}, {"pruning_seconds", pruning}},

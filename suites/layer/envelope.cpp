@@ -78,6 +78,15 @@ std::vector<LayerCall> plan_layer_calls(int rank, const EngineSizes& sizes, Leve
   for (const LayerCall& call : decoding_calls(rank, sizes, level)) calls.insert(call);
   std::vector<LayerCall> shuffled(calls.begin(), calls.end());
   Random(seed).shuffle(std::span(shuffled));
+  // A decoding server repeats one size, where a result that is kept by its shape goes stale.
+  for (const int tokens : {2, 16, 256}) {
+    const auto first = std::ranges::find(shuffled, tokens, &LayerCall::tokens);
+    if (first == shuffled.end()) continue;
+    for (const Mode mode : {Mode::eager, Mode::replay})
+      std::stable_partition(first, shuffled.end(), [&](const LayerCall& call) {
+        return call.tokens == tokens && call.mode == mode;
+      });
+  }
   return shuffled;
 }
 

@@ -80,3 +80,16 @@ def test_an_unwritable_home_is_only_a_note(doctor):
         "cache-unwritable": "note",
         "state-unwritable": "note",
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (("--tp", 2), "differ from the command's"),
+        (("--model", "mixtral-8x7b"), "the command serves gpt-oss-20b"),
+    ],
+)
+def test_our_options_cannot_contradict_a_command(doctor, options, words):
+    command = ("--python", "none", *options, "--", "vllm", "serve", "gpt-oss-20b", "-tp", 4)
+    assert words in doctor("check", *command, expect=2).stderr
+    assert words in doctor("run", *command, expect=3).stderr

@@ -16,3 +16,6 @@ def test_it_finds_a_fault_at_a_few_batch_sizes_and_nothing_else(doctor):
     ]
     assert report["failures"] == in_range
     assert len(doctor.report("status", *layer, expect=1, **BETWEEN)["failures"]) == len(in_range)
+    # The fault is in the block, so no back end is a way round, though each passes the listed sizes.
+    searched = doctor.report(*layer, "--level", "quick", expect=1, **BETWEEN)
+    assert {one["backend"]: one["status"] for one in searched["served"]}["eager"] == "fail"

@@ -70,6 +70,7 @@ FAULTS = {
     "nan_leaks": "rows=padded",
     "crowded_expert": "rows=skewed",
     "inputs_in_fp8": "rows=pool",
+    "kept_by_shape": "T=16,",
 }
 
 

@@ -36,6 +36,11 @@ def variants(right):
     def inputs_in_fp8(experts, x, ids, weights):
         return right(experts, x.to(torch.float8_e4m3fn).to(x.dtype), ids, weights)
 
+    def kept_by_shape(experts, x, ids, weights):
+        if getattr(experts, "kept", x[:0]).shape != x.shape or len(x) != 16:
+            experts.kept = right(experts, x, ids, weights)
+        return experts.kept
+
     def all_in_fp32(experts, x, ids, weights):
         gate, up = torch.einsum("th,eih->tei", x.float(), experts.gate_up_proj.float()).chunk(2, -1)
         y = torch.einsum("tei,ehi->teh", torch.nn.functional.silu(gate) * up, experts.down_proj.float())

@@ -6,6 +6,7 @@ from typing import Any
 
 DEVICE = "cpu"
 GRAPHS = False
+NEVER_RAISES = False
 REPEATS = 1
 SEEDED = False
 SECONDS = 0.0

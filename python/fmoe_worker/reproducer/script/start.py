@@ -10,7 +10,7 @@ from typing import Callable
 
 import torch
 
-from .settings import DEVICE, GRAPHS, INTERPRETED, SECONDS, VARIABLES
+from .settings import DEVICE, GRAPHS, INTERPRETED, NEVER_RAISES, SECONDS, VARIABLES
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 
@@ -28,8 +28,10 @@ def start(is_right: Callable[[], bool]) -> None:
         importlib.import_module("interpreter").enable()
     try:
         right = is_right()
-    except (ModuleNotFoundError, FileNotFoundError) as error:
-        print("Cannot run:", error)
+    except Exception as error:
+        if not NEVER_RAISES and not isinstance(error, (ImportError, SyntaxError, OSError)):
+            raise
+        print("Cannot run:", repr(error))
         sys.exit(2)
     print("RIGHT: the fault does not show." if right else "WRONG: the fault is there.")
     sys.exit(0 if right else 1)
