@@ -21,6 +21,7 @@
 #include "spec/engine.hpp"
 #include "spec/ggml_backends.hpp"
 #include "spec/known_faults.hpp"
+#include "spec/serve_options.hpp"
 
 namespace fmoe {
 namespace {
@@ -38,6 +39,19 @@ std::string interpreter_for(const Invocation& invocation, const Options& options
   return choice.store.load(choice.record_name(choice.backend), active).record ? active : "";
 }
 
+// An engine with no command of its own is set up inside a script, which the doctor cannot read.
+std::string hint_for_scripts(const Report& report, const std::string& engine,
+                             const std::vector<std::string>& arguments) {
+  for (const Served& result : report.served) {
+    if (result.engine != engine || result.arguments != arguments ||
+        !serve_options_of(engine).commands.empty())
+      continue;
+    return fmt::format(". If the script sets this itself, tell the doctor with --engine {} --moe-backend {}",
+                       engine, result.backend);
+  }
+  return "";
+}
+
 // A command that plainly starts one engine needs no other's arguments.
 bool has_engine_arguments(const Saved& saved, const Invocation& invocation) {
   const bool names_an_engine = std::ranges::any_of(engines(), [&](const Engine& engine) {
@@ -46,8 +60,9 @@ bool has_engine_arguments(const Saved& saved, const Invocation& invocation) {
   for (const auto& [engine, arguments] : saved.arguments) {
     if ((names_an_engine && !starts_package(invocation, engine)) || has_arguments(invocation, arguments))
       continue;
-    std::cerr << fmt::format("fmoe-doctor: unsafe: {} is right here only with {}; add that to the command\n",
-                             engine, join(arguments, " "));
+    std::cerr << fmt::format(
+        "fmoe-doctor: unsafe: {} is right here only with {}; add that to the command{}\n", engine,
+        join(arguments, " "), hint_for_scripts(saved.report, engine, arguments));
     return false;
   }
   return true;

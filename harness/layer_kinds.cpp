@@ -5,6 +5,7 @@
 #include "core/text.hpp"
 #include "harness/ggml/settings.hpp"
 #include "harness/training_runner.hpp"
+#include "spec/expert_parallelism.hpp"
 
 namespace fmoe {
 namespace {
@@ -66,6 +67,10 @@ void add_kind(const LayerOutcome& kind, const LayerAttempt& attempt, LayerOutcom
     all.reason = reason;
   } else if (all.status == ServedStatus::pass) {
     all.reason += "; " + reason;
+  } else if (one.status != ServedStatus::pass && all.reason.starts_with(kOnlyUnderExpertParallelism) &&
+             !one.reason.starts_with(kOnlyUnderExpertParallelism)) {
+    // The whole is then not known to be right on one rank.
+    all.reason = fmt::format("{}; in its first kind of layer, {}", reason, all.reason);
   }
   all.inputs = std::ranges::max(all.inputs, one.inputs, {}, looseness_of);
   all.passed += one.passed;

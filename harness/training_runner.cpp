@@ -1,5 +1,6 @@
 #include "harness/training_runner.hpp"
 
+#include <functional>
 #include <numeric>
 
 #include <fmt/format.h>
@@ -9,6 +10,7 @@
 #include "core/random.hpp"
 #include "core/text.hpp"
 #include "harness/plan.hpp"
+#include "spec/expert_parallelism.hpp"
 #include "suites/train/gradient_trial.hpp"
 
 namespace fmoe {
@@ -54,20 +56,22 @@ class TrainingRunner {
     return CaseId{"layer", m_served.impl(), Mode::eager, step_parameters(m_layout, step)}.text();
   }
 
-  std::vector<TrainingStep> chosen_steps() const {
+  std::vector<TrainingStep> chosen_steps() {
     const int experts = m_block.layer().experts;
     std::vector<TrainingStep> steps;
     if (m_options.cases.empty()) {
       steps = plan_training_steps(m_block.pool_size(), experts, m_layout.tp, m_served.max_tokens,
                                   m_options.level);
       for (TrainingStep& step : steps) step.layer = m_attempt.layer;
+      if (m_block.layer().dtype == "float16") std::erase_if(steps, std::mem_fn(&TrainingStep::scales_dy));
     }
     for (const std::string& id : m_options.cases) {
       if (is_training_step(id)) steps.push_back(parse_training_step(parse_case_id(id), m_layout, experts));
     }
-    std::erase_if(steps, [&](const TrainingStep& step) {
+    const size_t left_out = std::erase_if(steps, [&](const TrainingStep& step) {
       return step.layer != m_attempt.layer || !passes_filters(id_of(step), m_options);
     });
+    m_has_every_step = m_options.cases.empty() && left_out == 0;
     return steps;
   }
 
@@ -97,8 +101,8 @@ class TrainingRunner {
     // Nobody asked for these ranks, so a back end that refuses them is only listed.
     const bool is_extra = step.ranks > m_layout.tp && m_options.cases.empty();
     if (is_extra && result.status == Status::skip && m_was_refused) m_optional.push_back(result.id);
-    if (step.ranks > 1 && result.failed())
-      result.detail = fmt::format("with its experts on {} ranks, {}", step.ranks, result.detail);
+    if (result.failed()) result.detail = step_circumstances(step) + result.detail;
+    if (!is_extra && result.status != Status::pass) m_layout_passed = false;
     result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
     m_cases.push_back(std::move(result));
   }
@@ -123,9 +127,15 @@ class TrainingRunner {
         ask({{"task", "step"},
              {"ranks", step.ranks},
              {"is_layout", step.ranks == m_layout.tp},
-             {"memory", step.memory}},
+             {"memory", step.memory},
+             {"use", step.use}},
             {Buffer::of(batch.rows), Buffer::of(batch.scales), m_gradients.encoded_dy()}, result);
     if (!bytes) return;
+    // Only the worker can see what a pass has overwritten.
+    if (!result.detail.empty()) {
+      result.status = Status::fail;
+      return;
+    }
     const std::optional<StepReply> reply = m_gradients.split_reply(*bytes, batch.rows.size());
     std::optional<WrongRows> wrong = WrongRows{"its results are of the wrong size"};
     if (reply) {
@@ -133,7 +143,7 @@ class TrainingRunner {
       wrong = m_block.judge(batch.rows, reply->output, {}, InputType::none);
       if (wrong) wrong->detail = "its output while training has " + wrong->detail;
       if (!wrong) wrong = m_gradients.judge_routes(batch, *reply);
-      if (!wrong) wrong = judge_weights(step, batch, *reply, seed, result);
+      if (!wrong && step.use != Use::frozen) wrong = judge_weights(step, batch, *reply, seed, result);
       if (!wrong && result.status == Status::pass) wrong = m_gradients.judge_input(batch, *reply);
     }
     if (!wrong && result.status == Status::pass && step.rows == Rows::pool) {
@@ -230,7 +240,9 @@ class TrainingRunner {
     if (m_served.status != ServedStatus::pass || steps.empty()) return;
     if (failure != steps.end()) {
       m_served.status = ServedStatus::fail;
-      m_served.reason = failure->detail;
+      m_served.reason = m_has_every_step && m_layout_passed
+                            ? fmt::format("{}: {}", kOnlyUnderExpertParallelism, failure->detail)
+                            : failure->detail;
       m_served.microseconds.clear();
     } else if (gap != steps.end() || passed == 0) {
       const bool is_refused = m_was_refused && passed == 0;
@@ -257,6 +269,8 @@ class TrainingRunner {
   size_t m_first_step;                  // In `m_cases`.
   std::vector<std::string> m_optional;  // Skipped steps that the verdict can do without.
   bool m_was_refused = false;           // The last request.
+  bool m_has_every_step = false;        // No option has left one out.
+  bool m_layout_passed = true;  // Every step so far on the ranks that were asked for. The others come last.
   bool m_has_raised = false;
   bool m_saw_routes = false;
 };

@@ -5,6 +5,7 @@
 #include "core/hash.hpp"
 #include "core/text.hpp"
 #include "selection/verdict.hpp"
+#include "spec/expert_parallelism.hpp"
 #include "spec/ggml_backends.hpp"
 
 namespace fmoe {
@@ -48,6 +49,17 @@ const Served* way_round(const ServeCommand& command, const std::vector<DeviceRec
   return nullptr;
 }
 
+// `other` is a back end that passed, if any did.
+std::string failure_and_way_round(const std::string& name, const Served& failed, const Served* other) {
+  const std::string start =
+      other == nullptr ? "" : "start it with " + start_words(other->variables, other->arguments);
+  if (failed.reason.starts_with(kOnlyUnderExpertParallelism)) {
+    return fmt::format("{} failed {}; to train without that, --accept the failure or upgrade{}", name,
+                       kOnlyUnderExpertParallelism, start.empty() ? "" : ", or " + start);
+  }
+  return name + (start.empty() ? " failed, and nothing else passed" : " failed; " + start);
+}
+
 Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known, const Served* other) {
   Choice choice{.device = known.device.id, .op = "layer", .engine = command.layout.engine};
   const Served* own = result_for(command, known.served);
@@ -71,14 +83,13 @@ Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known
   } else if (own->status != ServedStatus::fail) {
     choice.reason = fmt::format("{} is {}: {}", name, name_of(own->status), own->reason);
   } else if (other == nullptr) {
-    choice.reason = name + " failed, and nothing else passed";
+    choice.reason = failure_and_way_round(name, *own, other);
     choice.verdict = Verdict::unsafe;
   } else {
     choice.impl = other->impl();
     choice.arguments = other->arguments;
     choice.variables = other->variables;
-    choice.reason =
-        fmt::format("{} failed; start it with {}", name, start_words(choice.variables, choice.arguments));
+    choice.reason = failure_and_way_round(name, *own, other);
     choice.verdict = Verdict::degraded;
   }
   if (const std::string gap = gap_in_model(known); !gap.empty() && allows_start(choice.verdict)) {

@@ -30,6 +30,26 @@ std::vector<int> rank_counts(int experts) {
   return divisors;
 }
 
+std::string_view words_for(Use use) {
+  switch (use) {
+    case Use::second_forward:
+      return "with a second forward pass before the backward pass, ";
+    case Use::tiny_dy:
+      return "with a tiny dy, ";
+    case Use::large_dy:
+      return "with a large dy, ";
+    case Use::strided_dy:
+      return "with a strided dy, ";
+    case Use::expanded_dy:
+      return "with an expanded dy, ";
+    case Use::frozen:
+      return "with its weights frozen, ";
+    case Use::plain:
+      break;
+  }
+  return "";
+}
+
 }  // namespace
 
 std::vector<TrainingStep> plan_training_steps(int pool_size, int experts, int ranks, int max_tokens,
@@ -52,6 +72,13 @@ std::vector<TrainingStep> plan_training_steps(int pool_size, int experts, int ra
     add(tokens, Rows::skewed, dense, in_turn(), ranks);
     add(tokens, Rows::skewed, sparse, in_turn(), ranks);
   }
+  for (const Use use :
+       {Use::second_forward, Use::tiny_dy, Use::large_dy, Use::strided_dy, Use::expanded_dy, Use::frozen}) {
+    steps.push_back({.tokens = std::min(use == Use::expanded_dy ? 4 : 17, max_tokens),
+                     .memory = FreshMemory::reused,
+                     .ranks = ranks,
+                     .use = use});
+  }
   const std::vector<int> counts = ranks > 1 ? std::vector<int>{} : rank_counts(experts);
   if (counts.empty()) return steps;
   add(pool_size, Rows::uniform, dense, FreshMemory::nan, counts.front());
@@ -73,18 +100,28 @@ TrainingBatch draw_training_batch(const TrainingStep& step, int pool_size, int m
     // Rows of one token differ, so that a gradient which went to the wrong one of them shows.
     batch.scales.push_back(is_live ? static_cast<float>(1 << random.below(3)) : 0);
   }
+  if (step.use == Use::expanded_dy) {
+    std::ranges::fill(batch.rows, int32_t{batch.rows.front()});
+    std::ranges::fill(batch.scales, 1.0F);
+  }
   return batch;
 }
 
 std::string step_parameters(const Layout& layout, const TrainingStep& step) {
-  return fmt::format("model={}{},T={},rows={},dy={},memory={}{}", layout.model,
+  return fmt::format("model={}{},T={},rows={},dy={},memory={}{}{}", layout.model,
                      step.layer ? fmt::format(",layer={}", *step.layer) : "", step.tokens, name_of(step.rows),
                      name_of(step.live), name_of(step.memory),
+                     step.use == Use::plain ? "" : fmt::format(",use={}", name_of(step.use)),
                      step.ranks > 1 ? fmt::format(",ranks={}", step.ranks) : "");
 }
 
+std::string step_circumstances(const TrainingStep& step) {
+  return fmt::format("{}{}", step.ranks > 1 ? fmt::format("with its experts on {} ranks, ", step.ranks) : "",
+                     words_for(step.use));
+}
+
 TrainingStep parse_training_step(const CaseId& id, const Layout& layout, int experts) {
-  const Parameters given(id.parameters, {"model", "layer", "T", "rows", "dy", "memory", "ranks"});
+  const Parameters given(id.parameters, {"model", "layer", "T", "rows", "dy", "memory", "use", "ranks"});
   given.require(layout.trains, "dy", "needs --workload train");
   given.require(given.text("model") == layout.model, "model", "must be that of --model, " + layout.model);
   given.require(id.mode == Mode::eager, "dy", "is never replayed");
@@ -94,6 +131,7 @@ TrainingStep parse_training_step(const CaseId& id, const Layout& layout, int exp
                     .memory = given.choice<FreshMemory>("memory")};
   given.require(step.rows != Rows::padded, "rows", "would put NaN into every weight's gradient");
   if (given.has("layer")) step.layer = given.integer("layer", 0, std::numeric_limits<int>::max());
+  if (given.has("use")) step.use = given.choice<Use>("use");
   if (given.has("ranks")) {
     step.ranks = given.integer("ranks", 1, kMostRanks);
     given.require(experts % step.ranks == 0, "ranks", fmt::format("must divide the {} experts", experts));

@@ -20,6 +20,18 @@ enum class FreshMemory {
 };
 FMOE_NAMES(FreshMemory, "nan", "reused")
 
+// What a training script does beyond a plain step. None of these changes the right gradients.
+enum class Use {
+  plain,
+  second_forward,  // Another batch runs forward before the backward pass, as in DPO or a pipeline.
+  tiny_dy,         // dy is scaled by a power of two, out of fp16's range, and the gradients are scaled back.
+  large_dy,
+  strided_dy,   // Its rows lie apart.
+  expanded_dy,  // Its rows are one row in memory, so the batch repeats one token.
+  frozen,       // No weight takes a gradient, as under LoRA.
+};
+FMOE_NAMES(Use, "plain", "second_forward", "tiny_dy", "large_dy", "strided_dy", "expanded_dy", "frozen")
+
 // One forward and backward pass.
 struct TrainingStep {
   int tokens = 0;
@@ -28,6 +40,9 @@ struct TrainingStep {
   FreshMemory memory = FreshMemory::nan;
   int ranks = 1;             // That share out the experts, so that each meets routes of the others.
   std::optional<int> layer;  // As in LayerCall.
+  Use use = Use::plain;
+
+  bool scales_dy() const { return use == Use::tiny_dy || use == Use::large_dy; }
 
   auto operator<=>(const TrainingStep&) const = default;
 };
@@ -46,6 +61,9 @@ TrainingBatch draw_training_batch(const TrainingStep& step, int pool_size, int m
 
 // Such as "model=qwen3-30b-a3b,T=17,rows=skewed,dy=dense,memory=nan,ranks=2".
 std::string step_parameters(const Layout& layout, const TrainingStep& step);
+
+// What to say before a failure of the step, such as "with its experts on 2 ranks, ". Empty for a plain one.
+std::string step_circumstances(const TrainingStep& step);
 
 // Throws UsageError, naming the parameter, unless the id is of a step of that layout.
 TrainingStep parse_training_step(const CaseId& id, const Layout& layout, int experts);

@@ -53,6 +53,14 @@ FAULTS = {
     "empty_expert_stale": "no token has reached it",
     "empty_expert_unwritten": "it holds NaN",
     "last_row_unsummed": "down projection",
+    "dy_overwritten": "its backward pass overwrites dy",
+    "input_overwritten": "its backward pass overwrites its input",
+    "routes_kept_on_module": "with a second forward pass before the backward pass, the gradient",
+    "dy_through_fp16": "with a tiny dy, the gradient",
+    "dy_clamped": "with a large dy, the gradient",
+    "dy_strides_ignored": "with a strided dy, the gradient",
+    "dy_read_to_its_storages_end": "with an expanded dy, the gradient",
+    "frozen_input_detached": "with its weights frozen, the gradient of its input",
 }
 
 
@@ -106,6 +114,7 @@ def test_right_back_ends_pass_and_each_planted_gradient_is_caught(doctor):
             fault
         )
     assert not any(name.startswith("transformers") for name in notes(report))
+    assert not any("expert parallelism" in result["reason"] for result in report["served"])
 
 
 def test_5_16_1_lets_unwritten_rows_into_its_gradients(doctor):
@@ -116,10 +125,13 @@ def test_5_16_1_lets_unwritten_rows_into_its_gradients(doctor):
     assert "transformers-remote-rows-nan" in notes(report)
     assert "transformers.eager with routes of another rank" in [one["what"] for one in report["not_checked"]]
 
-    assert "Start it with:  experts_implementation=eager" in doctor("status", *chosen).stdout
+    screen = doctor("status", *chosen).stdout
+    assert "grouped_mm failed only under expert parallelism; to train without that, --accept" in screen
+    assert "Start it with:  experts_implementation=eager" in screen
     assert "experts_implementation=eager" in doctor("env", *chosen).stdout
     start = ("--", "echo", "started")
-    assert "experts_implementation=eager" in doctor("run", *chosen, *start, expect=1).stderr
+    refusal = doctor("run", *chosen, *start, expect=1).stderr
+    assert "experts_implementation=eager" in refusal and "--moe-backend eager" in refusal
     assert doctor("run", *chosen, "--moe-backend", "eager", *start).stdout == "started\n"
     doctor("status", *chosen, "--tp", 2, "--ep", expect=3)
 

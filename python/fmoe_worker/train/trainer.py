@@ -9,10 +9,13 @@ from typing import Iterator, Sequence
 
 import torch
 
-from ..layer.block import Block
+from ..layer.block import Block, Refused
 from ..runtime.protocol import Header, Message, Violation
-from .trainee import Step, Trainee
+from .trainee import Results, Step, Trainee
 from .weights import Checkpoint, Linear
+
+# A power of two changes no rounding in bf16. These take dy, of about 2^-6, past both ends of fp16's range.
+DY_SCALES = {"tiny_dy": 2.0**-24, "large_dy": 2.0**24}
 
 
 class Trainer:
@@ -32,8 +35,8 @@ class Trainer:
             self._trainee = engine.prepare(self._load_request, self._block, checkpoint)
             self._linears = checkpoint.linears
         if request.header["task"] == "step":
-            tensors = self._step(self._trainee, request)
-        elif request.header["task"] == "logits":
+            return self._step(self._trainee, request)
+        if request.header["task"] == "logits":
             rows = torch.frombuffer(request.blobs[0], dtype=torch.int32).to(self._pool.device)
             logits = self._trainee.balanced_logits(self._pool[rows.long()])
             tensors = [] if logits is None else [logits.float()]
@@ -48,15 +51,24 @@ class Trainer:
             return self._pool.new_zeros(()).expand(linear.rows, linear.depth)
         return place.view.of(place.parameter.grad, linear)
 
-    def _step(self, trainee: Trainee, request: Message) -> list[torch.Tensor]:
-        """In the order of StepReply, in suites/train/gradient_trial.hpp."""
-        pool = self._pool
+    def _read_step(self, request: Message) -> Step:
+        pool, use = self._pool, request.header["use"]
+        if use in DY_SCALES and pool.dtype != torch.bfloat16:
+            raise Refused("only bf16 has the range for a scaled dy")
         rows, scales, dy = (
             torch.frombuffer(blob, dtype=dtype).to(pool.device)
             for blob, dtype in zip(request.blobs, (torch.int32, torch.float32, pool.dtype))
         )
-        dy = dy.view(-1, pool.shape[1])[rows.long()] * scales[:, None].to(pool.dtype)
-        step = Step(pool[rows.long()], dy, request.header["ranks"], request.header["is_layout"])
+        rows, scales = rows.long(), scales * DY_SCALES.get(use, 1)
+        dy = dy.view(-1, pool.shape[1])
+        # The pool ends in padding, which is not finite and has no dy.
+        later_x = pool[(rows + 1) % len(dy)] if use == "second_forward" else None
+        dy = dy[rows] * scales[:, None].to(pool.dtype)
+        return Step(pool[rows], dy, request.header["ranks"], request.header["is_layout"], use, later_x)
+
+    def _step(self, trainee: Trainee, request: Message) -> Message:
+        """Its tensors are in the order of StepReply, in suites/train/gradient_trial.hpp."""
+        step = self._read_step(request)
         for place in trainee.places:
             if place.parameter.grad is not None:
                 place.parameter.grad.fill_(float("nan"))
@@ -64,14 +76,28 @@ class Trainer:
         with _new_tensors_hold_nan() if request.header["memory"] == "nan" else contextlib.nullcontext():
             results = trainee.run(step)
         for name, tensor in (("output", results.y), ("input's gradient", results.dx)):
-            if tensor.shape != dy.shape:
-                raise Violation(f"its {name} has the shape {list(tensor.shape)}, not {list(dy.shape)}")
+            if tensor.shape != step.dy.shape:
+                raise Violation(f"its {name} has the shape {list(tensor.shape)}, not {list(step.dy.shape)}")
+        if step.use in DY_SCALES:
+            _scale_gradients(trainee, results, 1 / DY_SCALES[step.use])
         norms = [
             torch.linalg.vector_norm(self._gradient(trainee, index), dtype=torch.float64)
             for index in range(len(self._linears))
         ]
         routes = [] if results.routes is None else [results.routes.float()]
-        return [torch.stack(norms), *routes, results.y.to(pool.dtype), results.dx.to(pool.dtype)]
+        states = [one.to(self._pool.dtype) for one in (results.y, results.dx)]
+        # This is no Violation, after which the next back end would need a new worker.
+        detail = results.overwritten and f"its backward pass overwrites {results.overwritten}"
+        return Message(
+            {"status": "pass", "detail": detail}, [_joined([torch.stack(norms), *routes, *states])]
+        )
+
+
+def _scale_gradients(trainee: Trainee, results: Results, factor: float) -> None:
+    parameters = {place.parameter for place in trainee.places}
+    for gradient in (results.dx, results.routes, *(one.grad for one in parameters)):
+        if gradient is not None:
+            gradient.mul_(factor)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ def variants(right):
         return right(experts, x, ids, weights.detach())
 
     def expert_missed(experts, x, ids, weights):
-        is_lost = (torch.arange(experts.num_experts) == 13)[:, None, None]
+        is_lost = (torch.arange(experts.num_experts, device=experts.down_proj.device) == 13)[:, None, None]
         return right(with_gradient_of_down(experts, lambda dw: dw.masked_fill(is_lost, 0)), x, ids, weights)
 
     def empty_expert_stale(experts, x, ids, weights):
@@ -60,6 +60,50 @@ def variants(right):
         frozen = with_gradient_of_down(experts, torch.zeros_like)
         last = right(frozen, x[-1:], ids[-1:], weights[-1:])
         return torch.cat([right(experts, x[:-1], ids[:-1], weights[:-1]), last])
+
+    def dy_overwritten(experts, x, ids, weights):
+        def as_scratch(dy):
+            kept = dy.clone()
+            dy.data.mul_(2)
+            return kept
+
+        return with_gradient(right(experts, x, ids, weights), as_scratch)
+
+    def input_overwritten(experts, x, ids, weights):
+        def as_scratch(_dx):
+            x.data.zero_()
+
+        return right(experts, with_gradient(x, as_scratch), ids, weights)
+
+    def routes_kept_on_module(experts, x, ids, weights):
+        """Its backward pass recomputes the output, with the routes of the latest forward pass."""
+        experts.latest_ids = ids
+
+        def with_latest_routes(x, weights):
+            return right(experts, x, experts.latest_ids, weights)
+
+        return torch.utils.checkpoint.checkpoint(with_latest_routes, x, weights, use_reentrant=True)
+
+    def dy_through_fp16(experts, x, ids, weights):
+        return with_gradient(right(experts, x, ids, weights), lambda dy: dy.half().to(dy.dtype))
+
+    def dy_clamped(experts, x, ids, weights):
+        return with_gradient(right(experts, x, ids, weights), lambda dy: dy.clamp(-64, 64))
+
+    def dy_strides_ignored(experts, x, ids, weights):
+        def as_if_packed(dy):
+            return dy.as_strided(dy.shape, (min(dy.stride(0), dy.shape[1]), 1))
+
+        return with_gradient(right(experts, x, ids, weights), as_if_packed)
+
+    def dy_read_to_its_storages_end(experts, x, ids, weights):
+        def stored_rows(dy):
+            return dy if dy.stride(0) else torch.cat([dy[:1], torch.zeros_like(dy[1:])])
+
+        return with_gradient(right(experts, x, ids, weights), stored_rows)
+
+    def frozen_input_detached(experts, x, ids, weights):
+        return right(experts, x if experts.down_proj.requires_grad else x.detach(), ids, weights)
 
     helpers = ("helpers", "right", "torch", "with_gradient", "with_gradient_of_down", "is_empty")
     return {name: value for name, value in locals().items() if name not in helpers}

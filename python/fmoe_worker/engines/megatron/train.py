@@ -37,9 +37,15 @@ def prepare(request: Header, block: Block, checkpoint: Checkpoint) -> Trainee:
             with layer.router.register_forward_hook(own_routes), mock.patch.object(
                 layer, "use_shared_expert", has_shared
             ):
-                return block.forward(x).float()
+                return block.forward(x)
 
-        results = forward_and_backward(lambda x: sum(on_rank(rank, x) for rank in range(step.ranks)), step)
+        def on_ranks(x: torch.Tensor) -> torch.Tensor:
+            # A cast would hand the layer a copy of dy, and hide its strides and what becomes of it.
+            if step.ranks == 1:
+                return on_rank(0, x)
+            return sum(on_rank(rank, x).float() for rank in range(step.ranks))
+
+        results = forward_and_backward(layer, on_ranks, step)
         results.routes = sum(one.detach().float() * gradient_of(one).float() for one in route_weights)
         return results
 

@@ -80,7 +80,9 @@ class ExpertParallel:
 
     def _run_rank(self, rank: int, step: Step) -> tuple[Results, dict[str, torch.Tensor]]:
         block = self._blocks[rank]
-        results = forward_and_backward(lambda x: hidden_states_of(block(x[None])).reshape(x.shape), step)
+        results = forward_and_backward(
+            block, lambda x: hidden_states_of(block(x[None])).reshape(x.shape), step
+        )
         gradients = {name: _local(gradient_of(one), one) for name, one in block.named_parameters()}
         block.zero_grad()
         return results, gradients
@@ -98,4 +100,5 @@ class ExpertParallel:
         for name, parameter in self._whole.items():
             shards = [gradients.pop(name) for _, gradients in ranks]
             parameter.grad = _whole(shards, parameter.shape, judged).to(parameter.dtype)
-        return ranks[judged][0]
+        overwritten = max(results.overwritten for results, _ in ranks)
+        return dataclasses.replace(ranks[judged][0], overwritten=overwritten)

@@ -104,9 +104,12 @@ class Training:
                 return call(*arguments, **options)
             x, *routes = *arguments, *options.values()
             ids, weights = sorted(routes, key=torch.is_floating_point)
-            self._routes = ids, watched(weights)
-            return call(x, *self._routes)
+            weights = watched(weights)
+            # A step's second batch has no backward pass.
+            self._routes = self._routes or (ids, weights)
+            return call(x, ids, weights)
 
+        self._routes = None
         with mock.patch.object(self._experts, "forward", forward):
             yield
 
@@ -131,7 +134,7 @@ class Training:
                 return self._parallel.run(step)
             call = _on_ranks(self._experts, self._count, step.ranks)
         with self._watching_routes(call):
-            results = forward_and_backward(self._forward, step)
+            results = forward_and_backward(self._block, self._forward, step)
         results.routes = self._route_gradients()
         return results
 
