@@ -134,6 +134,7 @@ class Provider {
       return kind;
     };
     std::vector<Json> kinds;
+    kinds.reserve(passed.size());
     for (const Case* test : passed) kinds.push_back(kind_of(*test));
     bool has_experts = false;
     for (const Case* test : m_cases.cases_of(model)) {

@@ -20,7 +20,7 @@ void require_regular_file(const std::string& path) {
 
 Json describe_python(const Json& source, const Inspection& how) {
   if (how.python.empty()) throw UsageError("it needs a Python that has torch; name one with --python");
-  const Json facts =
+  Json facts =
       ask_python_worker(engine_worker_command(how.python), "description",
                         {{"source", source}, {"on_cpu", how.on_cpu}, {"cache", how.cache}}, kStartSeconds);
   if (!facts.contains("error")) return facts;

@@ -26,7 +26,7 @@ Enum one_of(const FamilyValues& values, const std::string& name, const std::stri
 std::string in_checkpoint(const FamilyValues& values, const std::string& name) {
   if (name.empty()) return name;
   const std::string block = name.starts_with('.') ? values.text("tensors.block") : "";
-  const std::string pattern = join(split(layers_prefix(values) + ".{layer}." + block + "." + name, '.'), ".");
+  std::string pattern = join(split(layers_prefix(values) + ".{layer}." + block + "." + name, '.'), ".");
   try {
     tensor_name(pattern, 0);
   } catch (const fmt::format_error&) {
