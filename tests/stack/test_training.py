@@ -71,7 +71,9 @@ def installed(requirement):
         partial = folder.with_name(f"{folder.name}.partial")
         pip = (sys.executable, "-m", "pip", "install", "-q", "--disable-pip-version-check", "--upgrade")
         alone = ("--no-deps", "--no-compile", "--only-binary=:all:", "--python-version", "3.12")
-        subprocess.run([*pip, *alone, "--target", partial, requirement], check=True)
+        subprocess.run(
+            [*pip, *alone, "--ignore-requires-python", "--target", partial, requirement], check=True
+        )
         partial.rename(folder)
     return folder
 
