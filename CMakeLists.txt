@@ -64,4 +64,8 @@ if(FMOE_TESTS)
       target_compile_options(${target} PRIVATE -O0)
     endforeach()
   endif()
+  if(FMOE_SANITIZE STREQUAL "thread")
+    # The executor's tests hardly enter it.
+    target_compile_options(fmoe_spec PRIVATE -O0)
+  endif()
 endif()
