@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from ..runtime.adapter import Call, Function, Tensors, require
 from ..runtime.protocol import Header
 
@@ -24,3 +26,8 @@ def topk_arguments(shape: Header, tensors: Tensors) -> Header:
     return dict(
         zip(TOPK_KEYWORDS, (tensors["logits"], tensors["logits"], shape["top_k"], shape["renormalize"]))
     )
+
+
+def scaled(weights: torch.Tensor, shape: Header) -> torch.Tensor:
+    """A product with one would be a kernel of ours in the engine's time."""
+    return weights if shape["scale"] == 1 else weights * shape["scale"]

@@ -9,7 +9,7 @@ import torch
 
 from ...runtime.adapter import Absent, Call, Function, Path, Tensors, by_keywords, entry_point, release_of
 from ...runtime.protocol import Header
-from ..serving import MOST_SGL_KERNEL_EXPERTS, require_experts
+from ..serving import MOST_SGL_KERNEL_EXPERTS, require_experts, scaled
 
 PACKAGE = "sgl_kernel"
 ALIGN_PARAMETERS = (
@@ -55,7 +55,7 @@ def _topk(function: Function, shape: Header, tensors: Tensors) -> Call:
     def call() -> Sequence[torch.Tensor]:
         weights, ids = logits.new_empty(size), logits.new_empty(size, dtype=torch.int32)
         function(**dict(zip(TOPK_KEYWORDS, (weights, ids, logits, shape["renormalize"]))), **bias)
-        return weights * shape["scale"], ids
+        return scaled(weights, shape), ids
 
     return call
 

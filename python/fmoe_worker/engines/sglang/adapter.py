@@ -15,6 +15,7 @@ from ..serving import (
     TOPK_KEYWORDS,
     align_call,
     require_experts,
+    scaled,
     topk_arguments,
 )
 
@@ -55,7 +56,7 @@ def _route(function: Function, shape: Header, tensors: Tensors) -> Call:
 
     def call() -> Sequence[torch.Tensor]:
         weights, ids = function(**topk_arguments(shape, tensors), **sigmoid)
-        return weights * shape["scale"], ids
+        return scaled(weights, shape), ids
 
     return call
 
