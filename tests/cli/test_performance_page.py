@@ -1,72 +1,156 @@
-"""The performance page's judgement, on made-up figures."""
+"""The performance page's scripts. The page is printed from made-up figures."""
 
 import json
+import pathlib
 import subprocess
 import sys
 
 import pytest
 
-TOKENS = (1, 16, 128, 1024, 4096, 16384)
+BENCHMARKS = pathlib.Path(__file__).resolve().parents[2] / "benchmarks"
+sys.path.insert(0, str(BENCHMARKS))
+
+from performance.doctor import sizes_by_rank  # noqa: E402
+from performance.processes import Python  # noqa: E402
+from performance.results import Results  # noqa: E402
+from performance.shapes import LAYERS, Layer, routings  # noqa: E402
+
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def aligned(speed_ups):
-    common = {"device": "cuda:0", "op": "moe_align", "microseconds": 2, "share_of_limit": 0.1}
-    rows = [{**common, "impl": "portable", "tokens": 1, "peer": "freetoken.triton", "speed_up": 99}]
-    for tokens, speed_up in zip(TOKENS, speed_ups):
-        peer = {"peer": "freetoken.triton", "speed_up": speed_up} if speed_up else {}
-        rows.append({**common, "impl": "tuned", "tokens": tokens, **peer})
-    limits = {"device_read": 3e12, "arithmetic": 9e14, "host_read": 1e11, "threads": 14}
-    return {
-        "command": ["bench", "--python", "/home/someone/python"],
-        "stack": "freetoken 0.1.2",
-        "devices": [{"id": "cuda:0", "name": "A GPU", "evidence": "hardware", "limits": limits}],
-        "selection": [
-            {"device": "cuda:0", "op": "moe_align", "impl": "tuned"},
-            {"device": "cuda:0", "op": "moe_align", "impl": "freetoken.triton", "engine": "freetoken"},
-        ],
-        "benchmarks": rows,
-        "not_timed": [],
-    }
+def script(name, *arguments):
+    command = [sys.executable, "-B", BENCHMARKS / name, *arguments]
+    return subprocess.run(command, capture_output=True, encoding="utf-8")
 
 
-def page(doctor, **results):
-    path = doctor.home / "results.json"
-    path.write_text(json.dumps({"host": {"processor": "A CPU", "cores": 16}, **results}))
-    script = doctor.root / "benchmarks/performance_page.py"
-    return subprocess.check_output([sys.executable, "-B", script, path], encoding="utf-8")
+def bench(**times):
+    rows = [
+        {
+            "device": "cuda:0",
+            "op": "experts_bf16",
+            "impl": impl.replace("_", "."),
+            "tokens": tokens,
+            "parameters": f"E=128,T={tokens},k=8,H=2048,I=768,act=silu,ids=uniform",
+            "microseconds": microseconds,
+            "share_of_limit": 0.5,
+        }
+        for impl, some in times.items()
+        for tokens, microseconds in zip((1, 4), some)
+    ]
+    selection = [{"device": "cuda:0", "op": "experts_bf16", "impl": "tuned"}]
+    return {"devices": [{"id": "cuda:0"}], "selection": selection, "benchmarks": rows}
 
 
-def judged(text, subject):
-    (line,) = (line for line in text.split("## Against")[1].splitlines() if line.startswith(f"| {subject} |"))
-    return [cell.strip() for cell in line.split("|")[3:5]]
+def peer(backend, times, layer=LAYERS["bf16"], **more):
+    rows = [
+        {"op": "experts_bf16", "shape": layer.shape(tokens), "microseconds": microseconds, **more}
+        for tokens, microseconds in zip((1, 4), times)
+    ]
+    return {"op": "experts_bf16", "backend": backend, "version": "9.9", "rows": rows}
+
+
+def page(folder, report=None, peers=(), verdicts=None):
+    results = Results(folder / "results.json", shares_gpu=False)
+    results.save("bench", "report", report or {})
+    results.save("peers", "vllm", peers)
+    for name, run in (verdicts or {}).items():
+        results.save("verdicts", name, run)
+    printed = script("performance_page.py", folder / "results.json")
+    return printed.stdout + printed.stderr
+
+
+def test_each_size_meets_its_own_fastest_peer(tmp_path):
+    peers = [peer("triton", [90, 5], leaves_out_sorting=True), peer("humming", [100, 100])]
+    text = page(tmp_path, bench(tuned=[10, 10], freetoken_decode=[80, 80]), peers)
+    assert f"| 1 | 10.0 | 50% | `freetoken.decode` | 80.0 | 8.00{TIMES} |" in text
+    assert f"| 4 | 10.0 | 50% | `vllm.triton`\N{DAGGER} | 5.0 | **0.50{TIMES}** |" in text
+    assert "bar [2.0]" in text
+    assert "vllm 9.9" in text
+
+
+def test_a_mean_needs_a_peer_at_every_size(tmp_path):
+    text = page(tmp_path, bench(tuned=[10, 10]), [peer("triton", [90])])
+    assert f"9.00{TIMES}" in text
+    assert "Geometric mean" not in text
+    assert "no chart" in text
+
+
+def test_a_peer_at_another_shape_is_an_error(tmp_path):
+    text = page(tmp_path, bench(tuned=[10, 10]), [peer("triton", [1, 1], LAYERS["nvfp4"])])
+    assert "experts_bf16/vllm.triton was timed at {'E': 256" in text
+    assert "|" not in text
+
+
+def test_a_peer_that_did_not_load_has_its_reason_without_the_hosts_paths(tmp_path):
+    failed = {"backend": "marlin", "reason": "no /home/someone/marlin.so"}
+    text = page(tmp_path, peers=[{**failed, "op": "experts_mxfp4"}, {**failed, "op": "experts_nvfp4"}])
+    assert "| `vllm.marlin` | `experts_mxfp4`, `experts_nvfp4` | No marlin.so |" in text
 
 
 @pytest.mark.parametrize(
-    ("speed_ups", "mean", "least"),
+    ("check", "floor", "cells"),
+    [(0, 0, f"30.0 s | 20.0 s, so 1.50{TIMES}"), (3, 0, "30.0 s, exit 3 | "), (0, 1, "30.0 s | ")],
+)
+def test_only_whole_runs_are_held_to_their_floor(tmp_path, check, floor, cells):
+    run = {"command": ["check"], "results": 5, "rehearsed": True, "seconds": 30, "exit_code": check}
+    text = page(tmp_path, verdicts={"qwen3": run, "qwen3, floor": {"seconds": 20, "exit_code": floor}})
+    assert f"| 5 | {cells} |" in text
+
+
+def test_the_floor_has_each_ranks_own_sizes():
+    calls = [("eager", "all", 24), ("eager", 1, 9), ("replay", 1, 2), ("replay", 1, 8), ("replay", 1, 8)]
+    cases = [{"id": f"layer/vllm.triton/{mode}/model=m,rank={rank},T={size}"} for mode, rank, size in calls]
+    assert sizes_by_rank(cases, 2) == [{"eager": [24], "replay": []}, {"eager": [24, 9], "replay": [8, 2]}]
+
+
+def test_the_routings_are_those_that_draw_routes_gives():
+    drawn = routings(Layer("mxfp4", 32, 4, 0, 0, sizes=(1, 3)))
+    assert drawn[0] == [[6, 17, 2, 23], [4, 25, 1, 24], [22, 19, 28, 2]]
+    assert drawn[15] == [[21, 20, 11, 19], [1, 28, 5, 16], [22, 27, 31, 19]]
+
+
+def test_a_later_run_keeps_the_other_parts_of_the_same_host(tmp_path):
+    path = tmp_path / "results.json"
+    Results(path, shares_gpu=True).save("verdicts", "quick", 1)
+    Results(path, shares_gpu=False).save("verdicts", "standard", 2)
+    saved = json.loads(path.read_text())
+    assert (saved["verdicts"], saved["runs"], saved["shared_gpu"]) == ({"quick": 1, "standard": 2}, 2, True)
+    path.write_text(json.dumps({**saved, "host": {**saved["host"], "cores": 0}}))
+    with pytest.raises(ValueError, match="another host"):
+        Results(path, shares_gpu=False)
+
+
+def test_a_wrapper_stands_for_its_python_and_variables(tmp_path):
+    wrapper = tmp_path / "python"
+    wrapper.write_text(f'#!/bin/sh\necho starting\nENGINE=here exec {sys.executable} "$@"\n')
+    wrapper.chmod(0o755)
+    python = Python.behind(str(wrapper))
+    assert (python.executable, python.variables["ENGINE"]) == (sys.executable, "here")
+
+
+def test_an_engine_that_does_not_import_leaves_a_reason_for_each_peer(doctor):
+    path = doctor.home / "results.json"
+    (doctor.home / "torch.py").write_text("raise SystemExit(7)")
+    wrapper = doctor.home / "python"
+    wrapper.write_text(
+        f'#!/bin/sh\nPYTHONPATH={doctor.home} PYTHONDONTWRITEBYTECODE=1 exec {sys.executable} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    options = ("--program", doctor.program, "--backend", "cpu", "--parts", "peers", "--vllm", wrapper)
+    assert script("measure_performance.py", path, *options).returncode == 0
+    outcomes = json.loads(path.read_text())["peers"]["vllm"]
+    assert [one["reason"] for one in outcomes] == ["its process ended with status 7"] * 6
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
     [
-        ([2, 8] * 3, [f"4.00{TIMES}", "Met"], "Met"),
-        ([1, 9] * 3, [f"3.00{TIMES}", "Met"], "Short"),
-        ([1.5] * 6, [f"1.50{TIMES}", "Short"], "Met"),
-        ([9, 9, 9, 9, 9, None], ["", "Not measured"], "Not measured"),
-        ([9] * 5, ["", "Not measured"], "Not measured"),
+        (["--parts", "qwen3"], "the part qwen3 needs --vllm"),
+        (["--sglang", "/bin/true"], "--sglang /bin/true does not run as a Python"),
+        (["--ggml-cpu", "/"], "/ has no libggml.so"),
     ],
 )
-def test_a_kernel_target_needs_every_size_of_the_selected_path(doctor, speed_ups, mean, least):
-    text = page(doctor, bench=aligned(speed_ups))
-    assert judged(text, "`moe_align`, geometric mean") == mean
-    assert judged(text, "`moe_align`, every T")[1] == least
-    assert "freetoken 0.1.2" in text
-    assert "someone" not in text
-
-
-def test_the_chart_has_the_mean(doctor):
-    assert "bar [4.0]" in page(doctor, bench=aligned([2, 8] * 3))
-
-
-@pytest.mark.parametrize(
-    ("seconds", "code", "state"), [(1.5, 0, "Met"), (3, 0, "Short"), (0.1, 3, "Not measured")]
-)
-def test_a_run_without_a_verdict_meets_no_target(doctor, seconds, code, state):
-    text = page(doctor, quick_warm={"command": ["check"], "seconds": seconds, "exit_code": code})
-    assert judged(text, "quick, warm")[1] == state
+def test_bad_options_are_named(doctor, options, complaint):
+    run = script("measure_performance.py", doctor.home / "r.json", "--program", doctor.program, *options)
+    assert run.returncode == 2
+    assert complaint in run.stderr

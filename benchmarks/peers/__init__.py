@@ -1,0 +1,1 @@
+"""What measure_performance.py runs in the engines' own Pythons."""

@@ -1,0 +1,142 @@
+"""Times the doctor's own commands, and the floor under its checks of vLLM's layer."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import json
+import os
+import pathlib
+import statistics
+import tempfile
+import time
+from typing import Any, Callable, Iterator, Sequence
+
+from .checkpoints import Checkpoints
+from .processes import Processes, Python
+from .shapes import LAYERS
+
+MOST_REPEATS = 11
+ENOUGH_SECONDS = 3
+QUICK = ("--level", "quick")
+
+
+@dataclasses.dataclass(frozen=True)
+class Check:
+    engine: str = ""
+    options: tuple[str, ...] = ()
+    model: str = ""  # Of a layer's check.
+    ranks: int = 1
+    # What is timed after it, while its record holds.
+    then: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def words(self) -> list[str]:
+        layer = ["--engine", self.engine, "--model", self.model] if self.model else []
+        return [*layer, *(["--tp", str(self.ranks)] if self.ranks > 1 else []), *self.options]
+
+
+IF_STALE = ("check", "--if-stale")
+CHECKS = {
+    "quick": Check(options=QUICK),
+    "standard": Check(),
+    "freetoken": Check("freetoken", then=(IF_STALE, ("status",))),
+    "qwen3": Check("vllm", model="qwen3-30b-a3b", then=(IF_STALE,)),
+    "deepseek": Check("vllm", model="deepseek-v3", ranks=8),
+}
+
+
+class Doctor:
+    """The executable, for one Python or none, with a record of its own. Its caches are the user's."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        python: Python | None,
+        scratch: pathlib.Path,
+        processes: Processes,
+        log: str,
+    ) -> None:
+        """`command` is the program, and the options that every subcommand gets."""
+        self.python, self.processes, self.log = python, processes, log
+        self._command, self._folder = command, tempfile.mkdtemp(dir=scratch)
+        self._variables = {**(python.variables if python else os.environ), "FMOE_STATE_DIR": self._folder}
+
+    def run(self, subcommand: str, *words: str) -> int:
+        program, *options = self._command
+        if subcommand == "status":
+            options = [option for option in options if option != "--allow-busy"]
+        python = self.python.executable if self.python else "none"
+        command = [program, subcommand, *options, "--python", python, *words]
+        return self.processes.start(self.log, command, self._variables).wait()
+
+    def report(self, *words: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Its time, and its JSON, which is empty if it wrote none."""
+        path = pathlib.Path(self._folder, "report.json")
+        timing = timed(lambda: self.run(*words, "--json", str(path)))
+        report = json.loads(path.read_bytes()) if path.exists() else {}
+        path.unlink(missing_ok=True)
+        return {"command": self.shown(*words), **timing}, report
+
+    def shown(self, *words: str) -> list[str]:
+        return [*words, "--python", "python3" if self.python else "none"]
+
+
+def timed(run: Callable[[], int]) -> dict[str, Any]:
+    """What is brief is repeated."""
+    times: list[float] = []
+    codes = []
+    while len(times) < MOST_REPEATS and sum(times) < ENOUGH_SECONDS:
+        start = time.monotonic()
+        codes.append(run())
+        times.append(time.monotonic() - start)
+    return {"seconds": statistics.median(times), "exit_code": max(codes, key=abs), "repeats": len(times)}
+
+
+def sizes_by_rank(cases: Sequence[dict[str, Any]], ranks: int) -> list[dict[str, list[int]]]:
+    """The batch sizes that a layer's check gave each rank, in each mode."""
+    sizes: list[dict[str, set[int]]] = [collections.defaultdict(set) for _ in range(ranks)]
+    for case in cases:
+        op, _, mode, text = case["id"].split("/", 3)
+        if op != "layer":
+            continue
+        parameters = dict(pair.split("=", 1) for pair in text.split(","))
+        rank = parameters.get("rank", "all")
+        for one in sizes if rank == "all" else [sizes[int(rank)]]:
+            one[mode].add(int(parameters["T"]))
+    return [{mode: sorted(one[mode], reverse=True) for mode in ("eager", "replay")} for one in sizes]
+
+
+def floor_checkpoint(check: Check, python: Python, checkpoints: Checkpoints) -> str:
+    return checkpoints.folder(check.model, python, {"preset": check.model})
+
+
+def time_check(name: str, doctor: Doctor, checkpoints: Checkpoints) -> Iterator[tuple[str, dict[str, Any]]]:
+    check = CHECKS[name]
+    timing, report = doctor.report("check", *check.words)
+    cases = [case for case in report.get("cases", ()) if case["status"] != "skip"]
+    yield name, {**timing, "results": len(cases), "verdict": report.get("verdict")}
+    if not cases:
+        return
+    for words in check.then:
+        command = (*words, *check.words)
+        timing = timed(functools.partial(doctor.run, *command))
+        yield f"{name}, {words[-1].lstrip('-')}", {"command": doctor.shown(*command), **timing}
+    if check.model and (python := doctor.python):
+        folder = floor_checkpoint(check, python, checkpoints)
+        request = {"folder": folder, "ranks": sizes_by_rank(cases, check.ranks)}
+        yield (
+            f"{name}, floor",
+            timed(lambda: doctor.processes.start_module(doctor.log, python, "floor", request).wait()),
+        )
+
+
+def bench_options(backend: str) -> list[str]:
+    """Our fallbacks would take most of the time. On the `cpu` back end, `portable` has no benchmark."""
+    return [*QUICK, "--skip", "*/scalar/*", *([] if backend == "cpu" else ["--skip", "*/portable/*"])]
+
+
+def bench_rehearsals(backend: str) -> list[list[str]]:
+    """Between them, these compile what FreeToken needs for `bench`."""
+    return [["bench", *bench_options(backend), "--only", f"experts_{name}/*"] for name in LAYERS]
