@@ -19,7 +19,10 @@ from .load_request import load_request
 
 def run_rank(folder: str, ranks: int, rank: int, sizes: dict[str, list[int]]) -> None:
     request = load_request(folder, tp=ranks, rank=rank)
-    block = load(request, torch.device("cuda:0"), Built())
+    built = Built()
+    block = load(request, torch.device("cuda:0"), built)
+    if built.unloaded:
+        sys.exit(f"the checkpoint did not reach {built.unloaded}")
     called = sorted({*sizes["eager"], *sizes["replay"]}, reverse=True)
     x = torch.randn(called[0], request["hidden"], dtype=torch.bfloat16, device="cuda")
     memory, graphs = torch.cuda.graph_pool_handle(), []

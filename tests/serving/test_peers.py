@@ -13,7 +13,6 @@ from performance.pool import Job, Pool
 from performance.processes import Processes, Python
 from performance.shapes import Layer
 
-pytestmark = outside_ci
 SIZES = (2,)
 
 
@@ -40,6 +39,7 @@ def serving(release):
     return {"PYTHONPATH": os.pathsep.join(map(str, folders)), "TRITON_INTERPRET": "1"}
 
 
+@outside_ci
 @pytest.mark.parametrize("release", ["vllm-0.36.0", "sglang-0.5.17"])
 def test_a_servers_own_choice_is_timed_and_the_others_have_reasons(tmp_path, release):
     jobs = [Job("layers", "experts_bf16", Layer("bf16", 4, 2, 128, 128, sizes=SIZES, calls=2))]
@@ -51,6 +51,7 @@ def test_a_servers_own_choice_is_timed_and_the_others_have_reasons(tmp_path, rel
     assert {one["reason"] for one in outcomes.values()} == {"it was left out of this run"}
 
 
+@outside_ci
 def test_ggml_is_timed_on_the_cpu(tmp_path):
     library = HERE.parents[1] / "build-llama-cpp/llama.cpp-6441/lib"
     if not library.exists():
