@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from fmoe_worker.layer.block import Built, Refused, Undrivable
+from fmoe_worker.layer.session import DEVICE_ERRORS
 from fmoe_worker.runtime import triton_interpreter
 from performance.shapes import Layer
 
@@ -46,6 +47,8 @@ class Peer:
             reply = {"reason": _reason(error), "refused": isinstance(error, Refused)}
         if "reason" in reply:
             self._trials = []
+            # The runtime may keep such an error, and give it to the next back end as its own.
+            self._is_spent |= any(words in reply["reason"] for words in DEVICE_ERRORS)
         reply["spent"] = not self._free_memory() or self._is_spent
         built = self._built
         names = {"version": built.version, "backend": built.backend, "backends": built.backends}

@@ -5,14 +5,14 @@ import importlib
 import os
 import sys
 
-IMPORTERS = {"fmoe_worker.layer.session", "interpreter", "peers.imports"}
-
 
 class BeforeEngine:
     """Waits for the engine's import, by when a worker or a repro.py has turned Triton's interpreter on."""
 
     def find_spec(self, name, *_):
-        if name in ("vllm", "sglang", "freetoken") and IMPORTERS & set(sys.modules):
+        if name in ("vllm", "sglang", "freetoken") and {"fmoe_worker.layer.session", "interpreter"} & set(
+            sys.modules
+        ):
             sys.meta_path.remove(self)
             # Collections slow the imports down, and these workers are small and short-lived.
             gc.disable()
