@@ -83,6 +83,8 @@ FMOE_DEVICE void packed_prefill(const ExpertsArguments& a) {
 
   Result sums[2][kRoutes / kTile] = {};
   Result products[2][kRoutes / kTile] = {};
+  // Beside both of those, RDNA has no registers for two chunks of weights.
+  const bool loads_early = kScaledSteps == 0 || rdna_generation() == 0;
   fetch(0);
   FMOE_KEEP_ROLLED
   for (int chunk = 0; chunk < chunks; ++chunk) {
@@ -98,7 +100,7 @@ FMOE_DEVICE void packed_prefill(const ExpertsArguments& a) {
       auto& target = kScaledSteps > 0 ? products : sums;
       G::start(target, weights, stage(chunk) + step / 2 * kHalfStage, step % 2, block.live_tiles);
       if (step == 0 && chunk + 1 < chunks) {
-        next = Tiles<F>::load(m, rows, at + kDecodeDepth);
+        if (loads_early) next = Tiles<F>::load(m, rows, at + kDecodeDepth);
         fetch(chunk + 1);
       }
       G::finish(target);
@@ -107,10 +109,10 @@ FMOE_DEVICE void packed_prefill(const ExpertsArguments& a) {
         const auto input_scale = [&](int tile, int value) {
           return scales(chunk)[step * kRoutes + tile * kTile + result_column(lane_index(), value)];
         };
-        add_scaled<F, S>(a, m, pair, chunk * kDecodeDepth, step, input_scale, products, sums);
+        add_scaled<F, S>(a, m, not_hoisted(pair), chunk * kDecodeDepth, step, input_scale, products, sums);
       }
     }
-    raw = next;
+    raw = loads_early ? next : Tiles<F>::load(m, rows, (chunk + 1) * kDecodeDepth);
   }
   store_block<G, F, Tiles<F>, S>(a, block, sums);
 }

@@ -38,6 +38,15 @@ FMOE_DEVICE void take_turn() {
   let_next_kernel_start();
 }
 
+// Makes RDNA's compiler work out what follows from `value` here, and not before the loop, where the results
+// would need more registers than there are.
+FMOE_DEVICE int not_hoisted(int value) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  asm volatile("" : "+v"(value));
+#endif
+  return value;
+}
+
 FMOE_DEVICE void pause(u64 duration_ns) {
   const u64 start = nanoseconds();
   while (nanoseconds() - start < duration_ns) {

@@ -196,6 +196,13 @@ namespace fmoe::device {
 
 FMOE_DEVICE void multiply_tiles(Result& result, const Operand& a, const Operand& b) {
   multiply_amd_tiles(result, a, b);
+#if FMOE_WAVE == 32
+  // Pins the product here. Left free, the compiler moves it down to where its result is first read, and holds
+  // the operands of every product until then, which is more than the registers take.
+  auto sums = __builtin_bit_cast(Sums, result);
+  asm volatile("" : "+v"(sums));
+  result = __builtin_bit_cast(Result, sums);
+#endif
 }
 
 template <int Columns>
