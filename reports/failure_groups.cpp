@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 
 namespace fmoe {
@@ -61,11 +62,11 @@ std::vector<FailureGroup> group_failures(const Report& report) {
     return std::pair(!failure.accepted.empty(), !failure.reached_by_presets);
   };
   for (FailureGroup& group : groups) {
-    std::ranges::stable_sort(group.failures, {}, [&](const CaseResult* failure) {
+    sort_rising(group.failures, [&](const CaseResult* failure) {
       return std::pair(mildness(*failure), group.find != nullptr ? in_finds.at(failure->id).second : 0);
     });
   }
-  std::ranges::stable_sort(groups, {}, [&](const FailureGroup& group) { return mildness(group.first()); });
+  sort_rising(groups, [&](const FailureGroup& group) { return mildness(group.first()); });
   return groups;
 }
 

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "reports/gate_findings.hpp"
 #include "reports/gate_requirements.hpp"
@@ -295,7 +296,7 @@ std::optional<GateResult> apply_gate(const GateRules& rules, const Report& repor
     gate.changes.push_back(
         {ChangeKind::verdict, "", "--strict accepts only safe, and this is " + name_of(report.verdict)});
   }
-  std::ranges::stable_sort(gate.changes, {}, [](const Change& change) { return place_of(change.kind); });
+  sort_rising(gate.changes, [](const Change& change) { return place_of(change.kind); });
   return gate;
 }
 

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "reports/served.hpp"
 #include "reports/summary.hpp"
@@ -32,7 +33,7 @@ std::vector<RankedBackend> rank_backends(const Report& report, const std::string
     for (size_t i = 0; i < common_sizes; ++i) logarithms += std::log(time++->second);
     one.relative_time = std::exp(logarithms / static_cast<double>(common_sizes));
   }
-  std::ranges::stable_sort(ranking, {}, &RankedBackend::relative_time);
+  sort_rising(ranking, &RankedBackend::relative_time);
   const double fastest = ranking.empty() ? 1 : ranking.front().relative_time;
   for (RankedBackend& one : ranking) one.relative_time /= fastest;
   return ranking;

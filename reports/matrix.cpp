@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "reports/not_checked.hpp"
 #include "reports/served.hpp"
@@ -140,8 +141,7 @@ HostMatrix::HostMatrix(std::vector<HostSummary> hosts) : m_hosts(std::move(hosts
     m_groups.resize(places.size());
     m_groups[place].members.push_back(i);
   }
-  std::ranges::stable_sort(m_groups, std::greater(),
-                           [](const HostGroup& group) { return group.members.size(); });
+  sort_falling(m_groups, [](const HostGroup& group) { return group.members.size(); });
   find_odd_groups();
 }
 

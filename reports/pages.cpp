@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "reports/escape.hpp"
 #include "reports/failure_groups.hpp"
@@ -79,7 +80,7 @@ Table overview_table(const Report& report) {
 Table findings_table(const Report& report) {
   Table table{"Findings", {"Severity", "Finding", "What is wrong", "Fix"}};
   std::vector<Finding> gravest_first = report.findings;
-  std::ranges::stable_sort(gravest_first, std::greater(), &Finding::severity);
+  sort_falling(gravest_first, &Finding::severity);
   for (const Finding& finding : gravest_first) {
     table.rows.push_back(
         {{name_of(finding.severity), tone_of(finding.severity)},

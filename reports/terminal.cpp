@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "reports/failure_groups.hpp"
 #include "reports/liberties.hpp"
@@ -175,8 +176,7 @@ class Screen {
         choices.push_back(&choice);
       }
     }
-    if (is_at_least(Brevity::without_passes))
-      std::ranges::stable_sort(choices, std::greater(), &Choice::verdict);
+    if (is_at_least(Brevity::without_passes)) sort_falling(choices, &Choice::verdict);
     const size_t more = shorten(choices);
     for (const Choice* choice : choices) describe(*choice);
     describe_plugins(device);
@@ -215,7 +215,7 @@ class Screen {
     if (!is_at_least(Brevity::one_in_full)) return add_lines(render_findings(m_report.findings, m_colour));
     std::vector<Finding> findings = m_report.findings;
     std::erase_if(findings, [](const Finding& finding) { return !finding.caused_by.empty(); });
-    std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
+    sort_falling(findings, &Finding::severity);
     // Notes must not take the room that failures need.
     const auto graver =
         std::ranges::count_if(findings, [](const Finding& one) { return one.severity != Severity::note; });
@@ -301,7 +301,7 @@ class Screen {
     Document document = gate_document(gate);
     size_t more = 0;
     if (m_how.most_items != SIZE_MAX) {
-      std::ranges::stable_sort(gate.changes, std::greater(), &Change::fails_gate);
+      sort_falling(gate.changes, &Change::fails_gate);
       more = shorten(gate.changes) + std::exchange(gate.stack, {}).size();
       document.tables = gate_document(gate).tables;
     }

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
+
 namespace fmoe {
 namespace {
 
@@ -56,8 +58,7 @@ std::vector<Estimate> advise(const Model& model, const Limits& limits, const std
   add(Placement::hybrid, {has_gpu, has_cpu, fits_host},
       on_gpu + round_trip + missing * fetch * compute / std::max(fetch + compute, 1e-9),
       misses + ", and are split between the link and the CPU");
-  std::ranges::stable_sort(all, {},
-                           [](const Estimate& e) { return std::pair(e.microseconds == 0, e.microseconds); });
+  sort_rising(all, [](const Estimate& e) { return std::pair(e.microseconds == 0, e.microseconds); });
   return all;
 }
 

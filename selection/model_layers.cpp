@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "selection/verdict.hpp"
 #include "spec/serve_options.hpp"
@@ -65,7 +66,7 @@ void add_layers(const std::vector<Report>& layers, Report& report) {
     whole.note_gap(layer.also_unverified);
     add_layer_choices(layer, report);
   }
-  std::ranges::stable_sort(report.not_checked, {}, &NotChecked::kind);
+  sort_rising(report.not_checked, &NotChecked::kind);
   whole.give_to(report);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "spec/ggml_types.hpp"
 
@@ -57,7 +58,7 @@ Judgement judge_device(const DeviceRecord& known, const Overrides& overrides,
   }
   for (const NotChecked& part : model ? unchecked_gguf_parts(*model) : std::vector<NotChecked>{})
     add_once(report.not_checked, part);
-  std::ranges::stable_sort(report.not_checked, {}, &NotChecked::kind);
+  sort_rising(report.not_checked, &NotChecked::kind);
   return judgement;
 }
 

@@ -1,6 +1,7 @@
 #include "spec/engine.hpp"
 
 #include "core/embedded.hpp"
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "spec/declaration.hpp"
 
@@ -112,7 +113,7 @@ const std::vector<Engine>& builtin_engines() {
       Engine& engine = list.emplace_back(parse_engine(parse_json(file.text, file.name)));
       engine.source = {{"builtin", engine.name}};
     }
-    std::ranges::stable_sort(list, {}, &Engine::order);
+    sort_rising(list, &Engine::order);
     return list;
   }();
   return all;

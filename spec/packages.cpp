@@ -1,6 +1,7 @@
 #include "spec/packages.hpp"
 
 #include "core/embedded.hpp"
+#include "core/sorting.hpp"
 #include "spec/declaration.hpp"
 #include "spec/engine.hpp"
 
@@ -57,7 +58,7 @@ std::vector<Builder> known_builders() {
     if (!package.builder.name.empty()) builders.push_back(package.builder);
   }
   // A finding names the first that meets its fault, so those that an engine cannot do without come first.
-  std::ranges::stable_sort(builders, {}, &Builder::is_optional);
+  sort_rising(builders, &Builder::is_optional);
   return builders;
 }
 

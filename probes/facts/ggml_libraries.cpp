@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "probes/binary/elf.hpp"
 #include "probes/facts/loading.hpp"
@@ -44,7 +45,7 @@ std::vector<std::string> ggml_libraries_needed_by(const Installation& installati
 
 // Each after those that it needs: the base, the back ends, and the registry of back ends.
 void sort_for_loading(std::vector<std::string>& libraries) {
-  std::ranges::stable_sort(libraries, {}, [](const fs::path& library) {
+  sort_rising(libraries, [](const fs::path& library) {
     const std::string name = library.filename();
     return name.starts_with("libggml-base.") ? 0 : (name.starts_with("libggml.") ? 2 : 1);
   });

@@ -1,6 +1,7 @@
 #include "probes/host/libraries.hpp"
 
 #include "core/error.hpp"
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
 #include "probes/host/loader.hpp"
@@ -50,7 +51,7 @@ class FolderList {
   static std::vector<fs::path> installations(const Tree& tree, const fs::path& parent,
                                              std::string_view pattern) {
     std::vector<fs::path> found = tree.list(parent, pattern);
-    std::ranges::stable_sort(found, std::greater(), [](const fs::path& path) {
+    sort_falling(found, [](const fs::path& path) {
       const std::optional<Version> version = version_in_name(path);
       return std::pair(!version, version);
     });

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "core/version.hpp"
 
@@ -148,7 +149,7 @@ void fold_consequences(const std::vector<Json>& rules, std::vector<Finding>& fin
   const auto explains = [&](const Finding& cause, const Finding& other) {
     return cause.severity >= other.severity && contains(consequences[cause.id], other.id);
   };
-  std::ranges::stable_sort(findings, std::greater(), &Finding::severity);
+  sort_falling(findings, &Finding::severity);
   std::vector<Finding> ordered;
   while (!findings.empty()) {
     auto root = std::ranges::find_if(findings, [&](const Finding& one) {

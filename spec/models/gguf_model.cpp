@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "core/hash.hpp"
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "spec/ggml_types.hpp"
 #include "spec/models/gguf_settings.hpp"
@@ -190,7 +191,7 @@ Model read_gguf_model(const GgufHeader& header) {
                     index);
   }
   // A case that names no layer is of the first kind, so those that can be checked come first.
-  std::ranges::stable_sort(kinds, std::greater(), [](const MoeLayer& kind) {
+  sort_falling(kinds, [](const MoeLayer& kind) {
     return std::pair(unchecked_gguf_parts(kind).empty(), kind.indices.size());
   });
   std::string digests;

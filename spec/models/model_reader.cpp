@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/hash.hpp"
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "spec/models/kernel_shapes.hpp"
 #include "spec/models/layer_reader.hpp"
@@ -81,9 +82,8 @@ std::vector<MoeLayer> read_kinds(FamilyValues& values, const SparseLayers& spars
     add_to_its_kind(kinds, std::move(routed), next.index);
   }
   storage.require_targets_understood(kinds);
-  std::ranges::stable_sort(kinds, std::greater(), [](const MoeLayer& kind) {
-    return std::pair(!kind.router.by_token_id, kind.indices.size());
-  });
+  sort_falling(kinds,
+               [](const MoeLayer& kind) { return std::pair(!kind.router.by_token_id, kind.indices.size()); });
   return kinds;
 }
 

@@ -6,6 +6,7 @@
 #include "core/hash.hpp"
 #include "core/parallel.hpp"
 #include "core/random.hpp"
+#include "core/sorting.hpp"
 #include "core/text.hpp"
 #include "runtime/code_cache.hpp"
 #include "scratch.hpp"
@@ -27,6 +28,15 @@ TEST(Text, ShellQuotingIsMinimalAndSafe) {
   EXPECT_EQ(shell_quote("a/b=1,c"), "a/b=1,c");
   EXPECT_EQ(shell_quote("it's $HOME"), "'it'\\''s $HOME'");
   EXPECT_EQ(shell_quote(""), "''");
+}
+
+TEST(Sorting, EqualKeysKeepTheirOrderInBothDirections) {
+  using Item = std::pair<int, char>;
+  std::vector<Item> items = {{2, 'a'}, {1, 'b'}, {3, 'c'}, {1, 'd'}, {2, 'e'}};
+  sort_rising(items, &Item::first);
+  EXPECT_EQ(items, (std::vector<Item>{{1, 'b'}, {1, 'd'}, {2, 'a'}, {2, 'e'}, {3, 'c'}}));
+  sort_falling(items, [](const Item& item) { return item.first; });
+  EXPECT_EQ(items, (std::vector<Item>{{3, 'c'}, {2, 'a'}, {2, 'e'}, {1, 'b'}, {1, 'd'}}));
 }
 
 // Case inputs must not change between hosts or releases.
