@@ -25,7 +25,7 @@
 namespace fmoe {
 namespace {
 
-using Rows = std::vector<std::pair<std::string, std::string>>;
+using Listing = std::vector<std::pair<std::string, std::string>>;
 
 bool would_emulate(const Options& options) {
   const bool automatic = options.backend.empty() || options.backend == "auto";
@@ -42,20 +42,20 @@ std::vector<std::string> engines_to_run(const Options& options) {
 }
 
 // What `check` would run with the same options.
-Rows case_rows(const Options& options) {
+Listing case_rows(const Options& options) {
   const bool emulated = would_emulate(options);
   std::vector<Implementation> implementations = own_implementations();
   for (const std::string& engine : engines_to_run(options))
     std::ranges::copy(engine_named(engine).implementations, std::back_inserter(implementations));
-  Rows rows;
+  Listing rows;
   for (const Job& job : plan_jobs(implementations, run_options(options), emulated)) {
     rows.emplace_back(job.test->id(job.implementation.name, job.mode), "");
   }
   return rows;
 }
 
-Rows model_rows(const Options& options) {
-  Rows rows;
+Listing model_rows(const Options& options) {
+  Listing rows;
   for (const Model& model : options.model ? std::vector{*options.model} : model_presets()) {
     const std::vector<Model> kinds = kinds_of(model);
     for (const Model& kind : kinds) {
@@ -68,17 +68,17 @@ Rows model_rows(const Options& options) {
   return rows;
 }
 
-Rows tensor_rows(const Options& options) {
+Listing tensor_rows(const Options& options) {
   if (!options.model) throw UsageError("list tensors needs --model");
   const MoeLayer& layer = options.model->layer;
-  Rows rows;
+  Listing rows;
   for (const BlockTensor& tensor : block_tensors(layer, layer.indices.front()))
     rows.emplace_back(one_line(tensor.name), fmt::format("{}", tensor.shape));
   return rows;
 }
 
-Rows rows_of(const Options& options) {
-  Rows rows;
+Listing rows_of(const Options& options) {
+  Listing rows;
   if (options.subject == "cases") return case_rows(options);
   if (options.subject == "impls") {
     if (!options.adapters.empty() || !options.python.empty()) engines_to_run(options);
@@ -203,7 +203,7 @@ std::optional<std::string> explanation(const std::string& id, const std::string&
 }  // namespace
 
 int list_command(const Options& options) {
-  const Rows rows = rows_of(options);
+  const Listing rows = rows_of(options);
   if (rows.empty()) throw UsageError("the filters leave no " + options.subject);
   size_t width = 0;
   for (const auto& [id, text] : rows) width = std::max(width, id.size());

@@ -15,6 +15,17 @@ function(fmoe_layer name)
   target_link_libraries(fmoe_${name} PUBLIC ${ARG_USES})
 endfunction()
 
+# fmoe_compile_apart(<target> <name> <source> [<option>...])
+# Adds a source that is never merged with others, as the objects of <target>_<name>.
+function(fmoe_compile_apart target name source)
+  add_library(${target}_${name} OBJECT ${source})
+  set_target_properties(${target}_${name} PROPERTIES UNITY_BUILD OFF)
+  # Linking the layer would make it wait for itself.
+  target_include_directories(${target}_${name} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  target_compile_options(${target}_${name} PRIVATE ${ARGN})
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_${name}>)
+endfunction()
+
 # fmoe_embed(<target> <function> BASE <dir> FILES ...)
 # Defines `std::span<const EmbeddedFile> fmoe::<function>()`; files are named relative to BASE.
 function(fmoe_embed target function)
@@ -27,8 +38,7 @@ function(fmoe_embed target function)
             "-DFILES=${ARG_FILES}" -P ${script}
     DEPENDS ${ARG_FILES} ${script}
     VERBATIM)
-  target_sources(${target} PRIVATE ${output})
-  set_source_files_properties(${output} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
+  fmoe_compile_apart(${target} ${function} ${output})
 endfunction()
 
 # The result needs only glibc. Sanitizer runtimes bring their own libstdc++.

@@ -12,9 +12,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   set(avx512_bf16 ${avx512} -mavx512bf16)
   set(avx512_vnni ${avx512} -mavx512vnni)
   foreach(isa avx2 avx512 avx512_bf16 avx512_vnni)
-    target_sources(fmoe_kernels PRIVATE cpu/rows_${isa}.cpp)
-    set_source_files_properties(cpu/rows_${isa}.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-                                                               COMPILE_OPTIONS "${${isa}}")
+    fmoe_compile_apart(fmoe_kernels ${isa} cpu/rows_${isa}.cpp ${${isa}})
   endforeach()
 endif()
 

@@ -18,22 +18,23 @@
 namespace fmoe {
 namespace {
 
-struct Obstacle {
+struct UnwritablePath {
   fs::path path;
   std::string reason;
 };
 
 // A builder makes what is missing, so the nearest folder that is there decides.
-std::optional<Obstacle> obstacle_at(const Tree& tree, fs::path path, bool is_folder) {
+std::optional<UnwritablePath> obstacle_at(const Tree& tree, fs::path path, bool is_folder) {
   for (; !tree.exists(path); is_folder = true) path = path.parent_path();
   const fs::path real = tree.outside(tree.resolve(path).value_or(path));
   std::error_code error;
-  if (is_folder && !fs::is_directory(real, error)) return Obstacle{path, path.string() + " is not a folder"};
+  if (is_folder && !fs::is_directory(real, error))
+    return UnwritablePath{path, path.string() + " is not a folder"};
   // How a copy of a host is mounted says nothing of that host.
   if (access(real.c_str(), is_folder ? W_OK | X_OK : W_OK) == 0 || (errno == EROFS && !tree.is_this_host()))
     return std::nullopt;
   const std::string reason = std::strerror(errno);
-  return Obstacle{path, path.string() + ": " + reason};
+  return UnwritablePath{path, path.string() + ": " + reason};
 }
 
 // Without the local part, which a folder's name and a distribution's may not share.
@@ -63,7 +64,7 @@ std::vector<fs::path> paths_matching(const Tree& tree, const fs::path& top, cons
   return paths;
 }
 
-std::optional<Obstacle> obstacle_to_writing(const Cache& cache, const Json& facts) {
+std::optional<UnwritablePath> obstacle_to_writing(const Cache& cache, const Json& facts) {
   const Tree& tree = *cache.folder.tree;
   const fs::path& top = cache.folder.path;
   if (cache.written == Written::rarely || (cache.written == Written::until_filled && !tree.list(top).empty()))

@@ -2,6 +2,7 @@ import os
 import re
 import shutil
 
+import pytest
 from installed import assert_works, run
 
 BUILD = os.environ["FMOE_BUILD"]
@@ -52,3 +53,31 @@ def test_code_is_embedded_for_the_named_gpus_and_for_all_once_tests_are_built(do
     assert targets(*tools, "-DFMOE_GPUS=gfx942;gfx1036") == {"gfx942"}
     assert targets("-DFMOE_GPUS=nvidia") == {"sm_60", "sm_80"}
     assert targets("-DFMOE_TESTS=ON") > {"sm_60", "sm_80", "gfx942", "gfx1201"}
+
+
+@pytest.mark.parametrize(
+    ("cores", "mebibytes", "cold_units"),
+    [
+        (2, 16000, {"facts_and_commands"}),
+        (64, 16000, {"facts", "commands"}),
+        (2, 4000, {"facts", "commands"}),
+    ],
+)
+def test_the_quick_build_compiles_each_source_of_the_command_once(doctor, cores, mebibytes, cold_units):
+    folder = doctor.home / "build"
+
+    def units_and_sources(*options):
+        run("cmake", "-S", doctor.root, "-B", folder, "-G", "Ninja", "-DFMOE_GPUS=", *options)
+        commands = run("ninja", "-C", folder, "-t", "commands", "fmoe-doctor")
+        sources = []
+        for unit in re.findall(r" -c (\S+)", commands):
+            merges = re.search(r"/(unity|merged)_\w+\.c", unit)
+            sources += re.findall(r'#include "(.*)"', (folder / unit).read_text()) if merges else [unit]
+        return set(re.findall(r"/merged_(\w+)\.cpp", commands)), sorted(sources)
+
+    _, ordinary = units_and_sources()
+    host = [f"-DFMOE_BUILD_CORES={cores}", f"-DFMOE_BUILD_MEBIBYTES={mebibytes}"]
+    assert units_and_sources("-DFMOE_QUICK_BUILD=ON", *host) == (
+        {"computing", "suites", *cold_units},
+        ordinary,
+    )
