@@ -31,6 +31,9 @@ def new_parser() -> argparse.ArgumentParser:
     )
     add("--warm", nargs="+", choices=PARTS, default=[], help="parts whose caches need no rehearsal")
     add("--prepare-seconds", type=float, metavar="N", help="then what is ready is timed; default: no limit")
+    add("--wait-for", type=pathlib.Path, metavar="FILE", help="prepares until it exists, and only then times")
+    add("--loaders", type=int, default=4, metavar="N", help="an engine's peers that get ready at a time")
+    add("--command-seconds", type=float, metavar="N", help="ends a timed command that takes longer")
     add("--leave-out", action="append", default=[], metavar="GLOB", help="such as 'experts_*/vllm.emulation'")
     add("--allow-busy", action="store_true", help="measure beside other work on the GPU, as a trial")
     add("--program", default=str(ROOT / "build/bin/fmoe-doctor"))
@@ -57,6 +60,8 @@ def pythons_of(options: argparse.Namespace, parser: argparse.ArgumentParser) -> 
 def main() -> None:
     parser = new_parser()
     options = parser.parse_args()
+    if options.loaders < 1:
+        parser.error("--loaders must be at least 1")
     if not shutil.which(options.program):
         parser.error(f"{options.program} is no program; build it, or pass --program")
     pythons = pythons_of(options, parser)

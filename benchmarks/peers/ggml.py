@@ -46,7 +46,8 @@ class Experts:
             raise Undrivable(f"this ggml finds no {place.upper()}")
         self.backend = ggml("backend_dev_init", self._device, None)
         self.memory = ggml("backend_dev_buffer_type", self._device)
-        ggml.extension(self._device, "ggml_backend_set_n_threads", self.backend, THREADS)
+        # Its threads spin at each barrier, which is slow for everyone while the cores are shared.
+        self.use_threads(1)
         type_name = "mxfp4" if layer.format == "ds_fp4" else layer.format
         gate, up, down = (_quantized(ggml, type_name, one) for one in draw_expert(layer, "bf16")[:3])
         self.expert = Expert(gate, up, down, layer.activation)
@@ -57,6 +58,9 @@ class Experts:
         self._matrices = [self._stack(ggml.require_type(type_name), one) for one in (gate, up, down)]
         biased = (gate, up, down) if layer.activation == "gpt_oss_swiglu" else ()
         self._biases = [self.hold(torch.zeros(layer.experts, len(one.values))) for one in biased]
+
+    def use_threads(self, count: int) -> None:
+        self.ggml.extension(self._device, "ggml_backend_set_n_threads", self.backend, count)
 
     def fill(self, tensor: int, content: torch.Tensor) -> None:
         content = content.contiguous()
@@ -176,6 +180,7 @@ class GgmlTrial:
         self._experts.expert.verify(self._x, y)
 
     def seconds(self) -> float:
+        self._experts.use_threads(THREADS)
         # On the GPU, torch shares ggml's context, so the timer's synchronising waits for ggml's stream too.
         seconds = median_seconds(self._one_round, HOST_WARM_UP_SECONDS if self._experts.on_cpu else 0)
         self._verify()

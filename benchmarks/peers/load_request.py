@@ -16,6 +16,7 @@ def load_request(folder: str, **settings: object) -> dict[str, Any]:
         "hidden": config["hidden_size"],
         "routed_scale": config.get("routed_scaling_factor", 1),
         "quantized": "quantization_config" in config,
+        "biased_experts": config["model_type"] == "gpt_oss",
         "tp": 1,
         "ep": False,
         "rank": 0,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import json
 import os
 import sys
+import time
 import traceback
 from typing import Any
 
@@ -14,11 +16,15 @@ import torch
 from fmoe_worker.layer.block import Built, Refused, Undrivable
 from fmoe_worker.layer.session import DEVICE_ERRORS
 from fmoe_worker.runtime import triton_interpreter
+from performance.pool import OUT_OF_MEMORY
 from performance.shapes import Layer
 
 from .expert import WrongOutput
 from .imports import import_engine
+from .packed_away import PackedAway
 from .trial import Trial
+
+SECONDS_TO_WAIT_FOR_ROOM = 90
 
 
 def _reason(error: BaseException) -> str:
@@ -31,6 +37,16 @@ def _reason(error: BaseException) -> str:
     )
 
 
+def _wait_for_room() -> None:
+    """Repacking takes several times a layer's memory, and other peers may be in the middle of theirs."""
+    deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_ROOM
+    while time.monotonic() < deadline:
+        free, total = torch.cuda.mem_get_info()
+        if free > total / 4:
+            return
+        time.sleep(1)
+
+
 class Peer:
     def __init__(self, engine: str, backend: str) -> None:
         self._engine, self._on_gpu = engine, backend != "cpu"
@@ -38,6 +54,8 @@ class Peer:
         self._built = Built()
         self._trials: list[Trial] = []
         self._is_spent = False
+        self._experts = 0
+        self._packed_away: PackedAway | None = None
 
     def answer(self, request: dict[str, Any]) -> dict[str, Any]:
         print(f"==== {request}", file=sys.stderr)
@@ -78,7 +96,9 @@ class Peer:
         self._is_spent = job["kind"] != "layers"
         if self._on_gpu and not job["op"].startswith("cpu_"):
             torch.cuda.set_stream(torch.cuda.Stream(self._device))
+            _wait_for_room()
         job.update(engine=self._engine, layer=Layer(**job["layer"]))
+        self._experts = job["layer"].experts
         load = importlib.import_module(f"{__package__}.{job['kind']}").load
         # A load that SGLang gave up leaves the model's type as the default.
         torch.set_default_dtype(torch.float32)
@@ -91,18 +111,24 @@ class Peer:
                 trial.warm()
             except Exception as error:
                 # A back end that cannot take one token would only say the same of each size.
-                if index == 0 and "peer" not in trial.row:
+                if (index == 0 and "peer" not in trial.row) or OUT_OF_MEMORY in str(error):
                     raise
                 trial.row["reason"] = _reason(error)
+        self._packed_away = PackedAway(self._experts, self._device)
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
     def _time(self, _: dict[str, Any]) -> dict[str, Any]:
+        assert self._packed_away
+        self._packed_away.unpack()
         for trial in self._trials:
             try:
                 if "reason" not in trial.row:
                     trial.row["microseconds"] = 1e6 * trial.seconds()
             except Exception as error:
                 trial.row["reason"] = _reason(error)
+        # It stays until every peer has had its turn, since a process that ends holds the GPU up.
+        with contextlib.suppress(RuntimeError):
+            self._packed_away = PackedAway(self._experts, self._device)
         return {"rows": [trial.row for trial in self._trials]}
 
 
@@ -110,6 +136,7 @@ if __name__ == "__main__":
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     # Dozens of these processes share the cores, and idle threads would spin while another peer is timed.
     torch.set_num_threads(1)
     # A collection in the middle of a capture could free GPU memory, which would end the capture.

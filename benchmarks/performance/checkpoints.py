@@ -13,6 +13,7 @@ from .processes import Processes, Python
 class Checkpoints:
     def __init__(self, folder: pathlib.Path, processes: Processes) -> None:
         self._folder, self._processes = folder, processes
+        folder.mkdir(exist_ok=True)
         self._locks: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
 
     def folder(self, name: str, python: Python, request: dict[str, Any]) -> str:

@@ -9,13 +9,13 @@ import json
 import os
 import pathlib
 import statistics
+import subprocess
 import tempfile
 import time
 from typing import Any, Callable, Iterator, Sequence
 
 from .checkpoints import Checkpoints
-from .processes import Processes, Python
-from .shapes import LAYERS
+from .processes import Processes, Python, ending_after
 
 MOST_REPEATS = 11
 ENOUGH_SECONDS = 3
@@ -57,9 +57,10 @@ class Doctor:
         scratch: pathlib.Path,
         processes: Processes,
         log: str,
+        most_seconds: float | None = None,
     ) -> None:
         """`command` is the program, and the options that every subcommand gets."""
-        self.python, self.processes, self.log = python, processes, log
+        self.python, self._processes, self._log, self._most_seconds = python, processes, log, most_seconds
         self._command, self._folder = command, tempfile.mkdtemp(dir=scratch)
         self._variables = {**(python.variables if python else os.environ), "FMOE_STATE_DIR": self._folder}
 
@@ -69,7 +70,15 @@ class Doctor:
             options = [option for option in options if option != "--allow-busy"]
         python = self.python.executable if self.python else "none"
         command = [program, subcommand, *options, "--python", python, *words]
-        return self.processes.start(self.log, command, self._variables).wait()
+        return self._wait(self._processes.start(self._log, command, self._variables))
+
+    def run_floor(self, request: dict[str, Any]) -> int:
+        assert self.python
+        return self._wait(self._processes.start_module(self._log, self.python, "floor", request))
+
+    def _wait(self, process: subprocess.Popen[str]) -> int:
+        with ending_after(self._most_seconds, process):
+            return process.wait()
 
     def report(self, *words: str) -> tuple[dict[str, Any], dict[str, Any]]:
         """Its time, and its JSON, which is empty if it wrote none."""
@@ -126,10 +135,7 @@ def time_check(name: str, doctor: Doctor, checkpoints: Checkpoints) -> Iterator[
     if check.model and (python := doctor.python):
         folder = floor_checkpoint(check, python, checkpoints)
         request = {"folder": folder, "ranks": sizes_by_rank(cases, check.ranks)}
-        yield (
-            f"{name}, floor",
-            timed(lambda: doctor.processes.start_module(doctor.log, python, "floor", request).wait()),
-        )
+        yield f"{name}, floor", timed(lambda: doctor.run_floor(request))
 
 
 def bench_options(backend: str) -> list[str]:
@@ -138,5 +144,9 @@ def bench_options(backend: str) -> list[str]:
 
 
 def bench_rehearsals(backend: str) -> list[list[str]]:
-    """Between them, these compile what FreeToken needs for `bench`."""
-    return [["bench", *bench_options(backend), "--only", f"experts_{name}/*"] for name in LAYERS]
+    """Between them, these compile what `bench` needs. Each holds up to 4 GiB of the GPU's memory."""
+    halves = (
+        ("experts_bf16", "experts_ds_fp4", "experts_q4_0", "moe_align", "router", "grouped_lora"),
+        ("experts_mxfp4", "experts_nvfp4", "experts_fp8_block"),
+    )
+    return [["bench", *bench_options(backend), *(f"--only={op}/*" for op in half)] for half in halves]

@@ -15,11 +15,13 @@ import threading
 from typing import Any, Callable, Iterable, Iterator, Sequence
 
 from .checkpoints import Checkpoints
-from .processes import Processes, Python, Stopped, end, say
+from .processes import Processes, Python, Stopped, end, ending_after, say
 from .shapes import LAYERS, Layer
 
 SERVERS = ("vllm", "sglang")
-SECONDS_FOR_A_TURN = 30
+SECONDS_FOR_A_TURN = 20
+OUT_OF_MEMORY = "out of memory"
+UNNAMED = "default"  # A server's own choice, where it did not get as far as naming it.
 NOT_READY = "it was not ready when the time to prepare ran out"
 
 
@@ -30,6 +32,7 @@ class Job:
     layer: Layer
     backend: str = ""  # A server's own choice, if empty.
     library: str = ""
+    has_lacked_memory: bool = False
     # What peers/serve.py has said of it. It has a `reason` until it has `rows`.
     outcome: dict[str, Any] = dataclasses.field(default_factory=lambda: {"reason": NOT_READY})
 
@@ -157,24 +160,29 @@ class Pool:
                     self._preparing.remove(process)
                     self._ready.append((job, process))
                     return True
+                # The memory may have been another peer's, so it gets one more try.
+                if OUT_OF_MEMORY in reply["reason"] and not job.has_lacked_memory:
+                    job.has_lacked_memory = True
+                    self._waiting.append(job)
             if reply.get("spent") and reply is not opened:
                 break
         return False
 
     def _load(self, process: PeerProcess, job: Job) -> dict[str, Any]:
         folder = self._checkpoint(job) if job.kind == "layers" else ""
-        return process.ask(do="load", folder=folder, **dataclasses.asdict(job))
+        backend = "" if job.backend == UNNAMED else job.backend
+        return process.ask(do="load", **{**dataclasses.asdict(job), "folder": folder, "backend": backend})
 
     def _add_other_backends(self, job: Job, reply: dict[str, Any]) -> None:
         with self._changed:
-            job.backend = reply.get("backend") or "default"
+            job.backend = reply.get("backend") or UNNAMED
             others = [name for name in reply.get("backends", ()) if name != job.backend]
             self._add(Job(job.kind, job.op, job.layer, name) for name in others)
             self._untold -= 1
             self._changed.notify_all()
 
     def _name(self, job: Job) -> str:
-        return f"{job.op}/{self.engine}.{job.backend or 'default'}"
+        return f"{job.op}/{self.engine}.{job.backend or UNNAMED}"
 
     def stop_preparing(self) -> None:
         with self._changed:
@@ -183,18 +191,19 @@ class Pool:
         self._imported.set()
         end([one.process for one in self._preparing])
 
+    def count_ready_on_the_gpu(self) -> int:
+        return sum(not job.op.startswith("cpu_") for job, _ in self._ready)
+
     def outcomes(self) -> list[dict[str, Any]]:
-        return [{**job.outcome, "op": job.op, "backend": job.backend or "default"} for job in self._jobs]
+        return [{**job.outcome, "op": job.op, "backend": job.backend or UNNAMED} for job in self._jobs]
 
     def take_turns(self) -> Iterator[None]:
         """Yields after each peer has been timed."""
         for job, process in self._ready:
-            watchdog = threading.Timer(SECONDS_FOR_A_TURN, process.end)
-            watchdog.daemon = True
-            watchdog.start()
+            with ending_after(SECONDS_FOR_A_TURN, process.process):
+                reply = process.ask(do="time")
             del job.outcome["reason"]
-            job.outcome.update(process.ask(do="time"))
-            watchdog.cancel()
+            job.outcome.update(reply)
             times = [round(row.get("microseconds", 0), 1) for row in job.outcome.get("rows", ())]
             say(f"{self._name(job)}: {job.outcome.get('reason', times)}")
             yield

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass
-from typing import Any, Mapping, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 DESCRIBE_SELF = "import json, os, sys; print(json.dumps([sys.executable, dict(os.environ)]))"
@@ -86,6 +86,18 @@ class Processes:
         with self._lock:
             self.is_open = False
         end(self._started)
+
+
+@contextlib.contextmanager
+def ending_after(seconds: float | None, process: subprocess.Popen[str]) -> Iterator[None]:
+    """A timeout of `wait` would poll, and add up to 50 ms to what is timed."""
+    watchdog = threading.Timer(seconds or threading.TIMEOUT_MAX, end, [[process]])
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        yield
+    finally:
+        watchdog.cancel()
 
 
 def end(processes: Sequence[subprocess.Popen[str]]) -> None:

@@ -48,6 +48,9 @@ class Results:
         self._all["runs"] += 1
         self._all["shared_gpu"] = shares_gpu or self._all.get("shared_gpu", False)
 
+    def note_shared_gpu(self) -> None:
+        self._all["shared_gpu"] = True
+
     def save(self, section: str, name: str, result: Any) -> None:
         with self._lock:
             self._all[section][name] = result

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import shutil
 import subprocess
 import sys
 
@@ -142,11 +143,35 @@ def test_an_engine_that_does_not_import_leaves_a_reason_for_each_peer(doctor):
     assert [one["reason"] for one in outcomes] == ["its process ended with status 7"] * 6
 
 
+def test_nothing_is_timed_before_the_signal_and_a_command_that_hangs_is_ended(tmp_path):
+    program, signal, path = tmp_path / "doctor", tmp_path / "idle", tmp_path / "results.json"
+    program.write_text(
+        f"""#!/bin/sh
+case "$*" in *--allow-busy*) exit 0;; esac
+test -e {signal} || exit 9
+case "$*" in *quick*) exec sleep 600;; esac
+"""
+    )
+    program.chmod(0o755)
+    options = ["--program", program, "--parts", "quick", "standard", "--command-seconds", "1"]
+    command = [sys.executable, "-B", BENCHMARKS / "measure_performance.py", path, "--wait-for", signal]
+    # With no nvidia-smi to be found, other work on this host's GPU cannot make the run a busy one.
+    (tmp_path / "sleep").symlink_to(shutil.which("sleep"))
+    with subprocess.Popen([*command, *options], stderr=subprocess.PIPE, env={"PATH": str(tmp_path)}) as run:
+        assert any(b"done preparing" in line for line in run.stderr)
+        assert not path.exists()
+        signal.touch()
+        run.communicate()
+    verdicts = json.loads(path.read_text())["verdicts"]
+    assert {name: one["exit_code"] for name, one in verdicts.items()} == {"quick": -15, "standard": 0}
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
         (["--parts", "qwen3"], "the part qwen3 needs --vllm"),
         (["--sglang", "/bin/true"], "--sglang /bin/true does not run as a Python"),
+        (["--loaders", "0"], "--loaders must be at least 1"),
         (["--ggml-cpu", "/"], "/ has no libggml.so"),
     ],
 )

@@ -63,6 +63,20 @@ def test_ggml_is_timed_on_the_cpu(tmp_path):
     assert outcomes["cpu_experts_nvfp4/cpu"]["reason"] == "this ggml has no nvfp4"
 
 
+def test_a_waiting_peer_frees_repeated_experts_and_gets_the_same_values_back():
+    import torch
+    from peers.packed_away import LEAST_BYTES, PackedAway
+
+    one = torch.randn(256, LEAST_BYTES // 4 // 256 // 7 + 1)
+    repeated, differing = (one.repeat(7, 1, 1) for _ in range(2))
+    differing[6, -1, -1] += 1
+    transposed = repeated.transpose(1, 2)
+    packed_away = PackedAway(7, torch.device("cpu"))
+    assert [tensor.untyped_storage().nbytes() for tensor in (repeated, differing)] == [0, 7 * one.nbytes]
+    packed_away.unpack()
+    assert torch.equal(transposed, one.T.expand(7, -1, -1))
+
+
 def test_a_peer_that_loses_one_route_of_eight_is_refused():
     import torch
     from peers.expert import WrongOutput, draw_expert
