@@ -64,6 +64,7 @@ UNUSUAL_BLOCKS = {
 }
 FAULTS = {
     "lost_route": "T=37,",
+    "wrong_at_17": "T=17,",
     "expert_mislaid": "rows=pool",
     "scaled_twice": "rows=pool",
     "last_token_scaled": "T=",
@@ -215,3 +216,25 @@ def test_a_layer_that_does_not_fit_says_what_it_needs(doctor):
 def test_a_fault_of_the_block_is_unsafe_unless_our_tensors_missed_it(doctor, plant, code, words):
     quick = options(doctor, DEEPSEEK, "--level", "quick", "--max-tokens", 4)
     assert words in doctor(*quick, expect=code, PYTHONPATH=PLANTED, PLANT=plant).stdout
+
+
+@pytest.mark.parametrize(("faulty", "ending"), [("grouped_mm", "uniform"), ("batched_mm", "decoding=yes")])
+def test_a_short_batch_is_checked_as_a_prompt_and_as_a_decoding_step(doctor, faulty, ending):
+    quick = options(doctor, DEEPSEEK, "--level", "quick", "--max-tokens", 20, "--moe-backend", "grouped_mm")
+    report = doctor.report(*quick, PYTHONPATH=PLANTED, PLANT=f"{faulty} before auto")
+    (failure,) = [case["id"] for case in report["failures"] if case["impl"] == "transformers.grouped_mm"]
+    assert ",T=17," in failure and failure.endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("quantization", "words"),
+    [
+        ({"quant_method": "modelopt", "quant_algo": "NVFP4", "group_size": 16}, "no loader for checkpoints"),
+        ({"quant_method": "gptq", "bits": 4, "group_size": 128, "sym": True}, "would serve random ones"),
+    ],
+)
+def test_a_format_that_its_loader_cannot_read_is_named(doctor, quantization, words):
+    config = {**DEEPSEEK, "quantization_config": quantization}
+    quick = options(doctor, config, "--level", "quick", "--max-tokens", 4)
+    report = doctor.report(*quick, expect=3, PYTHONPATH=PLANTED, PLANT="gptq")
+    assert words in report["served"][0]["reason"]

@@ -1,5 +1,6 @@
 """Changes the installed transformers inside a worker or a repro.py, as $PLANT says."""
 
+import contextlib
 import os
 import sys
 
@@ -14,6 +15,9 @@ def variants(right):
             real = (weights[20] > 0) & (ids[20] < len(experts.down_proj))
             weights[20, torch.where(real, weights[20], torch.inf).argmin()] = 0
         return right(experts, x, ids, weights)
+
+    def wrong_at_17(experts, x, ids, weights):
+        return right(experts, x, ids, weights * (1.25 if len(x) == 17 else 1))
 
     def expert_mislaid(experts, x, ids, weights):
         return right(experts, x, torch.where(ids == 13, 12, ids), weights)
@@ -49,6 +53,32 @@ def variants(right):
     return {name: value for name, value in locals().items() if name not in ("right", "torch")}
 
 
+def decode_as_5_17_does_on_a_gpu():
+    import transformers
+
+    @contextlib.contextmanager
+    def optimize(model):
+        was = model.config._experts_implementation
+        model.set_experts_implementation("batched_mm" if was == "grouped_mm" else was)
+        yield
+        model.set_experts_implementation(was)
+
+    transformers.PreTrainedModel._optimize_model_for_decode = optimize
+
+
+def load_gptq_without_its_packages():
+    """The real quantiser replaces each nn.Linear, and leaves the stacked experts as this does."""
+    from transformers.quantizers import HfQuantizer, auto
+
+    class LeavesTheExperts(HfQuantizer):
+        is_trainable = False
+
+        def is_serializable(self):
+            return False
+
+    auto.AUTO_QUANTIZER_MAPPING["gptq"] = LeavesTheExperts
+
+
 def plant(what):
     import torch
     from transformers.integrations import moe
@@ -61,6 +91,11 @@ def plant(what):
     elif what == "default":
         moe.grouped_mm_experts_forward = made["lost_route"]
         moe.ALL_EXPERTS_FUNCTIONS.register("grouped_mm", made["lost_route"])
+    elif what in ("grouped_mm before auto", "batched_mm before auto"):
+        decode_as_5_17_does_on_a_gpu()
+        moe.ALL_EXPERTS_FUNCTIONS.register(what.split()[0], made["wrong_at_17"])
+    elif what == "gptq":
+        load_gptq_without_its_packages()
     elif what == "between the sizes":
         right = DeepseekV3MoE.forward
 

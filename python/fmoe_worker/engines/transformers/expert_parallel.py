@@ -14,7 +14,7 @@ from ...layer.block import Built, Undrivable, hidden_states_of
 from ...runtime.protocol import Header, describe
 from ...train.thread_ranks import thread_ranks
 from ...train.trainee import Results, Step, forward_and_backward, gradient_of
-from .layer import pretrained_block
+from .layer_loading import pretrained_block
 
 
 def _distributed_options(ranks: int) -> dict[str, Any]:

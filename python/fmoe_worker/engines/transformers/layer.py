@@ -1,73 +1,20 @@
-"""A model's MoE block as `from_pretrained` builds it."""
+"""A model's MoE block as `from_pretrained` builds it, and as `generate` calls it."""
 
 from __future__ import annotations
 
-import contextlib
-import importlib
-import importlib.util
 from typing import Any
-from unittest import mock
 
 import torch
 import transformers
 
-from ...layer.block import Block, Built, Refused, Undrivable, find_block, hidden_states_of, keep_only
+from ...layer.block import Block, Built, Refused, Undrivable, hidden_states_of
 from ...runtime.protocol import Header
+from .layer_choice import choose, implementation, is_quantised, plain_backends
+from .layer_loading import pretrained_block
 
-# batched_mm copies an expert for each route, so servers and `generate` use it for decoding alone.
+# batched_mm copies an unquantised expert for each route, so `generate` uses it for decoding alone.
 GATHERING = "batched_mm"
-
-
-def _model_class(config: Any) -> Any:
-    for name in config.architectures or ():
-        if hasattr(transformers, name):
-            return getattr(transformers, name)
-    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
-        raise Undrivable(f"it has no class for {config.model_type}")
-    return transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-
-
-def pretrained_block(request: Header, device: torch.device, built: Built, **more: Any) -> tuple[Any, str]:
-    """The model, with nothing but the block in it, and the block's name. `more` goes to the loader."""
-    config = transformers.AutoConfig.from_pretrained(request["folder"], trust_remote_code=False)
-    config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
-    kind = _model_class(config)
-    construct = kind.__init__
-    blocks = []
-
-    def construct_block(model: Any, *arguments: object, **options: object) -> None:
-        construct(model, *arguments, **options)
-        blocks.append(find_block(model, request["layer"]))
-        keep_only(model, blocks[-1])
-        # Otherwise the block's ancestors would try to initialise the children that are gone.
-        for name, module in model.named_modules():
-            module._is_hf_initialized = not f"{name}.".startswith(f"{blocks[-1]}.")
-
-    with mock.patch.object(kind, "__init__", construct_block):
-        model, loading = kind.from_pretrained(
-            request["folder"],
-            config=config,
-            dtype=getattr(torch, request["dtype"]),
-            output_loading_info=True,
-            **({"device_map": device} if hasattr(config, "quantization_config") else {}),
-            **more,
-        )
-    built.unloaded = sorted(name for name in loading["missing_keys"] if name.startswith(f"{blocks[-1]}."))
-    return model, blocks[-1]
-
-
-def _implementation(model: Any) -> str:
-    return getattr(model.config.get_text_config(), "_experts_implementation", None) or "eager"
-
-
-def _choose(model: Any, name: str, built: Built) -> None:
-    try:
-        model.set_experts_implementation(name)
-    except (ValueError, ImportError) as error:
-        raise Refused(error) from error
-    if _implementation(model) != name:
-        raise Refused(f"it runs this model on {_implementation(model)} all the same")
-    built.backend = name
+MOST_DECODED = 32
 
 
 def _free_bytes(device: torch.device) -> int:
@@ -78,8 +25,18 @@ def _free_bytes(device: torch.device) -> int:
 
 
 def _tokens_that_can_be_gathered(request: Header, experts: torch.nn.Module, device: torch.device) -> int:
-    expert_bytes = sum(one.numel() * one.element_size() for one in experts.parameters()) / request["experts"]
+    expert_bytes = (
+        sum(one.numel() * one.element_size() for one in experts.state_dict().values()) / request["experts"]
+    )
     return max(int(_free_bytes(device) / 3 / expert_bytes / request["top_k"]), 1)
+
+
+def _decodes_differently(model: Any, built: Built) -> bool:
+    """Before `auto`, `generate` changed to batched_mm for decoding on a GPU, by this very method."""
+    if not hasattr(model, "_optimize_model_for_decode") or GATHERING not in built.backends:
+        return False
+    with model._optimize_model_for_decode():
+        return implementation(model) != built.backend
 
 
 def load(request: Header, device: torch.device, built: Built) -> Block:
@@ -87,20 +44,15 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
         raise Undrivable("its ranks cannot be simulated on one device")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    if not importlib.util.find_spec("transformers.integrations.moe"):
-        raise Undrivable(f"{transformers.__version__} has no interface to its experts; 5.0 has")
-    offered = importlib.import_module("transformers.integrations.moe").ALL_EXPERTS_FUNCTIONS
-    built.backends = sorted(
-        {"eager", *offered}, key=lambda name: (name != "grouped_mm", name != "eager", name)
-    )
+    built.backends = plain_backends()
     model, name = pretrained_block(request, device, built)
-    built.backend = _implementation(model)
-    if request["backend"]:
-        _choose(model, request["backend"], built)
     block = model.get_submodule(name).to(device).eval()
+    choose(model, block.experts, request["backend"], built)
     built.kernel = type(block.experts).__name__
-    if built.backend == GATHERING:
-        built.most_tokens_in_memory = _tokens_that_can_be_gathered(request, block.experts, device)
+    gathers = not is_quantised(block.experts)
+    most_gathered = _tokens_that_can_be_gathered(request, block.experts, device) if gathers else MOST_DECODED
+    if gathers and built.backend == GATHERING:
+        built.most_tokens_in_memory = most_gathered
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         try:
@@ -109,9 +61,11 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
             # This is how a back end says, at its first call, that it needs another device or package.
             raise Refused(error) from error
 
-    # Before `auto`, `generate` changed to batched_mm for decoding, by this very method.
-    decoding = getattr(model, "_optimize_model_for_decode", None)
-    if decoding is None or device.type == "cpu":
+    def decode(x: torch.Tensor) -> torch.Tensor:
+        with model._optimize_model_for_decode():
+            return torch.cat([forward(step) for step in x.split(built.most_decoded)])
+
+    if not _decodes_differently(model, built):
         return Block(forward, block)
-    most = min(_tokens_that_can_be_gathered(request, block.experts, device), 32)
-    return Block(forward, block, lambda tokens: decoding() if tokens <= most else contextlib.nullcontext())
+    built.most_decoded = min(most_gathered, MOST_DECODED)
+    return Block(forward, block, decode=decode)
