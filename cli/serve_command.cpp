@@ -87,8 +87,7 @@ void add_given_names(const Options& options, Report& report) {
   Json& request = report.facts["request"];
   request["model"] =
       (options.model->source.is_ollamas || !given.has_filename() ? given : given.filename()).string();
-  const bool is_ollama = fs::path(options.serve->layout.ggml->path).filename() == "ollama";
-  request["engine"] = is_ollama ? "ollama" : options.serve->layout.engine;
+  request["engine"] = options.serve->layout.ggml->is_ollama() ? "ollama" : options.serve->layout.engine;
 }
 
 std::optional<ServeCommand> serve_command_of(const Invocation& invocation) {

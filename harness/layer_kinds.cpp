@@ -20,8 +20,7 @@ auto gravity_of(ServedStatus status) {
 
 // Least for a kind in which no case passed, which has no such name.
 auto looseness_of(const std::string& inputs) {
-  const auto& types = reference::kInputTypes;
-  return inputs.empty() ? -1 : std::ranges::find(types, from_name<InputType>(inputs)) - types.begin();
+  return inputs.empty() ? -1 : reference::looseness_of(from_name<InputType>(inputs));
 }
 
 std::vector<OnCpu> placements_on(const Target& target, const ServeCommand& command,

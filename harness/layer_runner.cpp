@@ -56,7 +56,7 @@ class LayerRunner {
     // Wrong values leave the worker fit for the next back end. An error may have left the engine in any
     // state.
     const auto raised = [](const CaseResult& result) {
-      return result.failed() && result.wrong_at.cells.empty();
+      return result.failed() && !result.has_wrong_values();
     };
     if (std::ranges::any_of(m_outcome.cases, raised)) m_worker.stop();
     return std::move(m_outcome);
@@ -312,8 +312,7 @@ class LayerRunner {
                                  std::span<const float> others) {
     std::optional<WrongRows> wrong = m_trial.judge(rows, output, others, m_inputs);
     const InputType declared = m_worker.built.inputs;
-    const auto looseness = [](InputType type) { return std::ranges::find(reference::kInputTypes, type); };
-    if (!wrong || looseness(declared) <= looseness(m_inputs)) return wrong;
+    if (!wrong || reference::looseness_of(declared) <= reference::looseness_of(m_inputs)) return wrong;
     wrong = m_trial.judge(rows, output, others, declared);
     if (!wrong) m_inputs = declared;
     return wrong;
@@ -421,6 +420,7 @@ Json load_request(const LayerAttempt& attempt, const BlockTrial& trial, int rank
                   {"experts", layer.experts},
                   {"top_k", layer.router.top_k},
                   {"routed_scale", layer.router.scale},
+                  {"biased_experts", layer.projections.biased},
                   {"quantized", layer.storage.quantized},
                   {"tp", attempt.command.layout.tp},
                   {"ep", attempt.command.layout.ep},

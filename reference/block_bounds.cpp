@@ -5,6 +5,7 @@
 
 #include "core/wide_loops.hpp"
 #include "reference/block_activation.hpp"
+#include "reference/sums.hpp"
 
 namespace fmoe::reference {
 namespace {
@@ -94,12 +95,6 @@ std::vector<float> quantizer_variances(InputType type, std::span<const float> va
     }
   }
   return variances;
-}
-
-double total_of(std::span<const float> values) {
-  double sum = 0;
-  for (const float value : values) sum += value;
-  return sum;
 }
 
 std::vector<float> offset_variances(InputType type, std::span<const float> values, const Int8Blocks& blocks) {

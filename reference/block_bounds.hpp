@@ -3,6 +3,7 @@
 // One expert's output for a few tokens, and how far right arithmetic can stray from it. docs/layer.md derives
 // the variances.
 
+#include <algorithm>
 #include <array>
 #include <functional>
 #include <span>
@@ -15,6 +16,11 @@ namespace fmoe::reference {
 // What an engine may do to the inputs of each projection, tightest first.
 constexpr std::array kInputTypes = {InputType::none, InputType::int8, InputType::fp8,
                                     InputType::fp8_requantised, InputType::fp4};
+
+// Its place in kInputTypes.
+constexpr ptrdiff_t looseness_of(InputType inputs) {
+  return std::ranges::find(kInputTypes, inputs) - kInputTypes.begin();
+}
 
 template <typename T>
 using PerInputType = std::array<T, kInputTypes.size()>;

@@ -5,18 +5,11 @@
 
 #include <fmt/format.h>
 
-#include "core/wide_loops.hpp"
 #include "reference/dot.hpp"
+#include "reference/sums.hpp"
 
 namespace fmoe::reference {
 namespace {
-
-FMOE_WIDE_LOOPS double inner_product_of(std::span<const float> a, std::span<const float> b) {
-  double sum = 0;
-#pragma omp simd reduction(+ : sum)
-  for (size_t i = 0; i < a.size(); ++i) sum += static_cast<double>(a[i]) * b[i];
-  return sum;
-}
 
 // How far rounding can rescale one expert's whole output. It does not average out over the row.
 double most_rescaling(const MoeLayer& layer, InputType inputs) {
@@ -37,7 +30,7 @@ double most_rescaling(const MoeLayer& layer, InputType inputs) {
 }  // namespace
 
 RowJudge::RowJudge(const MoeLayer& layer, std::span<const Contribution> contributions, InputType inputs)
-    : m_contributions(contributions), m_type(std::ranges::find(kInputTypes, inputs) - kInputTypes.begin()) {
+    : m_contributions(contributions), m_type(looseness_of(inputs)) {
   const double rescaling = most_rescaling(layer, inputs);
   bound_values(rescaling, layer.dtype == "float16" ? 0x1p-24 : 0);
   bound_shares(rescaling);
@@ -95,13 +88,11 @@ void RowJudge::bound_shares(double rescaling) {
 
 // Laurent and Massart's bound on a weighted sum of squares, at the probability that kSigmas stands for.
 void RowJudge::bound_remainder(double rescaling) {
-  double total = 0;
-  for (const float variance : m_variance) total += variance;
+  const double total = total_of(m_variance);
   double concentration = inner_product_of(m_variance, m_variance) / (total * total);
   for (const Contribution& part : m_contributions) {
     const Straying& straying = part.straying.at(m_type);
-    double own = 0;
-    for (const float variance : straying.variance) own += variance;
+    const double own = total_of(straying.variance);
     concentration += own * own / (total * total) * straying.concentration;
   }
   const double tail = kSigmas * kSigmas / 2 * concentration;

@@ -6,6 +6,7 @@
 
 #include "core/wide_loops.hpp"
 #include "reference/dot.hpp"
+#include "reference/sums.hpp"
 
 namespace fmoe::reference {
 namespace {
@@ -22,18 +23,6 @@ constexpr double kRescalingVariance = (kRouteWeightRoundings + 1) * kRoundingVar
 const Uncertain& bias_input() {
   static const Uncertain one = Uncertain::exactly(std::array{1.0F});
   return one;
-}
-
-double total_product(const std::vector<float>& a, const std::vector<float>& b) {
-  double sum = 0;
-  for (size_t i = 0; i < a.size(); ++i) sum += static_cast<double>(a[i]) * b[i];
-  return sum;
-}
-
-double total_variance(const Uncertain& values) {
-  double sum = 0;
-  for (const float variance : values.variance) sum += variance;
-  return sum;
 }
 
 // The variance of the inner product of `values` with the sum of `vectors`, each times its factor.
@@ -182,8 +171,8 @@ void WeightGradientJudge::measure(double summing_error) {
     std::vector<double> right_products;
     double share = 0;
     for (size_t s = 0; s < m_terms.size(); ++s) {
-      left_products.push_back(total_product(lefts[t]->centre, lefts[s]->centre));
-      right_products.push_back(total_product(rights[t]->centre, rights[s]->centre));
+      left_products.push_back(inner_product_of(lefts[t]->centre, lefts[s]->centre));
+      right_products.push_back(inner_product_of(rights[t]->centre, rights[s]->centre));
       share += left_products.back() * right_products.back();
     }
     m_energy += share;
@@ -191,9 +180,9 @@ void WeightGradientJudge::measure(double summing_error) {
     squared_shares += share * share;
     variance_of_share +=
         variance_along(*lefts[t], lefts, right_products) + variance_along(*rights[t], rights, left_products);
-    const double left_variance = total_variance(*lefts[t]);
-    m_variance +=
-        left_variance * right_products[t] + (left_products[t] + left_variance) * total_variance(*rights[t]);
+    const double left_variance = total_of(lefts[t]->variance);
+    m_variance += left_variance * right_products[t] +
+                  (left_products[t] + left_variance) * total_of(rights[t]->variance);
   }
   m_energy = std::max(m_energy, 0.0);
   // A route's weight rescales its whole term, and coarse inputs make whole rows round alike.

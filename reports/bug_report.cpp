@@ -44,7 +44,7 @@ std::vector<std::pair<std::string, std::string>> facts_of_fault(const Reproducti
 std::string what_happens(const CaseResult& failure) {
   if (failure.status == Status::timeout) return "hangs";
   if (failure.status == Status::crash) return "crashes";
-  return failure.wrong_at.cells.empty() ? "fails" : "gives wrong results";
+  return failure.has_wrong_values() ? "gives wrong results" : "fails";
 }
 
 }  // namespace

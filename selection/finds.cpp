@@ -21,7 +21,7 @@ std::string symptom_of(const CaseResult& failure) {
     return "writes where it must not";
   static const std::regex error(R"(\b(\w*(Error|Exception)):|returned (error -?\d+))");
   std::smatch named;
-  if (!failure.wrong_at.cells.empty() || !std::regex_search(start, named, error)) return "gives wrong values";
+  if (failure.has_wrong_values() || !std::regex_search(start, named, error)) return "gives wrong values";
   return named[1].matched ? "raises " + named[1].str() : "returns " + named[3].str();
 }
 

@@ -96,7 +96,7 @@ void to_json(Json& json, const CaseResult& value) {
                  {"intermittent", value.intermittent},
                  {"in_graph", value.in_graph},
                  {"reproduce", value.reproduce}});
-    if (!value.wrong_at.cells.empty()) json["wrong_at"] = value.wrong_at;
+    if (value.has_wrong_values()) json["wrong_at"] = value.wrong_at;
     if (!value.out_of_reach_of.empty()) json["out_of_reach_of"] = value.out_of_reach_of;
     if (!value.reached_by_presets) json["reached_by_presets"] = false;
     if (!value.accepted.empty()) json["accepted"] = value.accepted;

@@ -105,6 +105,8 @@ struct CaseResult {
   std::vector<std::string> came_after;  // For a hunt's failure: the cases just before it. Never saved.
 
   bool failed() const { return status != Status::pass && status != Status::skip; }
+  // As against an error, a crash or a hang.
+  bool has_wrong_values() const { return !wrong_at.cells.empty(); }
 };
 
 // What one implementation did on one device.

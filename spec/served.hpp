@@ -22,6 +22,8 @@ struct GgmlInstallation {
   std::vector<std::string> gpu_plugins;  // ollama's, of which it loads one at a time. The best is first.
   bool takes_options = false;            // Those of llama.cpp's programs.
   std::string obstacle;                  // Why its libraries are not known, if so.
+
+  bool is_ollama() const { return path == "ollama" || path.ends_with("/ollama"); }
 };
 
 FMOE_DECLARE_JSON(GgmlInstallation);

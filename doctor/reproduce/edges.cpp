@@ -12,8 +12,6 @@ namespace {
 // Later words of an error name shapes, addresses and files.
 constexpr size_t kTellingLetters = 24;
 
-bool has_wrong_values(const CaseResult& result) { return !result.wrong_at.cells.empty(); }
-
 // The start of the detail, with no numbers, and without saying which call it was.
 std::string gist_of(const CaseResult& result) {
   std::string gist = result.detail;
@@ -26,12 +24,12 @@ std::string gist_of(const CaseResult& result) {
 }  // namespace
 
 bool fails_alike(const CaseResult& one, const CaseResult& other) {
-  if (one.status != other.status || has_wrong_values(one) != has_wrong_values(other)) return false;
-  return has_wrong_values(one) || one.status == Status::timeout || gist_of(one) == gist_of(other);
+  if (one.status != other.status || one.has_wrong_values() != other.has_wrong_values()) return false;
+  return one.has_wrong_values() || one.status == Status::timeout || gist_of(one) == gist_of(other);
 }
 
 std::vector<std::string> signs_of(const CaseResult& failure) {
-  if (has_wrong_values(failure)) return {"WRONG:"};
+  if (failure.has_wrong_values()) return {"WRONG:"};
   std::vector<std::string> signs = {failure.status == Status::fail ? "WRONG:" : "CRASHED:"};
   if (const std::string gist = gist_of(failure); !gist.empty()) signs.push_back(gist);
   return signs;

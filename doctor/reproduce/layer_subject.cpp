@@ -192,7 +192,7 @@ class LayerSubject final : public FaultSubject {
   std::string first_wrong_stage(const CaseId& id) override {
     if (layout().ggml) return "";
     if (id.mode != Mode::eager || call_of(id).compiled) return "Nothing inside a graph can be seen.";
-    if (run(id).wrong_at.cells.empty()) return "";
+    if (!run(id).has_wrong_values()) return "";
     const LayerReply reply =
         m_worker.ask(stages_request(trial(), rows_of(call_of(id)), layout().tp), kStartSeconds);
     return reply.status == Status::pass ? reply.detail : "";
@@ -234,8 +234,7 @@ class LayerSubject final : public FaultSubject {
   InputType inputs() const {
     const InputType met =
         m_served.inputs.empty() ? trial().layer().storage.inputs.type : from_name<InputType>(m_served.inputs);
-    const auto rank = [](InputType type) { return std::ranges::find(reference::kInputTypes, type); };
-    return std::ranges::max(met, m_worker.built.inputs, {}, rank);
+    return std::ranges::max(met, m_worker.built.inputs, {}, reference::looseness_of);
   }
 
   LayerReply load(int rank) {

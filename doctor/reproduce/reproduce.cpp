@@ -96,7 +96,7 @@ class Reproducer {
                            ? std::nullopt
                            : find_token_range(id, m_subject->most_tokens(tokens_of(id).value_or(0)), fails);
     if (range) {
-      m_found.edges.push_back(range->text(m_fault.wrong_at.cells.empty() ? "fails" : "wrong"));
+      m_found.edges.push_back(range->text(m_fault.has_wrong_values() ? "wrong" : "fails"));
       std::erase_if(sizes, [&](int size) { return size >= range->first && size <= range->last; });
       if (!sizes.empty()) {
         const size_t listed = std::min(sizes.size(), kMostListedSizes);
@@ -193,7 +193,7 @@ class Reproducer {
       // It has an engine to import, and perhaps kernels to compile.
       const double usual = m_request.timeout.value_or(RunOptions{}.timeout_seconds);
       plan["settings"]["SECONDS"] = m_fault.status == Status::timeout ? usual + 30 : kStartSeconds / 2;
-      plan["settings"]["NEVER_RAISES"] = !m_fault.wrong_at.cells.empty();
+      plan["settings"]["NEVER_RAISES"] = m_fault.has_wrong_values();
       const double pruning = prunes ? std::max(seconds_left(), m_seconds / 2) : 0;
       outcome = ask_python_worker(engine_worker_command(m_python), "reproducer",
                                   {{"folder", m_folder}, {"plan", plan}, {"pruning_seconds", pruning}},

@@ -47,7 +47,7 @@ class GgmlReader {
       : m_installation(installation), m_host(host), m_ggml(read_ggml_installation(installation, path)) {}
 
   Json read() {
-    const bool is_ollama = fs::path(m_ggml.path).filename() == "ollama";
+    const bool is_ollama = m_ggml.is_ollama();
     const bool is_package = fs::path(m_ggml.path).filename() == "llama_cpp";
     m_facts = {{"path", m_ggml.path},
                {"name", is_ollama ? "ollama" : (is_package ? "llama-cpp-python" : "llama.cpp")}};

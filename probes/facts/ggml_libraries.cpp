@@ -105,7 +105,7 @@ void add_libraries(const Installation& installation, GgmlInstallation& found) {
       folders.push_back(beside.parent_path().parent_path());
     return add_libraries_in(installation, folders, found);
   }
-  if (fs::path(found.path).filename() == "ollama") {
+  if (found.is_ollama()) {
     return add_libraries_in(installation, {beside.parent_path() / "lib/ollama", beside / "build/lib/ollama"},
                             found);
   }

@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import functools
-import json
 import os
-import pathlib
 from typing import Any, Iterator
 
 import torch
@@ -62,7 +60,7 @@ def _load_block_alone(config: Any, request: Header, built: Built) -> torch.nn.Mo
         blocks.append(model.get_submodule(name))
         read_backend(blocks[0], request["backend"], built)
         model.load_weights = functools.partial(
-            _load_and_track, model, request["folder"], model.load_weights, blocks[0], built
+            _load_and_track, model, request["biased_experts"], model.load_weights, blocks[0], built
         )
         load_weights(model, *arguments, **options)
         codes.append(LoadedCodes(blocks[0]))
@@ -80,17 +78,12 @@ def _load_block_alone(config: Any, request: Header, built: Built) -> torch.nn.Mo
     return blocks[0]
 
 
-def _has_biased_experts(folder: str) -> bool:
-    index = json.loads(pathlib.Path(folder, "model.safetensors.index.json").read_text())
-    return bool(fnmatch.filter(index["weight_map"], "*.experts.*bias"))
-
-
 def _load_and_track(
-    model: Any, folder: str, load_weights: Any, block: Any, built: Built, weights: object
+    model: Any, biased_experts: bool, load_weights: Any, block: Any, built: Built, weights: object
 ) -> object:
     loaded = load_weights(weights)
     if loaded is not None:
-        optional = DERIVED_PARAMETERS + (() if _has_biased_experts(folder) else EXPERT_BIASES)
+        optional = DERIVED_PARAMETERS + (() if biased_experts else EXPERT_BIASES)
         named = dict(model.named_parameters(remove_duplicate=False))
         # 0.26 reports the experts' parameters without this step of their names.
         named.update({name.replace(".routed_experts.", "."): one for name, one in named.items()})
