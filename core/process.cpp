@@ -24,7 +24,8 @@ constexpr double kSecondsToExit = 2;
 // A driver can take this long to tear down a context with a running kernel.
 constexpr double kSecondsToDie = 20;
 
-// An engine may compile for many minutes at any first use, which is no hang. So much of that is not counted.
+// An engine may compile for many minutes at any first use, which is no hang. Triton does most of that
+// inside the worker, between runs of ptxas, so each sight of a compiler starts the wait again, for this long.
 constexpr int kMostSecondsOfCompiling = 3600;
 
 struct DeadlinePassed : std::exception {};
@@ -80,11 +81,11 @@ Message WorkerProcess::request(const Message& message, Deadline& deadline) {
 
 void WorkerProcess::wait_for_socket(short events, Deadline& deadline) {
   Clock::time_point last_look = Clock::now();
-  for (int seconds_of_compiling = 0; !deadline.passed();) {
+  const double allowed = deadline.seconds_left();
+  for (int seconds = 0; !deadline.passed();) {
     if (Clock::now() - last_look >= std::chrono::seconds(1)) {
       last_look += std::chrono::seconds(1);
-      if (descendant_is_compiling() && ++seconds_of_compiling <= kMostSecondsOfCompiling)
-        deadline = Deadline(deadline.seconds_left() + 1);
+      if (++seconds <= kMostSecondsOfCompiling && descendant_is_compiling()) deadline = Deadline(allowed);
     }
     if (has_started()) m_workers_socket = Descriptor();
     std::array<pollfd, 2> watched = {{{m_socket.get(), events, 0}, {m_output.get(), POLLIN, 0}}};

@@ -60,6 +60,12 @@ TEST(WorkerProcess, TimeThatACompilerTakesIsNotCounted) {
   EXPECT_TRUE(busy_as("kernel").timed_out);
 }
 
+TEST(WorkerProcess, TimeBetweenACompilersRunsDoesNotAddUp) {
+  const std::string ptxas = "timeout 1.4 sh -c 'printf ptxas >/proc/self/comm; while :; do :; done'";
+  const std::string tuning = "for gap in 1 2 3; do " + ptxas + "; sleep 1.8; done; exit 3";
+  EXPECT_FALSE(lose_worker(shell_worker(tuning), 4).timed_out);
+}
+
 TEST(WorkerProcess, OneThatNeverReadsItsRequestDidNotStart) {
   const WorkerLost absent = lose_worker({{"/no/such/program"}});
   EXPECT_FALSE(absent.started);
