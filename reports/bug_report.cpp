@@ -56,7 +56,7 @@ std::string bug_report(const Report& report, const Reproduction& found) {
   for (const auto& [name, value] : facts_of_fault(found))
     text += fmt::format("- **{}:** {}\n", name, escape_markdown(one_line(value)));
   for (const KnownFault& known : known_faults()) {
-    if (known.explains(found.reported))
+    if (known.explains(found.reported, report.served))
       text += fmt::format("- **Looks like:** {}\n", escape_markdown(known.description()));
   }
   text += "\n## To reproduce\n\n";

@@ -13,7 +13,11 @@ namespace fmoe {
 
 std::span<const EmbeddedFile> known_fault_lists();
 
-bool KnownFault::explains(const CaseResult& failure) const {
+bool KnownFault::explains(const CaseResult& failure, const std::vector<Served>& served) const {
+  const auto ran_its_kernel = [&](const Served& one) {
+    return one.engine == engine && one.status == ServedStatus::fail && glob_match(kernel, one.kernel);
+  };
+  if (!kernel.empty() && std::ranges::none_of(served, ran_its_kernel)) return false;
   const auto matches = [&](const std::string& pattern) { return glob_match(pattern, failure.id); };
   return failure.failed() && std::ranges::any_of(cases, matches) && std::ranges::none_of(except, matches) &&
          (!intermittent || failure.intermittent) &&
@@ -37,6 +41,7 @@ const std::vector<KnownFault>& known_faults() {
             .required("cases", fault.cases)
             .optional("except", fault.except)
             .optional("detail", fault.detail)
+            .optional("kernel", fault.kernel)
             .optional("intermittent", fault.intermittent)
             .required("symptom", fault.symptom)
             .required("way_round", fault.way_round)
@@ -51,8 +56,8 @@ const std::vector<KnownFault>& known_faults() {
 
 void note_known_faults(Report& report) {
   for (const KnownFault& fault : known_faults()) {
-    const auto count =
-        std::ranges::count_if(report.cases, [&](const CaseResult& one) { return fault.explains(one); });
+    const auto count = std::ranges::count_if(
+        report.cases, [&](const CaseResult& one) { return fault.explains(one, report.served); });
     if (count == 0 || std::ranges::count(report.findings, fault.id, &Finding::id) > 0) continue;
     Finding note{
         .id = fault.id,

@@ -14,12 +14,13 @@ struct KnownFault {
   std::vector<std::string> cases;     // Globs over case ids.
   std::vector<std::string> except;
   std::string detail;         // A glob over what a crash said. Without it, the fault gives wrong values.
+  std::string kernel;         // A glob over the `kernel` of the served layer that failed.
   bool intermittent = false;  // It explains only a failure that came and went.
   std::string symptom;
   std::string way_round;
   std::string upstream;
 
-  bool explains(const CaseResult& failure) const;
+  bool explains(const CaseResult& failure, const std::vector<Served>& served = {}) const;
   std::string description() const;
 };
 

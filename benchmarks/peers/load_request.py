@@ -17,7 +17,6 @@ def load_request(folder: str, **settings: object) -> dict[str, Any]:
         "routed_scale": config.get("routed_scaling_factor", 1),
         "biased_experts": config["model_type"] == "gpt_oss",
         "quantized": "quantization_config" in config,
-        "biased_experts": config["model_type"] == "gpt_oss",
         "tp": 1,
         "ep": False,
         "rank": 0,

@@ -23,6 +23,7 @@ OLD_DRIVER = "CUDA error: the provided PTX was compiled with an unsupported tool
         (SIGMOID + "1,T=8,k=1", "fail", "the weight is nan, expected 0", ["sgl-kernel-vanishing-scores"]),
         (MARLIN, "crash", OLD_DRIVER, ["vllm-marlin-ptx"]),
         (MARLIN, "crash", "an illegal memory access", []),
+        (MARLIN.replace("vllm.marlin", "transformers.eager"), "fail", "", []),
     ],
 )
 def test_only_a_failure_of_its_kind_gets_the_note(doctor, case, status, detail, known):

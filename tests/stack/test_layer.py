@@ -238,3 +238,17 @@ def test_a_format_that_its_loader_cannot_read_is_named(doctor, quantization, wor
     quick = options(doctor, config, "--level", "quick", "--max-tokens", 4)
     report = doctor.report(*quick, expect=3, PYTHONPATH=PLANTED, PLANT="gptq")
     assert words in report["served"][0]["reason"]
+
+
+def test_nvfp4_experts_that_lose_their_global_scale_are_unsafe_and_known(doctor):
+    weights = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
+    quantization = {
+        "quant_method": "compressed-tensors",
+        "format": "nvfp4-pack-quantized",
+        "quantization_status": "compressed",
+        "ignore": ["lm_head", "re:.*mlp.gate$", "re:.*shared_experts.*"],
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+    }
+    config = {**DEEPSEEK, "quantization_config": quantization}
+    report = doctor.report(*options(doctor, config, "--level", "quick", "--max-tokens", 4), expect=1)
+    assert "transformers-nvfp4-global-scale" in [finding["id"] for finding in report["findings"]]

@@ -9,7 +9,7 @@ import transformers
 
 from ...layer.block import Block, Built, Refused, Undrivable, hidden_states_of
 from ...runtime.protocol import Header
-from .layer_choice import choose, implementation, is_quantised, plain_backends
+from .layer_choice import choose, describe_experts, implementation, is_quantised, plain_backends
 from .layer_loading import pretrained_block
 
 # batched_mm copies an unquantised expert for each route, so `generate` uses it for decoding alone.
@@ -48,7 +48,7 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
     model, name = pretrained_block(request, device, built)
     block = model.get_submodule(name).to(device).eval()
     choose(model, block.experts, request["backend"], built)
-    built.kernel = type(block.experts).__name__
+    built.kernel = describe_experts(model, block.experts)
     gathers = not is_quantised(block.experts)
     most_gathered = _tokens_that_can_be_gathered(request, block.experts, device) if gathers else MOST_DECODED
     if gathers and built.backend == GATHERING:

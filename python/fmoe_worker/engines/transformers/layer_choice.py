@@ -38,6 +38,13 @@ def _quantised_backends(experts: torch.nn.Module) -> list[str]:
     return _in_order(name for table in beside if isinstance(table, table_type) for name in table)
 
 
+def describe_experts(model: Any, experts: torch.nn.Module) -> str:
+    """compressed-tensors' experts are decoded into the plain class, which alone would not tell them apart."""
+    quantization = getattr(model.config, "quantization_config", None)
+    stored = getattr(getattr(quantization, "quantization_config", None), "format", None)
+    return type(experts).__name__ + (f", from {stored}" if stored else "")
+
+
 def implementation(model: Any) -> str:
     return getattr(model.config.get_text_config(), "_experts_implementation", None) or "eager"
 
