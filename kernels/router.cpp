@@ -1,5 +1,7 @@
 #include "kernels/router.hpp"
 
+#include <bit>
+
 #include "kernels/device/arguments.cuh"
 
 namespace fmoe {
@@ -46,12 +48,28 @@ RouterArguments router_arguments(const RouterShape& shape, const RouterBuffers& 
           .scale = shape.scale};
 }
 
+// The keys that a lane must hold for a token's to stay in registers. Nothing where no kernel has that many.
+std::optional<int> slots_of_lane(const RouterArguments& arguments) {
+  for (const int slots : {4, 8, 16}) {
+    if (slots << arguments.group_lanes_log2 >= arguments.group_size) return slots;
+  }
+  return std::nullopt;
+}
+
 void route_tuned(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,
                  std::byte* workspace) {
   if (shape.tokens == 0) return;
-  const int waves = shape.experts <= 1024 ? 4 : 1;
-  launcher.launch(kRouterProgram, "router_tuned", ceil_div(shape.tokens, waves), waves * launcher.wave(),
-                  waves * token_key_bytes(shape), router_arguments(shape, buffers, workspace), Start::early);
+  RouterArguments arguments = router_arguments(shape, buffers, workspace);
+  arguments.group_size = shape.experts / shape.groups;
+  arguments.group_lanes_log2 = std::bit_width(static_cast<unsigned>(launcher.wave() / shape.groups)) - 1;
+  const auto launch = [&](const std::string& kernel, int waves, size_t shared_bytes) {
+    launcher.launch(kRouterProgram, kernel, ceil_div(shape.tokens, waves), waves * launcher.wave(),
+                    waves * shared_bytes, arguments, Start::early);
+  };
+  const std::optional<int> slots = slots_of_lane(arguments);
+  if (!slots || buffers.table != nullptr)
+    return launch("router_tuned", shape.experts <= 1024 ? 4 : 1, token_key_bytes(shape));
+  launch((is_softmax(shape.kind) ? "router_softmax_" : "router_scored_") + std::to_string(*slots), 4, 0);
 }
 
 void route_portable(Launcher& launcher, const RouterShape& shape, const RouterBuffers& buffers,

@@ -49,6 +49,8 @@ struct RouterArguments {
   int experts;
   int groups;
   int top_groups;
+  int group_size;        // For the kernels that keep keys in registers: a group's experts,
+  int group_lanes_log2;  // and the lanes that they are spread over.
   Score score;
   bool renormalize;
   float epsilon;

@@ -90,8 +90,12 @@ FMOE_DEVICE float wave_sum(float value) {
 }
 
 FMOE_DEVICE u32 wave_max(u32 value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm volatile("redux.sync.max.u32 %0, %0, -1;" : "+r"(value));
+#else
   FMOE_UNROLL
   for (int step = kWave / 2; step > 0; step /= 2) value = larger(value, shuffle(value, lane_index() ^ step));
+#endif
   return value;
 }
 
