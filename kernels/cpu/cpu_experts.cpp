@@ -24,22 +24,39 @@ float gate_factor(const ActivationArguments& f, float g) {
          (1 + std::exp(f.gate == Gate::tanh ? -1.5957691216F * (g + 0.044715F * g * g * g) : -f.slope * g));
 }
 
-// A transposed task reads a run of bytes from each of many pages, so runs should be as long as still gives
-// the threads equal shares.
-int64_t rows_of_transposed_task(int64_t rows, int64_t experts, int64_t threads) {
-  constexpr int64_t kLine = 64;
-  const int64_t lines = ceil_div(rows, kLine);
-  for (int64_t width = lines; width > 2; --width) {
-    const int64_t tasks = experts * ceil_div(lines, width);
-    if (ceil_div(tasks, threads) * threads * width * 9 <= experts * lines * 10) return width * kLine;
-  }
-  return 2 * kLine;
+// Transposed weights lie in memory by depth. Threads that shared out only their rows would each read a short
+// run from every page, so a batch of few routes shares out the depth too, in up to this many slices in all.
+constexpr int64_t kMostSlices = 28;
+constexpr int64_t kLeastSliceDepth = 256;
+
+// It does not depend on the threads, so that neither do the sums.
+int64_t slices_of(const MatrixShape& shape, int64_t routes) {
+  if (!shape.format->codes().transposed) return 1;
+  return std::max<int64_t>(std::min(kMostSlices / routes, shape.depth / kLeastSliceDepth), 1);
+}
+
+// Narrows an MXFP4 job to one slice of its depth, in whole scale blocks.
+void keep_slice(RowJob& job, int64_t slice, int64_t slices) {
+  constexpr int64_t kBlock = 32;
+  const int64_t blocks = job.shape.depth / kBlock;
+  const int64_t first = blocks * slice / slices;
+  job.shape.depth = (blocks * (slice + 1) / slices - first) * kBlock;
+  job.matrix.data += first * kBlock / 2 * job.shape.rows;
+  job.matrix.scales += first * job.shape.rows;
+  job.input.values += first * kBlock;
 }
 
 void apply_row_terms(const RowJob& job) {
-  for (int64_t row = job.first; row < job.end; ++row) {
-    if (job.shape.format == RowFormat::mxfp4) job.sums[row] += widen_bf16(job.matrix.row_terms[row]);
-    if (job.shape.format == RowFormat::nvfp4) job.sums[row] *= float_from_fp16(job.matrix.row_terms[row]);
+  const uint16_t* terms = job.matrix.row_terms;
+  if (job.shape.format == RowFormat::mxfp4) {
+    for (int64_t row = job.first; row < job.end; ++row) job.sums[row] += widen_bf16(terms[row]);
+  } else if (job.shape.format == RowFormat::nvfp4) {
+    // Neighbours nearly always share their scale.
+    float scale = 0;
+    for (int64_t row = job.first; row < job.end; ++row) {
+      if (row == job.first || terms[row] != terms[row - 1]) scale = float_from_fp16(terms[row]);
+      job.sums[row] *= scale;
+    }
   }
 }
 
@@ -51,7 +68,7 @@ CpuExperts::CpuExperts(const ExpertsShape& shape, Isa isa, int threads, KernelFa
       m_fault(fault),
       m_pool(threads),
       m_stride(std::max(2 * shape.intermediate, shape.hidden)),
-      m_sums(m_stride * shape.routes()),
+      m_sums(m_stride * std::max<int64_t>(shape.routes(), kMostSlices)),
       m_tokens(shape.tokens, PreparedInput(own_format(shape.format).rows, shape.hidden)),
       m_activations(shape.routes(), PreparedInput(own_format(shape.format).rows, shape.intermediate)) {}
 
@@ -114,42 +131,70 @@ void CpuExperts::for_pieces(size_t vectors, size_t length,
 
 // Short enough to stay in cache for an expert's other routes, and for the threads to finish together.
 int64_t CpuExperts::rows_of_task(const MatrixShape& shape) const {
-  constexpr int64_t kBytes = 32 << 10;
-  if (!shape.format->codes().transposed)
-    return std::clamp<int64_t>(kBytes * shape.rows / shape.data_bytes() / 8 * 8, 8, 256);
-  const int64_t experts = std::ssize(m_groups) - 1;
-  return std::ssize(m_routes) >= 2 * experts ? 128
-                                             : rows_of_transposed_task(shape.rows, experts, m_pool.threads());
+  constexpr int64_t kBytes = 64 << 10;
+  if (shape.format->codes().transposed) return m_slices > 1 ? 512 : 128;
+  return std::clamp<int64_t>(kBytes * shape.rows / shape.data_bytes() / 8 * 8, 8, 256);
 }
 
 // A task takes some rows of one expert through all of its routes, so the weights leave memory once.
 void CpuExperts::project(const MatrixShape& shape, const Matrix& all,
                          const std::vector<PreparedInput>& inputs, int routes_per_input) {
+  m_slices = slices_of(shape, std::ssize(m_ids));
   const int64_t rows = rows_of_task(shape);
-  const size_t tasks = ceil_div(shape.rows, rows);
+  const int64_t tasks = ceil_div(shape.rows, rows);
   const RowShape plain_shape = row_shape(shape);
-  for_each(tasks * (m_groups.size() - 1), std::min(rows, shape.rows) * shape.depth, [&](size_t task) {
-    const auto first = static_cast<int64_t>(task % tasks) * rows;
-    const Matrix expert = shape.of_expert(all, m_routes[m_groups[task / tasks]].expert);
-    for (size_t i = m_groups[task / tasks]; i < m_groups[task / tasks + 1]; ++i) {
-      const Route route = m_routes[i];
-      const RowJob job{plain_shape,
-                       expert,
-                       first,
-                       std::min(first + rows, shape.rows),
-                       inputs[route.index / routes_per_input].view(),
-                       sums_of(route.index),
-                       m_fault};
-      m_multiply(job);
-      apply_row_terms(job);
+  const auto multiply = [&](int64_t task, int64_t end) {
+    while (task < end) {
+      const int64_t group = task / tasks / m_slices;
+      const int64_t slice = task / tasks % m_slices;
+      // An expert's only route has no use for the cache, and its streams run further in one long job.
+      const bool alone = m_groups[group + 1] - m_groups[group] == 1;
+      const int64_t taken = alone ? std::min(end - task, tasks - task % tasks) : 1;
+      const int64_t first = task % tasks * rows;
+      const Matrix expert = shape.of_expert(all, m_routes[m_groups[group]].expert);
+      if (expert.row_terms != nullptr) __builtin_prefetch(expert.row_terms + first);
+      for (size_t i = m_groups[group]; i < m_groups[group + 1]; ++i) {
+        const Route route = m_routes[i];
+        RowJob job{plain_shape,
+                   expert,
+                   first,
+                   std::min(first + taken * rows, shape.rows),
+                   inputs[route.index / routes_per_input].view(),
+                   sums_of(route.index, slice),
+                   m_fault};
+        if (m_slices > 1) keep_slice(job, slice, m_slices);
+        m_multiply(job);
+        if (slice == 0) apply_row_terms(job);
+      }
+      task += taken;
     }
-  });
+  };
+  const int64_t count = tasks * m_slices * (std::ssize(m_groups) - 1);
+  if (count == 1 || shape.rows * shape.depth * (std::ssize(m_groups) - 1) < kLeastSharedOperations)
+    return multiply(0, count);
+  m_pool.run_ranges(count, multiply);
+}
+
+float* CpuExperts::gather(int route, size_t first, size_t end) {
+  constexpr size_t kLineValues = 16;
+  // Other cores wrote the parts, so all are asked for before the first is needed.
+  for (int64_t slice = 0; slice < m_slices; ++slice) {
+    for (size_t i = first; i < end; i += kLineValues) __builtin_prefetch(sums_of(route, slice) + i, 0, 2);
+  }
+  float* sums = sums_of(route, 0);
+  for (int64_t slice = 1; slice < m_slices; ++slice) {
+    const float* part = sums_of(route, slice);
+#pragma omp simd
+    for (size_t i = first; i < end; ++i) sums[i] += part[i];
+  }
+  return sums;
 }
 
 void CpuExperts::activate(int route, float weight, size_t first, size_t end) {
   const ActivationArguments f = activation_arguments(m_shape);
   const size_t units = m_shape.intermediate;
-  const float* sums = sums_of(route);
+  if (!m_shape.interleaved()) gather(route, units + first, units + end);
+  const float* sums = m_shape.interleaved() ? gather(route, 2 * first, 2 * end) : gather(route, first, end);
   for (size_t i = first; i < end; ++i) {
     const float g = std::min(weight * sums[m_shape.interleaved() ? 2 * i : i], f.gate_limit);
     const float u =
@@ -163,16 +208,20 @@ void CpuExperts::activate(int route, float weight, size_t first, size_t end) {
 void CpuExperts::combine(int token, const ExpertsBuffers& buffers, size_t first, size_t end) {
   const size_t hidden = m_shape.hidden;
   // The sums of the token's first route become its total.
-  float* total = sums_of(token * m_shape.top_k);
+  float* total = sums_of(token * m_shape.top_k, 0);
   for (int j = 0; j < m_shape.top_k; ++j) {
     const int route = token * m_shape.top_k + j;
     const float weight = m_shape.weight_on_input ? 1 : buffers.weights[route];
-    const float* sums = sums_of(route);
     if (m_ids[route] < 0) {
       if (j == 0) std::fill(total + first, total + end, 0.0F);
-    } else if (j == 0) {
+      continue;
+    }
+    const float* sums = gather(route, first, end);
+    if (j == 0) {
+#pragma omp simd
       for (size_t h = first; h < end; ++h) total[h] *= weight;
     } else {
+#pragma omp simd
       for (size_t h = first; h < end; ++h) total[h] += sums[h] * weight;
     }
   }

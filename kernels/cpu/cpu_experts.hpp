@@ -32,14 +32,19 @@ class CpuExperts {
                   const std::function<void(size_t vector, size_t first, size_t end)>& task);
   void activate(int route, float weight, size_t first, size_t end);
   void combine(int token, const ExpertsBuffers& buffers, size_t first, size_t end);
-  float* sums_of(int route) { return m_sums.data() + route * m_stride; }
+  // Adds up the parts of a route's sums [first, end), where the projection was sliced, and gives its sums.
+  float* gather(int route, size_t first, size_t end);
+  float* sums_of(int route, int64_t slice) {
+    return m_sums.data() + (slice * std::ssize(m_ids) + route) * m_stride;
+  }
 
   ExpertsShape m_shape;
   RowKernel m_multiply;
   KernelFault m_fault;
   ThreadPool m_pool;
   size_t m_stride;
-  std::vector<float> m_sums;  // Of the current projection, for each route.
+  int64_t m_slices = 1;         // Of the current projection's depth,
+  AlignedVector<float> m_sums;  // and its sums, for each slice and route.
   std::vector<PreparedInput> m_tokens;
   std::vector<PreparedInput> m_activations;
   std::vector<int32_t> m_ids;

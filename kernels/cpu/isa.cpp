@@ -10,7 +10,7 @@ std::optional<RowPath> row_path(Isa isa, [[maybe_unused]] Format format) {
   if (isa == Isa::avx2) return RowPath{multiply_rows_avx2};
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
-    if (format != Format::q4_0 && format != Format::fp8_block && __builtin_cpu_supports("avx512bf16"))
+    if (format == Format::bf16 && __builtin_cpu_supports("avx512bf16"))
       return RowPath{multiply_rows_avx512_bf16, "BF16"};
     if (format == Format::q4_0 && __builtin_cpu_supports("avx512vnni"))
       return RowPath{multiply_rows_avx512_vnni, "VNNI"};

@@ -28,7 +28,6 @@ PreparedInput::PreparedInput(RowFormat format, size_t depth)
       m_halves(depth),
       m_values(depth),
       m_by_nibble(in_chunks(depth, has_fp4_rows(format))),
-      m_half_by_nibble(in_chunks(depth, has_fp4_rows(format) || format == RowFormat::mxfp4)),
       m_codes(in_chunks(depth, format == RowFormat::q4_0)),
       m_scales(m_codes.size() / 8),
       m_offsets(m_codes.size() / 8) {}
@@ -38,12 +37,10 @@ void PreparedInput::prepare(size_t first, size_t end) {
   for (size_t at = first; m_format == RowFormat::ds_fp4 && at < end; at += 128) round_trip_fp8(at);
   for (size_t at = first; m_format == RowFormat::q4_0 && at < end; at += 32) quantize_int8(at);
   if (has_fp4_rows(m_format)) order_by_nibble(first, end);
-  for (size_t i = first; m_format == RowFormat::mxfp4 && i < end; ++i)
-    m_half_by_nibble[i / 4 * 4 + i % 2 * 2 + i / 2 % 2] = m_halves[i];
 }
 
 RowInput PreparedInput::view() const {
-  return {m_values.data(), m_halves.data(), m_by_nibble.data(), m_half_by_nibble.data(),
+  return {m_values.data(), m_halves.data(), m_by_nibble.data(),
           m_codes.data(),  m_scales.data(), m_offsets.data()};
 }
 
@@ -51,9 +48,6 @@ void PreparedInput::order_by_nibble(size_t first, size_t end) {
   for (size_t i = first; i < end; ++i) {
     const size_t column = i % kChunk;
     m_by_nibble[i - column + column % 8 * (kChunk / 8) + column / 8] = m_values[i];
-    // An FP8 code times a power of two is a bf16 value too.
-    m_half_by_nibble[i - column + column % 4 * (kChunk / 4) + column / 4] =
-        static_cast<uint16_t>(std::bit_cast<uint32_t>(m_values[i]) >> 16);
   }
 }
 

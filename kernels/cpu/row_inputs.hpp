@@ -4,9 +4,15 @@
 #include <cmath>
 #include <vector>
 
+#include <boost/align/aligned_allocator.hpp>
+
 #include "kernels/cpu/rows.hpp"
 
 namespace fmoe {
+
+// A vector load that straddles two cache lines costs two.
+template <typename T>
+using AlignedVector = std::vector<T, boost::alignment::aligned_allocator<T, 64>>;
 
 inline float widen_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
@@ -31,13 +37,12 @@ class PreparedInput {
   void order_by_nibble(size_t first, size_t end);
 
   RowFormat m_format;
-  std::vector<uint16_t> m_halves;
-  std::vector<float> m_values;
-  std::vector<float> m_by_nibble;
-  std::vector<uint16_t> m_half_by_nibble;
-  std::vector<int8_t> m_codes;
-  std::vector<float> m_scales;
-  std::vector<int32_t> m_offsets;
+  AlignedVector<uint16_t> m_halves;
+  AlignedVector<float> m_values;
+  AlignedVector<float> m_by_nibble;
+  AlignedVector<int8_t> m_codes;
+  AlignedVector<float> m_scales;
+  AlignedVector<int32_t> m_offsets;
 };
 
 }  // namespace fmoe

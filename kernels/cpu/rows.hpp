@@ -20,8 +20,6 @@ struct RowInput {
   const uint16_t* halves;  // bf16: the same values.
   // DS-FP4 and NVFP4: a chunk's columns 0, 8, ..., and then 1, 9, ...
   const float* by_nibble;
-  // DS-FP4 and NVFP4: a chunk's columns 0, 4, ..., and then 1, 5, ... MXFP4: columns 0, 2, 1, 3, 4, 6, ...
-  const uint16_t* half_by_nibble;
   const int8_t* codes;     // Q4_0: the first halves of a chunk's blocks, and then the second ones.
   const float* scales;     // Each lane's block scale,
   const int32_t* offsets;  // and -8 times the sum of its codes.

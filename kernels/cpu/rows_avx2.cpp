@@ -15,18 +15,43 @@ struct Avx2 {
     sum += _mm_movehl_ps(sum, sum);
     return sum[0] + sum[1];
   }
-  static Words from_bytes(const uint8_t* bytes) {
-    return Words(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(bytes))));
-  }
   static Floats from_integers(Words words) { return _mm256_cvtepi32_ps(__m256i(words)); }
   static Floats from_bf16(const uint8_t* bytes) {
     return Floats(_mm256_slli_epi32(_mm256_cvtepu16_epi32(load<__m128i>(bytes)), 16));
   }
 
-  // The table holds only the magnitudes.
-  static Floats from_e2m1(Floats table, Words codes) {
-    return _mm256_xor_ps(_mm256_permutevar8x32_ps(table, __m256i(codes)), Floats(codes >> 3 << 31));
-  }
+  // Looks up the two bytes of each weight as bf16, 32 weights at a time.
+  class E2m1 {
+   public:
+    // low[b] and high[b] get the two nibbles of each lane's byte b.
+    void unpack(Words codes, Floats (&low)[4], Floats (&high)[4]) const {
+      // Interleaving takes eight bytes at a time, and this order brings each back to its own lane.
+      const auto dealt = Words(
+          _mm256_shuffle_epi8(__m256i(codes), twice(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15)));
+      look_up(dealt, low);
+      look_up(dealt >> 4, high);
+    }
+
+   private:
+    template <typename... Bytes>
+    static __m256i twice(Bytes... bytes) {
+      return _mm256_setr_epi8(static_cast<char>(bytes)..., static_cast<char>(bytes)...);
+    }
+
+    static void look_up(Words codes, Floats (&weights)[4]) {
+      const auto nibbles = __m256i(codes & 0x0F0F0F0F);
+      const __m256i first = _mm256_shuffle_epi8(
+          twice(0, 0, 0x80, 0xC0, 0, 0x40, 0x80, 0xC0, 0, 0, 0x80, 0xC0, 0, 0x40, 0x80, 0xC0), nibbles);
+      const __m256i second = _mm256_shuffle_epi8(
+          twice(0, 0x3F, 0x3F, 0x3F, 0x40, 0x40, 0x40, 0x40, 0x80, 0xBF, 0xBF, 0xBF, 0xC0, 0xC0, 0xC0, 0xC0),
+          nibbles);
+      const Words pairs[] = {Words(_mm256_unpacklo_epi8(first, second)),
+                             Words(_mm256_unpackhi_epi8(first, second))};
+#pragma GCC unroll 4
+      for (int b = 0; b < 4; ++b)
+        weights[b] = Floats(b % 2 == 0 ? pairs[b / 2] << 16 : pairs[b / 2] & 0xFFFF0000);
+    }
+  };
 
   static Floats from_e4m3_as_fp16(const uint8_t* bytes) {
     const __m128i signed_codes = _mm_cvtepi8_epi16(_mm_cvtsi64_si128(load<int64_t>(bytes)));

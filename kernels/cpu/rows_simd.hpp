@@ -6,6 +6,9 @@
 
 #include "kernels/cpu/rows.hpp"
 
+// For a step that is called once for each stream, which the compiler would otherwise leave as a call.
+#define FMOE_INLINED __attribute__((always_inline))
+
 namespace fmoe {
 
 inline namespace FMOE_SIMD_NAMESPACE {
@@ -20,11 +23,11 @@ T load(const void* address) {
 inline float shifted_into_float(uint32_t bits, int shift) { return __builtin_bit_cast(float, bits << shift); }
 
 // The processor's own prefetcher stops at each page, and one core has too few misses in flight without help.
-inline void fetch_into_l2(const uint8_t* address) { __builtin_prefetch(address, 0, 2); }
+FMOE_INLINED inline void fetch_into_l2(const uint8_t* address) { __builtin_prefetch(address, 0, 2); }
 
 // Unpacking fills the instruction window, which then cannot hide even a hit in L2.
-inline void read_ahead(const uint8_t* address) {
-  fetch_into_l2(address + 4096);
+FMOE_INLINED inline void read_ahead(const uint8_t* address) {
+  fetch_into_l2(address + 2048);
   __builtin_prefetch(address + 512, 0, 3);
 }
 
@@ -37,9 +40,16 @@ Halves e4m3_as_fp16(Halves codes) {
 using Halves8 = int16_t __attribute__((vector_size(16)));
 using Halves16 = int16_t __attribute__((vector_size(32)));
 
-template <typename Row>
-void for_rows(const RowJob& job, Row sum_of_row) {
-  for (int64_t row = job.first; row < job.end; ++row) job.sums[row] = sum_of_row(row);
+constexpr int kStreams = 4;
+
+// A core reads several pages at once faster than one, so a job's rows are split into runs that advance
+// together. multiply(first row, step) takes one row of each. A row that is left over is taken by them all.
+template <typename Multiply>
+void in_streams(const RowJob& job, Multiply multiply) {
+  const int64_t run = (job.end - job.first) / kStreams;
+  const int64_t left_over = (job.end - job.first) % kStreams;
+  for (int64_t i = 0; i < run + left_over; ++i)
+    multiply(job.first + i + (i < run ? 0 : (kStreams - 1) * run), i < run ? run : 0);
 }
 
 inline int64_t nibble_swap(const RowJob& job) {
@@ -77,35 +87,27 @@ struct Rows {
   static constexpr int64_t kLanes = V::kLanes;
   static constexpr int64_t kPackedStep = 8 * kLanes;
 
-  template <int kCount, typename Add>
-  static void bf16_rows_together(const RowJob& job, int64_t first_row, int64_t row_step, Add add) {
-    const int64_t depth = job.shape.depth;
-    const int64_t whole = depth - depth % 32;
-    Floats sums[kCount] = {};
-    for (int64_t column = 0; column < whole; column += 32) {
-#pragma GCC unroll 4
-      for (int i = 0; i < kCount; ++i) {
-        const uint8_t* weights = job.matrix.data + 2 * ((first_row + i * row_step) * depth + column);
-        read_ahead(weights);
-        sums[i] = add(sums[i], weights, column);
-      }
-    }
-#pragma GCC unroll 4
-    for (int i = 0; i < kCount; ++i) {
-      const int64_t row = first_row + i * row_step;
-      job.sums[row] = plus_tail(V::sum(sums[i]), job, row, whole);
-    }
-  }
-
-  // add(sum, weights, column) takes one cache line. A core reads several pages at once faster than one.
+  // add(sum, weights, column) takes one cache line.
   template <typename Add>
   static void bf16_rows(const RowJob& job, Add add) {
-    constexpr int kStreams = 4;
-    const int64_t part = (job.end - job.first) / kStreams;
-    for (int64_t row = job.first; row < job.first + part; ++row)
-      bf16_rows_together<kStreams>(job, row, part, add);
-    for (int64_t row = job.first + kStreams * part; row < job.end; ++row)
-      bf16_rows_together<1>(job, row, 0, add);
+    const int64_t depth = job.shape.depth;
+    const int64_t whole = depth - depth % 32;
+    in_streams(job, [&](int64_t first_row, int64_t row_step) {
+      Floats sums[kStreams] = {};
+      for (int64_t column = 0; column < whole; column += 32) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kStreams; ++i) {
+          const uint8_t* weights = job.matrix.data + 2 * ((first_row + i * row_step) * depth + column);
+          read_ahead(weights);
+          sums[i] = add(sums[i], weights, column);
+        }
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < kStreams; ++i) {
+        const int64_t row = first_row + i * row_step;
+        job.sums[row] = plus_tail(V::sum(sums[i]), job, row, whole);
+      }
+    });
   }
 
   static void bf16_rows(const RowJob& job) {
@@ -118,60 +120,71 @@ struct Rows {
     });
   }
 
-  // product(element, column) gives the lanes' sums for kPackedStep weights from that element of the matrix
-  // on.
-  template <typename Product>
+  // product(unit, column) gives the lanes' sums for kPackedStep weights, from that unit of the matrix on. A
+  // unit is the kUnit weights that share a scale.
+  template <int kUnit, typename Product>
   static void packed_rows(const RowJob& job, float factor, Product product) {
     const uint64_t depth = job.shape.depth;
     const uint64_t whole = depth - depth % kPackedStep;
-    const uint64_t elements = job.shape.rows * depth;
+    const uint64_t pitch = depth / kUnit;
     const auto in_row = V::lane_numbers() < static_cast<uint32_t>((depth - whole) / 8);
-    for_rows(job, [&](int64_t row) {
-      const uint64_t start = row * depth;
-      Floats total = {};
-      for (uint64_t i = 0; i < whole; i += kPackedStep) total += product(start + i, i);
-      // A ragged end is read together with the next row's start, where there is one.
-      if (whole < depth) {
-        if (start + whole + kPackedStep > elements) return plus_tail(V::sum(total) * factor, job, row, whole);
-        total += in_row ? product(start + whole, whole) : Floats{};
+    in_streams(job, [&](int64_t first_row, int64_t row_step) {
+      Floats sums[kStreams] = {};
+      for (uint64_t column = 0, unit = first_row * pitch; column < whole;
+           column += kPackedStep, unit += kPackedStep / kUnit) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kStreams; ++i) sums[i] += product(unit + i * row_step * pitch, column);
       }
-      return V::sum(total) * factor;
+#pragma GCC unroll 4
+      for (int i = 0; i < kStreams; ++i) {
+        const int64_t row = first_row + i * row_step;
+        // A ragged end is read together with the next row's start, where there is one.
+        const bool reads_on = whole < depth && row * depth + whole + kPackedStep <= job.shape.rows * depth;
+        if (reads_on) sums[i] += in_row ? product(row * pitch + whole / kUnit, whole) : Floats{};
+        job.sums[row] = plus_tail(V::sum(sums[i]) * factor, job, row, reads_on ? depth : whole);
+      }
     });
   }
 
   // dot(bytes, column) leaves out the scales.
-  template <typename Dot>
-  static void fp4_rows(const RowJob& job, Dot dot) {
+  template <int kBlock, typename Dot, typename Decode>
+  static void scaled_fp4_rows(const RowJob& job, float factor, Dot dot, Decode decode) {
     const uint8_t* data = job.matrix.data;
     const uint8_t* scales = job.matrix.scales;
-    const auto with_scales = [&](uint64_t block, float factor, auto decode) {
-      packed_rows(job, factor, [&](uint64_t element, uint64_t column) {
-        read_ahead(data + element / 2);
-        fetch_into_l2(scales + element / block + 512);
-        return dot(data + element / 2, column) * decode(scales + element / block);
-      });
-    };
+    packed_rows<kBlock>(job, factor, [=](uint64_t block, uint64_t column) FMOE_INLINED {
+      read_ahead(data + block * (kBlock / 2));
+      __builtin_prefetch(scales + block + 256, 0, 3);
+      return dot(data + block * (kBlock / 2), column) * decode(scales + block);
+    });
+  }
+
+  template <typename Dot>
+  static void fp4_rows(const RowJob& job, Dot dot) {
     if (job.shape.format == RowFormat::ds_fp4) {
-      with_scales(32, 1, [](const uint8_t* codes) { return V::e8m0_for_four_lanes(codes); });
+      scaled_fp4_rows<32>(job, 1, dot, [](const uint8_t* codes) { return V::e8m0_for_four_lanes(codes); });
     } else {
-      with_scales(16, 256, [](const uint8_t* codes) { return V::e4m3_as_fp16_for_two_lanes(codes); });
+      scaled_fp4_rows<16>(job, 256, dot,
+                          [](const uint8_t* codes) { return V::e4m3_as_fp16_for_two_lanes(codes); });
     }
   }
 
   static void fp4_rows(const RowJob& job) {
-    const auto table = load<Floats>(e2m1_values());
-    const int64_t swap = nibble_swap(job) * (kChunk / 8);
-    fp4_rows(job, [&](const uint8_t* bytes, uint64_t column) {
-      const float* inputs = job.input.by_nibble + column - column % kChunk + column % kChunk / 8;
-      const auto codes = load<Words>(bytes);
-      Floats low = {};
-      Floats high = {};
+    const typename V::E2m1 e2m1;
+    const float* for_low = job.input.by_nibble + nibble_swap(job) * (kChunk / 8);
+    const float* for_high = job.input.by_nibble + (1 - nibble_swap(job)) * (kChunk / 8);
+    fp4_rows(job, [=](const uint8_t* bytes, uint64_t column) FMOE_INLINED {
+      const uint64_t first = column - column % kChunk + column % kChunk / 8;
+      Floats low[4];
+      Floats high[4];
+      e2m1.unpack(load<Words>(bytes), low, high);
+      Floats sum = low[0] * load<Floats>(for_low + first);
 #pragma GCC unroll 4
-      for (int byte = 0; byte < 4; ++byte, inputs += kChunk / 4) {
-        low += V::from_e2m1(table, codes >> 8 * byte) * load<Floats>(inputs + swap);
-        high += V::from_e2m1(table, codes >> (8 * byte + 4)) * load<Floats>(inputs + kChunk / 8 - swap);
-      }
-      return low + high;
+      for (int byte = 1; byte < 4; ++byte)
+        sum += low[byte] * load<Floats>(for_low + first + byte * kChunk / 4);
+#pragma GCC unroll 4
+      for (int byte = 0; byte < 4; ++byte)
+        sum += high[byte] * load<Floats>(for_high + first + byte * kChunk / 4);
+      return sum;
     });
   }
 
@@ -180,8 +193,8 @@ struct Rows {
   static void q4_rows(const RowJob& job, Add add) {
     const uint8_t* data = job.matrix.data;
     const RowInput input = job.input;
-    packed_rows(job, 1, [&](uint64_t element, uint64_t column) {
-      const uint8_t* blocks = data + element / 32 * kQ4BlockBytes;
+    packed_rows<32>(job, 1, [=](uint64_t block, uint64_t column) FMOE_INLINED {
+      const uint8_t* blocks = data + block * kQ4BlockBytes;
       const int8_t* codes = input.codes + column - column % kChunk / 2;
       read_ahead(blocks);
       if constexpr (kPackedStep / 32 * kQ4BlockBytes > 64) read_ahead(blocks + 64);
@@ -192,49 +205,79 @@ struct Rows {
     });
   }
 
-  static float fp8_row(const RowJob& job, int64_t row) {
-    const uint8_t* weights = job.matrix.data + row * job.shape.depth;
-    const uint8_t* scales = job.matrix.scales + row / 128 * (job.shape.depth / 128) * 2;
+  static void fp8_rows(const RowJob& job) {
+    const int64_t depth = job.shape.depth;
     const float exponent_bias = job.shape.fnuz ? 128 : 256;
-    Floats total = {};
-    for (int64_t first = 0; first < job.shape.depth; first += 128, scales += 2) {
-      Floats sum = {};
-      read_ahead(weights + first);
-      read_ahead(weights + first + 64);
-      for (int64_t i = first; i < first + 128; i += kLanes)
-        sum += V::from_e4m3_as_fp16(weights + i) * load<Floats>(job.input.values + i);
-      total += sum * (shifted_into_float(load<uint16_t>(scales), 16) * exponent_bias);
-    }
-    return V::sum(total);
+    in_streams(job, [&](int64_t first_row, int64_t row_step) {
+      Floats totals[kStreams] = {};
+      for (int64_t first = 0; first < depth; first += 128) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kStreams; ++i) {
+          const uint64_t row = first_row + i * row_step;
+          const uint8_t* weights = job.matrix.data + row * depth + first;
+          const uint8_t* scale = job.matrix.scales + (row / 128 * depth + first) / 64;
+          read_ahead(weights);
+          read_ahead(weights + 64);
+          Floats sum = {};
+#pragma GCC unroll 8
+          for (int64_t j = 0; j < 128; j += kLanes)
+            sum += V::from_e4m3_as_fp16(weights + j) * load<Floats>(job.input.values + first + j);
+          totals[i] += sum * (shifted_into_float(load<uint16_t>(scale), 16) * exponent_bias);
+        }
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < kStreams; ++i) job.sums[first_row + i * row_step] = V::sum(totals[i]);
+    });
   }
 
-  // The weights are transposed, so each lane takes a row.
-  static void mxfp4_rows(const RowJob& job) {
+  // One scale block of kStrip rows. Vector b of the sums has every fourth row, from row b on.
+  static void add_mxfp4_block(const RowJob& job, const typename V::E2m1& e2m1, int64_t row, int64_t first,
+                              const uint8_t* ahead) {
     const int64_t rows = job.shape.rows;
-    const auto table = load<Floats>(e2m1_values());
-    const TransposedWalk walk(job, job.end);
-    for (int64_t first = 0; first < job.shape.depth; first += 32) {
-      for (int64_t row = job.first; row < job.end; row += kLanes) {
-        // The vectors of one cache line share its prefetches out.
-        const int64_t in_line = (row - job.first) % 64;
-        const uint8_t* ahead = walk.ahead_of(row - in_line, first) + in_line / 4 * rows;
-        for (int64_t i = 0; i < kLanes / 4; ++i) fetch_into_l2(ahead + i * rows);
-        Floats sum = {};
-        Floats odd_sum = {};
-        const uint8_t* line = job.matrix.data + first / 2 * rows + row;
-        const uint8_t* scales = job.matrix.scales + first / 32 * rows + row;
-        fetch_into_l2(scales + 2 * rows);
-#pragma GCC unroll 16
-        for (int64_t i = first; i < first + 32; i += 2, line += rows) {
-          const auto codes = V::from_bytes(line);
-          sum += V::from_e2m1(table, codes) * job.input.values[i];
-          odd_sum += V::from_e2m1(table, codes >> 4) * job.input.values[i + 1];
-        }
-        sum = (sum + odd_sum) * __builtin_bit_cast(Floats, V::from_bytes(scales) << 23);
-        if (first > 0) sum += load<Floats>(job.sums + row);
-        __builtin_memcpy(job.sums + row, &sum, sizeof sum);
-      }
+    const uint8_t* line = job.matrix.data + first / 2 * rows + row;
+    const uint8_t* scales = job.matrix.scales + first / 32 * rows + row;
+    const float* inputs = job.input.values + first;
+    fetch_into_l2(scales + rows);
+    __builtin_prefetch(scales + 128, 0, 3);
+    Floats sums[4] = {};
+#pragma GCC unroll 1
+    for (int i = 0; i < 32; i += 2, line += rows, ahead += rows) {
+      fetch_into_l2(ahead);
+      __builtin_prefetch(line + 128, 0, 3);
+      Floats low[4];
+      Floats high[4];
+      e2m1.unpack(load<Words>(line), low, high);
+#pragma GCC unroll 4
+      for (int b = 0; b < 4; ++b) sums[b] = sums[b] + low[b] * inputs[i] + high[b] * inputs[i + 1];
     }
+    const auto codes = load<Words>(scales);
+#pragma GCC unroll 4
+    for (int b = 0; b < 4; ++b) {
+      float* totals = job.sums + row + b * kLanes;
+      Floats total = sums[b] * Floats((codes >> 8 * b & 0xFF) << 23);
+      if (first > 0) total += load<Floats>(totals);
+      __builtin_memcpy(totals, &total, sizeof total);
+    }
+  }
+
+  // The weights are transposed, so each lane takes four rows.
+  static void mxfp4_rows(const RowJob& job) {
+    constexpr int64_t kStrip = 4 * kLanes;
+    const typename V::E2m1 e2m1;
+    RowJob rest = job;
+    rest.first = job.end - (job.end - job.first) % kStrip;
+    const TransposedWalk walk(job, rest.first);
+    for (int64_t first = 0; first < job.shape.depth; first += 32) {
+      for (int64_t row = job.first; row < rest.first; row += kStrip)
+        add_mxfp4_block(job, e2m1, row, first, walk.ahead_of(row, first));
+    }
+    for (int64_t row = job.first; row < rest.first; row += kStrip) {
+      float mixed[kStrip];
+      __builtin_memcpy(mixed, job.sums + row, sizeof mixed);
+      for (int64_t i = 0; i < kStrip; ++i) job.sums[row + i] = mixed[i % 4 * kLanes + i / 4];
+    }
+    // Rows come in 32s, which is one strip with AVX2.
+    if (rest.first < rest.end) multiply_rows_avx2(rest);
   }
 
   static void multiply(const RowJob& job) {
@@ -249,7 +292,7 @@ struct Rows {
       case RowFormat::q4_0:
         return q4_rows(job, [](Words sums, Words a, Words b) { return sums + V::dot_bytes(a, b); });
       case RowFormat::fp8_block:
-        return for_rows(job, [&](int64_t row) { return fp8_row(job, row); });
+        return fp8_rows(job);
     }
   }
 };

@@ -69,7 +69,13 @@ void ThreadPool::wake_sleepers() {
 }
 
 void ThreadPool::run(size_t count, const std::function<void(size_t)>& task) {
-  m_task = &task;
+  run_ranges(count, [&](size_t first, size_t end) {
+    for (size_t index = first; index < end; ++index) task(index);
+  });
+}
+
+void ThreadPool::run_ranges(size_t count, const std::function<void(size_t, size_t)>& tasks) {
+  m_tasks = &tasks;
   m_count = count;
   m_unfinished = count;
   m_tickets = static_cast<int64_t>(count);
@@ -83,9 +89,11 @@ void ThreadPool::take_tasks() {
   size_t finished = 0;
   for (int64_t left = m_tickets; left > 0;) {
     const int64_t wanted = ceil_div(left, int64_t{4} * m_wanted);
-    int64_t ticket = m_tickets.fetch_sub(wanted);
-    for (left = std::max<int64_t>(ticket - wanted, 0); ticket > left; --ticket, ++finished)
-      (*m_task)(m_count - ticket);
+    const int64_t ticket = m_tickets.fetch_sub(wanted);
+    if (ticket <= 0) break;
+    left = std::max<int64_t>(ticket - wanted, 0);
+    (*m_tasks)(m_count - ticket, m_count - left);
+    finished += ticket - left;
   }
   if (finished > 0 && (m_unfinished -= finished) == 0) wake_sleepers();
 }

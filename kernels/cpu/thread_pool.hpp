@@ -21,6 +21,8 @@ class ThreadPool {
 
   // Calls task(0) .. task(count - 1), which must not throw. One caller at a time.
   void run(size_t count, const std::function<void(size_t)>& task);
+  // Likewise, where neighbouring tasks gain from being done together: each call has those of [first, end).
+  void run_ranges(size_t count, const std::function<void(size_t first, size_t end)>& tasks);
 
  private:
   void help();
@@ -31,7 +33,7 @@ class ThreadPool {
 
   const int m_wanted;
   // Whoever draws a ticket above zero holds the run open, and so may read these two.
-  const std::function<void(size_t)>* m_task = nullptr;
+  const std::function<void(size_t, size_t)>* m_tasks = nullptr;
   size_t m_count = 0;
   alignas(64) std::atomic<int64_t> m_tickets = 0;
   alignas(64) std::atomic<size_t> m_unfinished = 0;

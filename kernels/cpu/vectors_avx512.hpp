@@ -12,12 +12,32 @@ struct Avx512 {
 
   static Words lane_numbers() { return Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}; }
   static float sum(Floats lanes) { return _mm512_reduce_add_ps(lanes); }
-  static Words from_bytes(const uint8_t* bytes) { return Words(_mm512_cvtepu8_epi32(load<__m128i>(bytes))); }
   static Floats from_integers(Words words) { return _mm512_cvtepi32_ps(__m512i(words)); }
   static Floats from_bf16(const uint8_t* bytes) {
     return Floats(_mm512_slli_epi32(_mm512_cvtepu16_epi32(load<__m256i>(bytes)), 16));
   }
-  static Floats from_e2m1(Floats table, Words codes) { return _mm512_permutexvar_ps(__m512i(codes), table); }
+
+  // One shift serves two look-ups: of a lane's low half in fp32, and of its high half in bf16.
+  class E2m1 {
+   public:
+    // low[b] and high[b] get the two nibbles of each lane's byte b.
+    void unpack(Words codes, Floats (&low)[4], Floats (&high)[4]) const {
+      look_up(codes, low[0], low[2]);
+      look_up(codes >> 4, high[0], high[2]);
+      look_up(codes >> 8, low[1], low[3]);
+      look_up(codes >> 12, high[1], high[3]);
+    }
+
+   private:
+    void look_up(Words codes, Floats& of_low_half, Floats& of_high_half) const {
+      of_low_half = _mm512_permutexvar_ps(__m512i(codes), m_floats);
+      of_high_half = Floats(_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, __m512i(codes), m_halves));
+    }
+
+    Floats m_floats = load<Floats>(e2m1_values());
+    // The table stands twice, so the fifth bit of an index does not matter.
+    __m512i m_halves = _mm512_broadcast_i64x4(_mm512_cvtepi32_epi16(__m512i(Words(m_floats) >> 16)));
+  };
 
   static Floats from_e4m3_as_fp16(const uint8_t* bytes) {
     const __m256i signed_codes = _mm256_cvtepi8_epi16(load<__m128i>(bytes));
