@@ -24,7 +24,9 @@ from .imports import import_engine
 from .packed_away import PackedAway
 from .trial import Trial
 
-SECONDS_TO_WAIT_FOR_ROOM = 90
+SECONDS_TO_WAIT_FOR_ROOM = 15
+# The most that a loader was seen to take: triton_kernels, as it repacks DS-FP4.
+PEAK_BYTES_FOR_A_WEIGHT = 3.6
 
 
 def _reason(error: BaseException) -> str:
@@ -37,13 +39,11 @@ def _reason(error: BaseException) -> str:
     )
 
 
-def _wait_for_room() -> None:
+def _wait_for_room(layer: Layer) -> None:
     """Repacking takes several times a layer's memory, and other peers may be in the middle of theirs."""
     deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_ROOM
-    while time.monotonic() < deadline:
-        free, total = torch.cuda.mem_get_info()
-        if free > total / 4:
-            return
+    needed = PEAK_BYTES_FOR_A_WEIGHT * 3 * layer.experts * layer.hidden * layer.intermediate
+    while torch.cuda.mem_get_info()[0] < needed and time.monotonic() < deadline:
         time.sleep(1)
 
 
@@ -94,11 +94,12 @@ class Peer:
         self._built = Built(self._built.version)
         # These leave their process in a state that no other peer should inherit.
         self._is_spent = job["kind"] != "layers"
+        layer = Layer(**job["layer"])
         if self._on_gpu and not job["op"].startswith("cpu_"):
             torch.cuda.set_stream(torch.cuda.Stream(self._device))
-            _wait_for_room()
-        job.update(engine=self._engine, layer=Layer(**job["layer"]))
-        self._experts = job["layer"].experts
+            _wait_for_room(layer)
+        job.update(engine=self._engine, layer=layer)
+        self._experts = layer.experts
         load = importlib.import_module(f"{__package__}.{job['kind']}").load
         # A load that SGLang gave up leaves the model's type as the default.
         torch.set_default_dtype(torch.float32)
