@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <numeric>
 
 #include "core/random.hpp"
@@ -34,7 +35,9 @@ class PoolDrawer {
     const size_t most = m_layer.hidden / 2;
     std::vector<std::vector<double>> logits;
     while (logits.size() < most && (logits.size() < kFewestPoolTokens || !reaches_every_expert())) {
-      std::vector<double> steered = steer(logits.size() % 5 == 4);
+      std::vector<double> steered;
+      if (is_peaked(logits.size())) steered = steer([&] { return draw_peaked_logits(); });
+      if (steered.empty()) steered = steer([&] { return draw_logits(logits.size() % 5 == 4); });
       if (steered.empty()) break;
       logits.push_back(std::move(steered));
     }
@@ -47,6 +50,10 @@ class PoolDrawer {
 
  private:
   bool reaches_every_expert() const { return std::ranges::count(m_hits, 0) == 0; }
+
+  bool is_peaked(size_t token) const {
+    return m_router.top_k > 1 && token < kFewestPoolTokens && token % 8 == 5;
+  }
 
   // About the size of a chosen expert's score, as a power of two.
   double score_unit() const {
@@ -63,12 +70,12 @@ class PoolDrawer {
     m_pool.selection_bias.assign(m_selection_bias.begin(), m_selection_bias.end());
   }
 
-  // The experts that have had the fewest tokens, from as many groups as the router may choose.
-  std::vector<int> wanted_experts() {
+  // The experts with the least `rank`, in that order, from as many groups as the router may choose.
+  std::vector<int> wanted_experts(const std::function<double(int)>& rank) {
     std::vector<int> order(m_layer.logits());
     std::iota(order.begin(), order.end(), 0);
     m_random.shuffle(std::span(order));
-    std::ranges::stable_sort(order, {}, [&](int expert) { return m_hits[expert]; });
+    std::ranges::stable_sort(order, {}, rank);
     std::vector<int> groups;
     std::vector<int> wanted;
     for (const int expert : order) {
@@ -90,7 +97,24 @@ class PoolDrawer {
     for (double& logit : logits) logit = steps(-32, -10);
     for (int rival = 0; rival <= m_router.top_k / 2; ++rival)
       logits[m_random.below(m_layer.logits())] = steps(4, 20);
-    for (const int expert : wanted_experts()) logits[expert] = steps(12, 26);
+    for (const int expert : wanted_experts([&](int one) { return m_hits[one]; }))
+      logits[expert] = steps(12, 26);
+    return logits;
+  }
+
+  // Routes from heavy to very light, as real tokens have, so that a back end which drops the light ones
+  // shows. The lightest go to the experts with the most bias, since no other could win with so low a score.
+  std::vector<double> draw_peaked_logits() {
+    constexpr int kHeaviest = 12;
+    constexpr int kLightest = -32;
+    std::vector<double> logits(m_layer.logits());
+    for (double& logit : logits) logit = kLogitStep * static_cast<float>(m_random.between(-68, -56));
+    int place = 0;
+    for (const int expert :
+         wanted_experts([&](int one) { return m_selection_bias.empty() ? 0 : -m_selection_bias[one]; })) {
+      const int steps = kLightest + (kHeaviest - kLightest) * place++ / (m_router.top_k - 1);
+      logits[expert] = kLogitStep * static_cast<float>(steps);
+    }
     return logits;
   }
 
@@ -115,9 +139,9 @@ class PoolDrawer {
   }
 
   // Empty if no draw had a margin.
-  std::vector<double> steer(bool all_negative) {
+  std::vector<double> steer(const std::function<std::vector<double>()>& draw) {
     for (int attempt = 0; attempt < kSteeringAttempts; ++attempt) {
-      std::vector<double> logits = draw_logits(all_negative);
+      std::vector<double> logits = draw();
       const auto routes = reference::route_token(m_router, logits, {m_selection_bias});
       if (!has_margin(logits, routes)) continue;
       for (const reference::WeightedRoute& route : routes) ++m_hits[route.expert];

@@ -8,6 +8,7 @@
 
 #include "core/random.hpp"
 #include "reference/block_activation.hpp"
+#include "spec/model.hpp"
 #include "suites/layer/token_pool.hpp"
 
 namespace fmoe {
@@ -176,6 +177,19 @@ TEST(TokenPool, ReachesEveryExpertWithLogitsThatBf16HoldsExactly) {
         ASSERT_EQ(routes[j].weight, token.routes[j].weight);
       }
     }
+  }
+}
+
+TEST(TokenPool, HasRoutesTooLightForAPruningBackEndToKeep) {
+  for (const Model& model : model_presets()) {
+    if (model.layer.router.top_k == 1) continue;
+    double lightest = 1;
+    for (const PoolToken& token : draw_token_pool(model.layer, 5).tokens) {
+      const auto [least, most] = std::ranges::minmax(token.routes, {}, &reference::WeightedRoute::weight);
+      lightest = std::min(lightest, least.weight / most.weight);
+    }
+    // The square root of DeepSeek-V4's scores leaves its routes closer together.
+    EXPECT_LT(lightest, model.layer.router.scoring == Scoring::sqrt_softplus ? 0.2 : 0.07) << model.name;
   }
 }
 

@@ -16,6 +16,9 @@ def variants(right):
             weights[20, torch.where(real, weights[20], torch.inf).argmin()] = 0
         return right(experts, x, ids, weights)
 
+    def light_routes_pruned(experts, x, ids, weights):
+        return right(experts, x, ids, weights * (weights > 0.05 * weights.sum(1, keepdim=True)))
+
     def wrong_at_17(experts, x, ids, weights):
         return right(experts, x, ids, weights * (1.25 if len(x) == 17 else 1))
 
@@ -94,6 +97,9 @@ def plant(what):
     elif what in ("grouped_mm before auto", "batched_mm before auto"):
         decode_as_5_17_does_on_a_gpu()
         moe.ALL_EXPERTS_FUNCTIONS.register(what.split()[0], made["wrong_at_17"])
+    elif what == "first sequence for all":
+        right = DeepseekV3MoE.forward
+        DeepseekV3MoE.forward = lambda block, x: right(block, x[:1]).expand_as(x)
     elif what == "gptq":
         load_gptq_without_its_packages()
     elif what == "between the sizes":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from .layer_loading import pretrained_block
 # batched_mm copies an unquantised expert for each route, so `generate` uses it for decoding alone.
 GATHERING = "batched_mm"
 MOST_DECODED = 32
+MOST_SEQUENCES = 6
 
 
 def _free_bytes(device: torch.device) -> int:
@@ -54,16 +56,20 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
     if gathers and built.backend == GATHERING:
         built.most_tokens_in_memory = most_gathered
 
-    def forward(x: torch.Tensor) -> torch.Tensor:
+    def call(x: torch.Tensor, sequences: int) -> torch.Tensor:
         try:
-            return hidden_states_of(block(x[None])).reshape(x.shape)
+            return hidden_states_of(block(x.unflatten(0, (sequences, -1)))).reshape(x.shape)
         except ImportError as error:
             # This is how a back end says, at its first call, that it needs another device or package.
             raise Refused(error) from error
 
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        """The batch's length decides whether it is one sequence or several."""
+        return call(x, math.gcd(len(x), MOST_SEQUENCES))
+
     def decode(x: torch.Tensor) -> torch.Tensor:
         with model._optimize_model_for_decode():
-            return torch.cat([forward(step) for step in x.split(built.most_decoded)])
+            return torch.cat([call(step, len(step)) for step in x.split(built.most_decoded)])
 
     if not _decodes_differently(model, built):
         return Block(forward, block)
