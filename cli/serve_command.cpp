@@ -55,6 +55,19 @@ void choose_ggml(Options& options, const Model& model, ServeCommand& serve) {
   if (const auto draft = unchecked_draft_model(serve.layout)) serve.layer_digest += draft->why;
 }
 
+// A configuration may name the back end, so two models with the same layer can run on different ones.
+std::string backend_settings_of(const ModelSource& source) {
+  if (source.config.empty()) return "";
+  const Json values = parse_json(source.config, "the model's configuration").flatten();
+  std::string settings;
+  for (const auto& [key, value] : values.items()) {
+    if (matches_any({"*expert*impl*", "*moe*impl*", "*expert*backend*", "*moe*backend*"}, key) &&
+        !value.is_null())
+      settings += key + dump_json(value);
+  }
+  return settings;
+}
+
 // Only where the command's own program would look.
 Model model_of_command(const ServeCommand& command) {
   const std::string& name = command.layout.model;
@@ -136,7 +149,7 @@ void choose_what_is_served(Options& options, const std::optional<ServeCommand>& 
   }
   if (command && !layout.model.empty()) require_agreement(options, layout);
   layout.model = options.model->name;
-  serve.layer_digest = digest_of(options.model->layer);
+  serve.layer_digest = digest_of(options.model->layer) + backend_settings_of(options.model->source);
   for (const MoeLayer& kind : options.model->other_layers) serve.layer_digest += digest_of(kind);
   if (given.tp > 0) layout.tp = given.tp;
   // One rank holds every expert either way.

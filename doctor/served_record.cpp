@@ -19,6 +19,16 @@ void drop_nameless_results(DeviceRecord& before, const std::vector<Served>& resu
   }
 }
 
+// A record has one level, which an earlier pass at a lower one must not inherit.
+void void_shallower_passes(DeviceRecord& before, Level level) {
+  for (Served& result : before.served) {
+    if (before.level >= level || result.status != ServedStatus::pass) continue;
+    result.status = ServedStatus::unverified;
+    result.reason =
+        "it last passed beside a check at the " + name_of(before.level) + " level; check it again";
+  }
+}
+
 void add_earlier_results(std::vector<Served>& results, const std::vector<Served>& earlier) {
   for (Served before : earlier) {
     const auto now = std::ranges::find(results, before.impl(), &Served::impl);
@@ -80,6 +90,7 @@ Conclusion conclude_served(Report& report, const ServeCommand& command, const st
     std::ranges::copy_if(results, std::back_inserter(now.served),
                          [&](const Served& one) { return one.device == device.id; });
     drop_nameless_results(before, now.served);
+    void_shallower_passes(before, report.level);
     add_earlier_results(now.served, before.served);
     now.at_other_seeds =
         add_standing_failures(device.id, before.outcomes, report.cases, before.at_other_seeds);

@@ -131,7 +131,7 @@ class Screen {
     text += "\n";
     if (const std::string advice = served_advice(m_report, m_report.served.front().engine); !advice.empty())
       text += continued(safe("  Start it with:  {}", advice), m_columns);
-    if (m_report.from_record)
+    if (m_report.from_record && !m_report.created.empty())
       line("  Checked:        {}, level {}", m_report.created, name_of(m_report.level));
     std::vector<std::string> omitted;
     for (const NotChecked& omission : m_report.not_checked) add_once(omitted, omission.what);

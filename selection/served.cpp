@@ -84,6 +84,11 @@ Choice choose_for_command(const ServeCommand& command, const DeviceRecord& known
     choice.reason = fmt::format("{} is {}: {}", name, name_of(own->status), own->reason);
   } else if (other == nullptr) {
     choice.reason = failure_and_way_round(name, *own, other);
+    const auto passed_too_few = [&](const Served& one) {
+      return one.status == ServedStatus::pass && !reaches_longest_batch(one, command);
+    };
+    if (std::ranges::any_of(known.served, passed_too_few))
+      choice.reason = name + " failed, and no other has passed up to the longest batch";
     choice.verdict = Verdict::unsafe;
   } else {
     choice.impl = other->impl();

@@ -65,6 +65,7 @@ UNUSUAL_BLOCKS = {
 FAULTS = {
     "lost_route": "T=37,",
     "wrong_at_17": "T=17,",
+    "light_routes_pruned": "rows=pool",
     "expert_mislaid": "rows=pool",
     "scaled_twice": "rows=pool",
     "last_token_scaled": "T=",
@@ -211,7 +212,11 @@ def test_a_layer_that_does_not_fit_says_what_it_needs(doctor):
 
 @pytest.mark.parametrize(
     ("plant", "code", "words"),
-    [("shared twice", 1, "nothing else passed"), ("renamed", 3, "no tensor of our checkpoint reached")],
+    [
+        ("shared twice", 1, "nothing else passed"),
+        ("first sequence for all", 1, "nothing else passed"),
+        ("renamed", 3, "no tensor of our checkpoint reached"),
+    ],
 )
 def test_a_fault_of_the_block_is_unsafe_unless_our_tensors_missed_it(doctor, plant, code, words):
     quick = options(doctor, DEEPSEEK, "--level", "quick", "--max-tokens", 4)
@@ -252,3 +257,14 @@ def test_nvfp4_experts_that_lose_their_global_scale_are_unsafe_and_known(doctor)
     config = {**DEEPSEEK, "quantization_config": quantization}
     report = doctor.report(*options(doctor, config, "--level", "quick", "--max-tokens", 4), expect=1)
     assert "transformers-nvfp4-global-scale" in [finding["id"] for finding in report["findings"]]
+
+
+def test_a_pass_vouches_only_at_its_own_level_and_for_its_own_configuration(doctor):
+    short = options(doctor, DEEPSEEK, "--max-tokens", 4)
+    doctor(*short, "--level", "quick")
+    doctor("status", *short)
+    options(doctor, {**DEEPSEEK, "experts_implementation": "batched_mm"})
+    doctor("status", *short, expect=3)
+    options(doctor, DEEPSEEK)
+    doctor(*short, "--moe-backend", "eager")
+    assert "at the quick level" in doctor("status", *short, expect=3).stdout
