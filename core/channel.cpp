@@ -3,13 +3,27 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <array>
+#include <cstring>
 #include <numeric>
+#include <system_error>
 
 namespace fmoe {
 namespace {
 
 constexpr uint32_t kLargestHeader = 16U << 20;
 constexpr size_t kLargestJoinedBlob = size_t{32} << 10;
+
+// A descriptor travels attached to one byte.
+struct DescriptorParcel {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> attachment{};
+  msghdr header{.msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = attachment.data(),
+                .msg_controllen = attachment.size()};
+};
 
 }  // namespace
 
@@ -67,6 +81,25 @@ void Channel::receive_blob_bytes(std::span<std::byte> destination) {
 void Channel::skip_blobs() {
   std::vector<std::byte> dropped(std::min(m_unread, size_t{1} << 20));
   while (m_unread > 0) receive_blob_bytes(std::span(dropped).first(std::min(m_unread, dropped.size())));
+}
+
+void Channel::send_descriptor(int descriptor) {
+  DescriptorParcel parcel;
+  cmsghdr* attached = CMSG_FIRSTHDR(&parcel.header);
+  *attached = {.cmsg_len = CMSG_LEN(sizeof descriptor), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(attached), &descriptor, sizeof descriptor);
+  for (size_t sent = 0; sent == 0;) sent = account(sendmsg(m_fd, &parcel.header, MSG_NOSIGNAL), POLLOUT);
+}
+
+int Channel::receive_descriptor() {
+  DescriptorParcel parcel;
+  for (size_t got = 0; got == 0;) got = account(recvmsg(m_fd, &parcel.header, MSG_CMSG_CLOEXEC), POLLIN);
+  const cmsghdr* attached = CMSG_FIRSTHDR(&parcel.header);
+  // The kernel drops a descriptor that the receiver has no room for.
+  if (attached == nullptr) throw std::system_error(EMFILE, std::generic_category());
+  int descriptor = -1;
+  std::memcpy(&descriptor, CMSG_DATA(attached), sizeof descriptor);
+  return descriptor;
 }
 
 void Channel::send_bytes(const void* data, size_t size) {

@@ -40,6 +40,10 @@ class Channel {
   void skip_blobs();
   const std::vector<size_t>& blob_sizes() const { return m_blob_sizes; }
 
+  // Gives the other end a copy of an open file, between two messages. The receiver owns its copy.
+  void send_descriptor(int descriptor);
+  int receive_descriptor();
+
  private:
   void send_bytes(const void* data, size_t size);
   void receive_bytes(void* data, size_t size);

@@ -84,6 +84,10 @@ ChildProcess::ChildProcess(const Command& command, const ChildStreams& streams, 
     [[maybe_unused]] const ssize_t ignored = write(report, &cause, sizeof cause);
     _exit(127);
   }
+  m_reap = [pid = m_pid] {
+    int status = 0;
+    return waitpid(pid, &status, WNOHANG) != 0 ? std::optional(status) : std::nullopt;
+  };
   childs_end = Descriptor();
   int cause = 0;
   if (TEMP_FAILURE_RETRY(read(failure.get(), &cause, sizeof cause)) <= 0) return;
@@ -96,8 +100,7 @@ bool ChildProcess::ends_within(double seconds, const std::function<bool()>& keep
   Deadline deadline(seconds);
   // Workers end within a millisecond or two, and srun takes minutes.
   for (int naps = 0; !m_wait_status; ++naps) {
-    int status = 0;
-    if (waitpid(m_pid, &status, WNOHANG) != 0) {
+    if (const std::optional<int> status = m_reap()) {
       m_wait_status = status;
     } else if (deadline.passed() || !keep_waiting()) {
       return false;

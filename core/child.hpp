@@ -45,6 +45,9 @@ class ChildProcess {
  public:
   // Throws CannotStart.
   ChildProcess(const Command& command, const ChildStreams& streams, int orphan_signal);
+  // For a worker that another process has forked for us. `reap` gives its wait status once it has ended.
+  using Reap = std::function<std::optional<int>()>;
+  ChildProcess(pid_t pid, Reap reap) : m_pid(pid), m_reap(std::move(reap)) {}
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
@@ -59,6 +62,7 @@ class ChildProcess {
 
  private:
   pid_t m_pid = -1;
+  Reap m_reap;
   std::optional<int> m_wait_status;
 };
 

@@ -39,7 +39,12 @@ std::string describe_end(int status) {
 
 }  // namespace
 
-WorkerProcess::WorkerProcess(const Command& command) {
+WorkerProcess::WorkerProcess(const Command& command)
+    : WorkerProcess(command, [&](const ChildStreams& streams) {
+        return std::make_unique<ChildProcess>(command, streams, SIGKILL);
+      }) {}
+
+WorkerProcess::WorkerProcess(const Command& command, const Start& start) {
   try {
     std::array<int, 2> ends{};
     require_to_start(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0, command);
@@ -50,8 +55,7 @@ WorkerProcess::WorkerProcess(const Command& command) {
     const Descriptor workers_output(ends[1]);
     fcntl(m_socket.get(), F_SETFL, O_NONBLOCK);
     fcntl(m_output.get(), F_SETFL, O_NONBLOCK);
-    m_child = std::make_unique<ChildProcess>(
-        command, ChildStreams{workers_output.get(), workers_output.get(), m_workers_socket.get()}, SIGKILL);
+    m_child = start({workers_output.get(), workers_output.get(), m_workers_socket.get()});
   } catch (const CannotStart& error) {
     throw WorkerLost(error.what(), false, false, false);
   }
@@ -65,10 +69,12 @@ WorkerProcess::~WorkerProcess() {
   kill_group();
 }
 
-Message WorkerProcess::request(const Message& message, Deadline& deadline) {
+Message WorkerProcess::exchange(const Message& message, Deadline& deadline,
+                                const std::vector<int>& descriptors) {
   Channel channel(m_socket.get(), [&](short events) { wait_for_socket(events, deadline); });
   try {
     channel.send(message);
+    for (const int descriptor : descriptors) channel.send_descriptor(descriptor);
     Message reply = channel.receive();
     m_workers_socket = Descriptor();
     return reply;

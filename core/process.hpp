@@ -25,29 +25,48 @@ class WorkerLost : public std::runtime_error {
   int signal = 0;  // The one that ended it, unless it was ours.
 };
 
+// What answers requests: a whole process, or one session of a process that has several.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  // Throws WorkerLost.
+  virtual Message request(const Message& message, Deadline& deadline) = 0;
+  virtual pid_t pid() const = 0;
+};
+
 // A child that answers requests on kWorkerDescriptor; the end of what it prints is kept.
 // The kernel kills it when the thread that started it ends, so that thread must outlive it.
-class WorkerProcess {
+class WorkerProcess final : public Worker {
  public:
   // Throws WorkerLost.
   explicit WorkerProcess(const Command& command);
+  // The same, but `start` makes the process. It may throw CannotStart.
+  using Start = std::function<std::unique_ptr<ChildProcess>(const ChildStreams&)>;
+  WorkerProcess(const Command& command, const Start& start);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
-  ~WorkerProcess();
+  ~WorkerProcess() override;
 
-  // Throws WorkerLost.
-  Message request(const Message& message, Deadline& deadline);
+  Message request(const Message& message, Deadline& deadline) override {
+    return exchange(message, deadline, {});
+  }
   Message request(const Message& message, Deadline&& deadline) { return request(message, deadline); }
+  // The same, with open files that follow the message.
+  Message exchange(const Message& message, Deadline& deadline, const std::vector<int>& descriptors);
+  pid_t pid() const override { return m_child->pid(); }
+  // Reads what it has printed. A request does so too; without either, it blocks once the pipe is full.
+  void drain_output();
+  // Kills it, and throws WorkerLost with the cause: its own end, unless it `timed_out`.
+  [[noreturn]] void give_up(bool timed_out);
   // Kills it without waiting: a GPU driver is slow to let a process go.
   void abandon();
 
  private:
   void wait_for_socket(short events, Deadline& deadline);
   bool has_started() const;
-  void drain_output();
   bool ends_within(double seconds);
   bool kill_group();
-  [[noreturn]] void give_up(bool timed_out);
 
   std::unique_ptr<ChildProcess> m_child;
   bool m_killed = false;

@@ -54,9 +54,11 @@ void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
 }
 
 // Moves the cases and findings into the report, and returns the rest.
-RunResults run_suites(const Request& request, const RunOptions& run, const std::vector<Target>& targets,
+RunResults run_suites(const Request& request, const RunOptions& run, std::vector<Target>& targets,
                       Report& report) {
-  RunResults results = run_tracks(plan_run(targets, run), run);
+  std::vector<Target> with_processes = targets;
+  for (Target& target : targets) target.process.reset();
+  RunResults results = run_cases(std::move(with_processes), run);
   append(report.findings, results.findings);
   report.cases = std::move(results.cases);
   report.liberties = results.liberties;
@@ -145,10 +147,10 @@ std::string reproduce_command(const Request& request, const RunOptions& run, con
   return join(words, " ");
 }
 
-void prepare_targets(std::vector<Target>& targets, Report& report) {
+void prepare_targets(std::vector<Target>& targets, Report& report, bool keeps_processes) {
   std::vector<std::vector<Finding>> findings(targets.size());
   parallel_for(targets.size(), targets.size(), [&](size_t i) {
-    if (targets[i].usable()) findings[i] = prepare_target(targets[i]);
+    if (targets[i].usable()) findings[i] = prepare_target(targets[i], keeps_processes);
   });
   for (const std::vector<Finding>& more : findings) append(report.findings, more);
 }
@@ -188,7 +190,7 @@ Report perform_check(const Request& request) {
   const Clock::time_point start = Clock::now();
   const Overrides overrides = current_overrides();
   const std::vector<Json> rules = load_rules(request.rules);
-  Setup setup = set_up(request);
+  Setup setup = set_up(request, true);
   RunOptions run = check_run_options(request, setup);
   require_named_cases_planned(setup.targets, run);
   require_filters_match(setup.targets, run);
@@ -202,7 +204,7 @@ Report perform_check(const Request& request) {
 
   Recorder recorder(request, setup, fingerprint);
   weigh_standing_failures(setup, overrides, recorder, run);
-  prepare_targets(setup.targets, report);
+  prepare_targets(setup.targets, report, true);
   const bool has_room = std::ranges::none_of(setup.targets, &Target::exclusive);
   std::future<Json> facts =
       std::async(has_room ? std::launch::async | std::launch::deferred : std::launch::deferred,

@@ -90,7 +90,7 @@ Repeater kernel_repeater(const Request& request, const RunOptions& hunted,
     const auto target =
         std::ranges::find(targets, failure.device, [](const Target& one) { return one.report.id; });
     const RunOptions options = naming(ids);
-    return run_tracks(plan_run({*target}, options), options).cases;
+    return run_cases({*target}, options).cases;
   };
   return {command, run};
 }

@@ -92,7 +92,7 @@ class SelfTest {
   }
 
   Attempt run(const RunOptions& planned) const {
-    const std::vector<CaseResult> cases = run_tracks(plan_run({m_target}, planned), planned).cases;
+    const std::vector<CaseResult> cases = run_cases({m_target}, planned).cases;
     Attempt attempt{.outcomes = tally(m_target.report.id, builtin_implementations(), cases)};
     attempt.choices = decide(m_target.report, attempt.outcomes, {}).choices;
     std::ranges::copy_if(cases, std::back_inserter(attempt.failures), &CaseResult::failed);

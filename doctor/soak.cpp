@@ -24,7 +24,7 @@ std::optional<SoakPlan> plan_soak(const Target& target, const Request& request, 
   run.choose_handshake = [&](const std::string& device, const std::vector<CaseResult>& cases) {
     return handshake_for(tally(device, own_implementations(), cases), overrides);
   };
-  const std::vector<CaseResult> cases = run_tracks(plan_run({target}, run), run).cases;
+  const std::vector<CaseResult> cases = run_cases({target}, run).cases;
   const Decision decision =
       decide(target.report, tally(target.report.id, own_implementations(), cases), overrides);
   whole.worsen(decision.judgement.verdict, decision.judgement.reason);

@@ -36,8 +36,12 @@ CaseRunner::Reply CaseRunner::request(const Message& message) {
 CaseRunner::Reply CaseRunner::call(Trial& trial, size_t set, reference::Rounding rounding) {
   std::optional<GpuTurns::Turn> turn;
   // Others' code may compile in its first call.
-  if (!std::exchange(m_will_compile, false) && m_turns != nullptr)
-    turn.emplace(*m_turns, m_case->op == "handshake");
+  if (!std::exchange(m_will_compile, false) && m_turns != nullptr) {
+    const bool is_handshake = m_case->op == "handshake";
+    const GpuTurns::Party party = is_handshake ? m_worker.pid() : GpuTurns::kAllButHandshakes;
+    if (is_handshake && !m_handshakes_turn) m_handshakes_turn.emplace(*m_turns, party);
+    turn.emplace(*m_turns, party);
+  }
   Reply reply = request({{{"do", "call"}}, trial.input_sets[set]});
   turn.reset();
   if (reply.status != Status::pass) return reply;
@@ -79,6 +83,7 @@ CaseRunner::Reply CaseRunner::make_calls(const Case& test, Trial& trial, referen
     }
     return reply;
   }
+  m_handshakes_turn.reset();
   return request({{{"do", "end"}}});
 }
 

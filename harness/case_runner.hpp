@@ -10,8 +10,8 @@ namespace fmoe {
 class CaseRunner {
  public:
   // `resident_key` names the fixed tensors that the worker holds, and is kept up to date.
-  CaseRunner(WorkerProcess& worker, std::string& resident_key, double timeout_seconds,
-             GpuTurns* turns = nullptr, Footprint* footprint = nullptr)
+  CaseRunner(Worker& worker, std::string& resident_key, double timeout_seconds, GpuTurns* turns = nullptr,
+             Footprint* footprint = nullptr)
       : m_worker(worker),
         m_resident_key(resident_key),
         m_seconds_left(timeout_seconds),
@@ -37,7 +37,7 @@ class CaseRunner {
   Reply call(Trial& trial, size_t set, reference::Rounding rounding);
   Reply make_calls(const Case& test, Trial& trial, reference::Rounding rounding, CaseResult& result);
 
-  WorkerProcess& m_worker;
+  Worker& m_worker;
   std::string& m_resident_key;
   double m_seconds_left;  // Only the worker's time counts, not the reference's.
   GpuTurns* m_turns;
@@ -45,6 +45,8 @@ class CaseRunner {
   const Case* m_case = nullptr;
   reference::Rounding m_rounding;
   bool m_will_compile = false;
+  // A handshake keeps the GPU from its first call to its last, or each call would wait for the others anew.
+  std::optional<GpuTurns::Turn> m_handshakes_turn;
 };
 
 }  // namespace fmoe

@@ -3,59 +3,11 @@
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "harness/eager_arguments.hpp"
+#include "harness/shared_failures.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
 namespace {
-
-// Merges the repeats of each case, over fresh processes and wave sizes. One wrong answer is a failure.
-class Merger {
- public:
-  explicit Merger(const RunOptions& options) : m_known(known_implementations(options)) {}
-
-  void add(const Lane& lane, const Job& job, const CaseResult& result) {
-    const std::lock_guard lock(m_mutex);
-    const auto rank =
-        std::ranges::find(m_known, job.implementation.key(), &Implementation::key) - m_known.begin();
-    Repeats& repeats = m_repeats[{lane.device, job.case_index, rank, job.mode}];
-    repeats.calls += result.calls;
-    repeats.seconds += result.seconds;
-    // Turning graphs off helps only if every failure was inside one.
-    repeats.failed_eagerly = repeats.failed_eagerly || (result.failed() && !result.in_graph);
-    if (result.status == Status::pass) repeats.passed_in.insert(lane.variant);
-    if (repeats.worst.id.empty() || result.status > repeats.worst.status) {
-      repeats.worst = result;
-      repeats.worst_variant = lane.variant;
-    }
-  }
-
-  std::vector<CaseResult> cases() const {
-    const std::lock_guard lock(m_mutex);
-    std::vector<CaseResult> cases;
-    for (const auto& [key, repeats] : m_repeats) {
-      CaseResult& result = cases.emplace_back(repeats.worst);
-      result.calls = repeats.calls;
-      result.seconds = repeats.seconds;
-      result.in_graph = result.failed() && !repeats.failed_eagerly;
-      if (result.failed() && repeats.passed_in.contains(repeats.worst_variant)) result.intermittent = true;
-    }
-    return cases;
-  }
-
- private:
-  struct Repeats {
-    CaseResult worst;
-    std::string worst_variant;
-    std::set<std::string> passed_in;
-    int calls = 0;
-    double seconds = 0;
-    bool failed_eagerly = false;
-  };
-
-  std::vector<Implementation> m_known;
-  mutable std::mutex m_mutex;
-  std::map<std::tuple<std::string, size_t, size_t, Mode>, Repeats> m_repeats;
-};
 
 // Adds all but the cases, once each. An implementation keeps the first reason that it did not run.
 template <typename Results>
@@ -73,27 +25,115 @@ void add_notes(const Results& more, RunResults& results) {
   results.footprint.add(more.footprint);
 }
 
-// The cases go to `merger`, and the rest is returned.
-RunResults run_track(Track& track, RunState& state, Merger& merger) {
-  const RunOptions& options = state.options();
-  RunResults notes;
-  for (Phase& phase : track) {
-    for (Lane& lane : phase) {
-      if (!lane.needs_handshake || !options.choose_handshake) continue;
-      if (const auto name = options.choose_handshake(lane.device, merger.cases()))
-        lane.open["handshake"] = *name;
-    }
-    TrialPool pool(phase, options.seed);
-    std::vector<LaneResults> lanes(phase.size());
-    parallel_for(phase.size(), phase.size(),
-                 [&](size_t i) { lanes[i] = run_lane(phase[i], i, pool, state); });
-    for (size_t i = 0; i < phase.size(); ++i) {
-      for (const auto& [job, result] : lanes[i].cases) merger.add(phase[i], *job, result);
-      add_notes(lanes[i], notes);
+size_t count_jobs(const std::vector<Track>& tracks) {
+  size_t count = 0;
+  for (const Track& track : tracks) {
+    for (const Phase& phase : track) {
+      for (const Lane& lane : phase) count += lane.jobs.size();
     }
   }
-  return notes;
+  return count;
 }
+
+bool is_of_shared_plan(const Track& track) { return track.front().front().in_shared_plan; }
+
+class Run {
+ public:
+  Run(const RunOptions& options, size_t jobs)
+      : m_options(options), m_state(options, jobs), m_merger(options) {}
+
+  RunResults perform(std::vector<Track> tracks, const std::vector<Target>& targets) {
+    std::vector<Track> shared;
+    std::vector<Track> others;
+    for (Track& track : tracks) (is_of_shared_plan(track) ? shared : others).push_back(std::move(track));
+    std::array<RunResults, 2> notes;
+    parallel_for(2, 2, [&](size_t i) {
+      notes.at(i) = i == 0 ? run_shared_plan(shared, targets) : run_side_by_side(others);
+    });
+    RunResults results{.cases = m_merger.cases(),
+                       .wedged_devices = m_state.wedged_devices(),
+                       .implementations = known_implementations(m_options)};
+    for (const RunResults& some : notes) add_notes(some, results);
+    return results;
+  }
+
+ private:
+  // These three give the cases to the merger, and return the rest.
+  RunResults run_track(Track& track) {
+    RunResults notes;
+    for (Phase& phase : track) {
+      choose_handshakes(phase);
+      TrialPool pool(phase, m_options.seed);
+      std::vector<LaneResults> lanes(phase.size());
+      std::vector<bool> is_shared;
+      for (const Lane& lane : phase) is_shared.push_back(lane.process != nullptr);
+      parallel_for(phase.size(), phase.size(), [&](size_t i) {
+        lanes[i] = run_lane(phase[i], i, pool, m_state);
+        // A process ends with its last lane.
+        phase[i].process.reset();
+        phase[i].fork_server.reset();
+      });
+      for (size_t i = 0; i < phase.size(); ++i) {
+        for (const auto& [job, result] : lanes[i].cases)
+          m_merger.add(*job, phase[i].variant, is_shared[i], result);
+        // What hindered a session may not hinder the worker that takes its place.
+        if (is_shared[i]) lanes[i].unrun.clear();
+        add_notes(lanes[i], notes);
+      }
+    }
+    return notes;
+  }
+
+  RunResults run_side_by_side(std::span<Track> tracks) {
+    std::vector<RunResults> of_tracks(tracks.size());
+    parallel_for(tracks.size(), tracks.size(), [&](size_t i) { of_tracks[i] = run_track(tracks[i]); });
+    RunResults notes;
+    for (const RunResults& some : of_tracks) add_notes(some, notes);
+    return notes;
+  }
+
+  RunResults run_shared_plan(std::span<Track> tracks, std::vector<Target> targets) {
+    RunResults notes = run_side_by_side(tracks);
+    std::erase_if(targets,
+                  [&](const Target& target) { return !m_state.why_sharing_stopped(target.report.id); });
+    if (targets.empty()) return notes;
+    std::vector<std::vector<Merger::Entry>> failures;
+    for (Target& target : targets) {
+      target.may_share = false;
+      failures.push_back(m_merger.withdraw_shared(target.report.id));
+    }
+    RunOptions ours_alone = m_options;
+    ours_alone.engines.clear();
+    ours_alone.plugins.clear();
+    std::vector<Track> separate = plan_run(targets, ours_alone);
+    m_state.expect_more_jobs(count_jobs(separate));
+    add_notes(run_side_by_side(separate), notes);
+    const std::vector<CaseResult> results = m_merger.cases();
+    for (size_t i = 0; i < targets.size(); ++i) {
+      const std::string& device = targets[i].report.id;
+      const Unexplained left = unexplained(failures[i], m_state.why_sharing_stopped(device).value(), results,
+                                           contains(m_state.wedged_devices(), device));
+      for (const Merger::Entry& failure : left.failures) m_merger.add(failure);
+      if (left.doubt) notes.unrun.push_back(*left.doubt);
+    }
+    return notes;
+  }
+
+  void choose_handshakes(Phase& phase) const {
+    if (!m_options.choose_handshake) return;
+    std::map<std::string, std::optional<std::string>> chosen;
+    for (Lane& lane : phase) {
+      if (!lane.needs_handshake) continue;
+      if (!chosen.contains(lane.device))
+        chosen[lane.device] = m_options.choose_handshake(lane.device, m_merger.cases());
+      if (const auto& name = chosen[lane.device]) lane.open["handshake"] = *name;
+    }
+  }
+
+  const RunOptions& m_options;
+  RunState m_state;
+  Merger m_merger;
+};
 
 }  // namespace
 
@@ -111,26 +151,17 @@ void complete_results(const RunOptions& options, const std::set<std::string>& de
   confirm_eager_arguments(options, results);
 }
 
-RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options) {
-  size_t total = 0;
+RunResults run_cases(std::vector<Target> targets, const RunOptions& options) {
+  std::vector<Track> tracks = plan_run(targets, options);
+  for (Target& target : targets) target.process.reset();
   std::set<std::string> devices;
   for (const Track& track : tracks) {
     for (const Phase& phase : track) {
-      for (const Lane& lane : phase) {
-        total += lane.jobs.size();
-        devices.insert(lane.device);
-      }
+      for (const Lane& lane : phase) devices.insert(lane.device);
     }
   }
-  RunState state(options, total);
-  Merger merger(options);
-  std::vector<RunResults> notes(tracks.size());
-  parallel_for(tracks.size(), tracks.size(),
-               [&](size_t i) { notes[i] = run_track(tracks[i], state, merger); });
-  RunResults results{.cases = merger.cases(),
-                     .wedged_devices = state.wedged_devices(),
-                     .implementations = known_implementations(options)};
-  for (const RunResults& of_track : notes) add_notes(of_track, results);
+  Run run(options, count_jobs(tracks));
+  RunResults results = run.perform(std::move(tracks), targets);
   complete_results(options, devices, results);
   return results;
 }

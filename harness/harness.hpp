@@ -18,7 +18,10 @@ struct RunResults {
   std::vector<std::pair<std::string, std::string>> given_up;  // A device, and an implementation's key.
 };
 
-RunResults run_tracks(std::vector<Track> tracks, const RunOptions& options);
+// Plans the cases and runs them. Lanes that share a process cannot tell whose a fault is, so at the first
+// failure or obstacle there, the device's own kernels start again in separate workers, whose results count.
+// The targets' kept processes end with their last lanes, if the caller holds on to none.
+RunResults run_cases(std::vector<Target> targets, const RunOptions& options);
 
 // Adds all but the cases, once each.
 void add_lane_notes(const LaneResults& more, RunResults& results);

@@ -4,6 +4,8 @@
 
 #include "core/text.hpp"
 #include "harness/case_runner.hpp"
+#include "harness/fork_server.hpp"
+#include "harness/shared_process.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
@@ -40,19 +42,30 @@ std::optional<CaseResult> LaneRunner::run(const Job& job, const TrialSource& tri
     meet_obstacle(job, obstacle.what(), result);
   } catch (const OutOfMemory& error) {
     result.detail = error.what();
-    if (memory_is_limited()) meet_obstacle(job, error.what(), result);
+    if (memory_is_limited() || m_lane.process) meet_obstacle(job, error.what(), result);
   } catch (const std::bad_alloc&) {
     meet_obstacle(job, "the host ran short (see ulimit -a): not enough memory for the reference", result);
   }
   result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   if (result.status == Status::crash) m_worker.reset();
-  const RunOptions& options = m_state.options();
-  if (result.failed() && !options.hunt && (result.status != Status::fail || options.stop_at_first_failure))
-    m_state.abandon(result);
+  act_on(result);
   if (result.failed() && !m_lane.variant.empty() && suite_of(test.op).has_device_code)
     result.detail = m_lane.variant + ", " + result.detail;
   m_state.count_job(result.id);
   return m_absent.contains(job.implementation.key()) ? std::nullopt : std::optional(result);
+}
+
+void LaneRunner::act_on(const CaseResult& result) {
+  const RunOptions& options = m_state.options();
+  if (m_lane.process) {
+    // Not even a refusal to open is known to be this lane's own.
+    if (!result.failed() && m_worker) return;
+    m_state.stop_sharing(result);
+    if (!m_lane.process->end()) m_state.mark_wedged(m_lane.device);
+  } else if (result.failed() && !options.hunt &&
+             (result.status != Status::fail || options.stop_at_first_failure)) {
+    m_state.abandon(result);
+  }
 }
 
 bool LaneRunner::has(const Implementation& implementation) const {
@@ -88,6 +101,8 @@ void LaneRunner::attempt(const Job& job, const TrialSource& source, CaseResult& 
   if (m_absent.contains(key) && job.implementation.role == Role::entry) note_unrun(job, m_absent[key], false);
   if (!m_worker || m_absent.contains(key)) return;
   const std::shared_ptr<Trial> trial = source();
+  std::promise<void> lead;
+  if (m_lane.is_python) lead = m_state.first_runs().lead_or_follow(result.id);
   CaseRunner(*m_worker, m_resident_key, m_lane.timeout_seconds,
              m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device), &results.footprint)
       .run(*job.test, job.implementation, *trial, result);
@@ -106,10 +121,13 @@ void LaneRunner::open(CaseResult& result) {
   request["needed"] = needed;
   Json reply;
   try {
-    m_worker = start_worker(m_lane.command);
+    if (m_lane.process) m_worker = m_lane.process->add_session();
+    if (m_lane.fork_server) m_worker = m_lane.fork_server->fork();
+    if (!m_worker) m_worker = start_worker(m_lane.command);
     Deadline deadline(kStartSeconds);
     reply = ask_worker(*m_worker, {request}, deadline, &results.footprint).header;
   } catch (const WorkerLost& lost) {
+    if (m_lane.process && !lost.started) throw Obstacle(lost.what());
     if (!m_lane.is_python || lost.survived_kill) throw;
     reply = {{"status", Status::crash}, {"detail", lost.what()}};
   } catch (const Obstacle& obstacle) {
@@ -161,6 +179,22 @@ void RunState::count_job(const std::string& case_id) {
   if (m_options.progress) m_options.progress(++m_done, m_total, case_id);
 }
 
+void RunState::expect_more_jobs(size_t count) {
+  const std::lock_guard lock(m_mutex);
+  m_total += count;
+}
+
+void RunState::stop_sharing(const CaseResult& cause) {
+  const std::lock_guard lock(m_mutex);
+  m_sharing_stopped.emplace(cause.device, cause);
+}
+
+std::optional<CaseResult> RunState::why_sharing_stopped(const std::string& device) const {
+  const std::lock_guard lock(m_mutex);
+  const auto found = m_sharing_stopped.find(device);
+  return found == m_sharing_stopped.end() ? std::nullopt : std::optional(found->second);
+}
+
 GpuTurns& RunState::turns_on(const std::string& device) {
   const std::lock_guard lock(m_mutex);
   return m_turns[device];
@@ -196,6 +230,10 @@ LaneResults run_lane(const Lane& lane, size_t lane_index, TrialPool& pool, RunSt
   const std::shared_ptr<void> leave(nullptr, [&](void*) { pool.advance(lane_index, SIZE_MAX); });
   LaneRunner runner(lane, state);
   for (const Job& job : lane.jobs) {
+    if (lane.in_shared_plan && state.why_sharing_stopped(lane.device)) {
+      state.count_job(job.test->id(job.implementation.name, job.mode));
+      continue;
+    }
     pool.advance(lane_index, job.case_index);
     if (const auto result = runner.run(job, [&] { return pool.acquire(job.case_index); }))
       runner.results.cases.emplace_back(&job, *result);

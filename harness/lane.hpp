@@ -3,6 +3,7 @@
 #include <mutex>
 #include <set>
 
+#include "harness/first_runs.hpp"
 #include "harness/gpu_turns.hpp"
 #include "harness/trial_pool.hpp"
 #include "spec/footprint.hpp"
@@ -16,7 +17,9 @@ class RunState {
 
   const RunOptions& options() const { return m_options; }
   void count_job(const std::string& case_id);
+  void expect_more_jobs(size_t count);
   GpuTurns& turns_on(const std::string& device);
+  FirstRuns& first_runs() { return m_first_runs; }
 
   // After a crash or a time-out, the rest of an implementation's cases would mostly do the same. One inside
   // a graph costs only the replays, since running eagerly may be the way out.
@@ -25,6 +28,10 @@ class RunState {
   std::vector<std::string> wedged_devices() const;
   std::optional<std::string> why_abandoned(const CaseResult& result) const;
 
+  // Ends the device's shared plan. `cause` is the result of the case that met a failure or an obstacle.
+  void stop_sharing(const CaseResult& cause);
+  std::optional<CaseResult> why_sharing_stopped(const std::string& device) const;
+
  private:
   const RunOptions& m_options;
   size_t m_total;
@@ -32,7 +39,9 @@ class RunState {
   mutable std::mutex m_mutex;
   std::map<std::string, std::string> m_abandoned;
   std::set<std::string> m_wedged;
+  std::map<std::string, CaseResult> m_sharing_stopped;
   std::map<std::string, GpuTurns> m_turns;
+  FirstRuns m_first_runs;
 };
 
 struct LaneResults {
@@ -62,13 +71,14 @@ class LaneRunner {
  private:
   void attempt(const Job& job, const TrialSource& source, CaseResult& result);
   void open(CaseResult& result);
+  void act_on(const CaseResult& result);
   std::string subject() const;
   void meet_obstacle(const Job& job, const std::string& cause, CaseResult& result);
   void note_unrun(const Job& job, const std::string& why, bool leaves_unverified);
 
   const Lane& m_lane;
   RunState& m_state;
-  std::unique_ptr<WorkerProcess> m_worker;
+  std::unique_ptr<Worker> m_worker;
   std::string m_resident_key;
   std::string m_why_unusable;
   // The reasons, by Implementation::key.

@@ -49,7 +49,7 @@ std::unique_ptr<WorkerProcess> start_worker(const Command& command) {
   }
 }
 
-Message ask_worker(WorkerProcess& worker, const Message& message, Deadline& deadline, Footprint* footprint) {
+Message ask_worker(Worker& worker, const Message& message, Deadline& deadline, Footprint* footprint) {
   Message reply;
   try {
     reply = worker.request(message, deadline);

@@ -19,7 +19,7 @@ void throw_if_host_limit(const std::string& error);
 
 // These two throw Obstacle, or else WorkerLost. What the worker says it has used goes to `footprint`.
 std::unique_ptr<WorkerProcess> start_worker(const Command& command);
-Message ask_worker(WorkerProcess& worker, const Message& message, Deadline& deadline,
+Message ask_worker(Worker& worker, const Message& message, Deadline& deadline,
                    Footprint* footprint = nullptr);
 
 }  // namespace fmoe

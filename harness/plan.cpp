@@ -4,6 +4,8 @@
 
 #include "core/hash.hpp"
 #include "core/text.hpp"
+#include "harness/fork_server.hpp"
+#include "harness/shared_process.hpp"
 #include "harness/worker/worker.hpp"
 #include "python/embedded_worker.hpp"
 #include "suites/catalog.hpp"
@@ -112,7 +114,10 @@ class Planner {
           groups[slow_to_load ? one.op : ""].push_back(one);
       }
       for (const auto& [op, implementations] : groups) {
-        lanes.emplace_back(python_lane(engine, implementations)).engine = engine.name;
+        Lane& lane = lanes.emplace_back(python_lane(engine, implementations));
+        lane.engine = engine.name;
+        // A user's file may count on running after its device has been chosen.
+        lane.may_fork = m_target.may_share && engine.source.contains("builtin");
       }
     }
     return lanes;
@@ -147,17 +152,35 @@ class Planner {
   const RunOptions& m_options;
 };
 
-// Deals the cases out in turn. Cases that share their weights stay together.
+// Roughly, in small calls. Beginning and ending a case is worth a few, and so is each megabyte.
+size_t cost_of(const Job& job) { return 8 + job.test->calls + (job.test->signature.bytes() >> 18); }
+
+// Gives each case, the costliest first, to the shard that has least. Cases that share their weights stay
+// together.
 std::vector<Lane> shards_of(const Lane& whole, size_t count) {
+  std::map<std::string, size_t> group_named;
+  std::vector<size_t> group_of_job;
+  std::vector<std::pair<size_t, size_t>> costs_of_groups;
+  for (const Job& job : whole.jobs) {
+    const std::string& weights = job.test->signature.fixed_key;
+    const auto [named, is_new] =
+        group_named.emplace(weights.empty() ? std::to_string(job.case_index) : weights, group_named.size());
+    if (is_new) costs_of_groups.emplace_back(0, named->second);
+    costs_of_groups[named->second].first += cost_of(job);
+    group_of_job.push_back(named->second);
+  }
+  std::ranges::sort(costs_of_groups, std::greater());
+  std::vector<size_t> loads(count);
+  std::vector<size_t> shard_of_group(costs_of_groups.size());
+  for (const auto& [cost, group] : costs_of_groups) {
+    shard_of_group[group] = std::ranges::min_element(loads) - loads.begin();
+    loads[shard_of_group[group]] += cost;
+  }
   Lane empty = whole;
   empty.jobs.clear();
   std::vector<Lane> shards(count, empty);
-  std::map<std::string, size_t> shard_of_group;
-  for (const Job& job : whole.jobs) {
-    const std::string& weights = job.test->signature.fixed_key;
-    const std::string group = weights.empty() ? std::to_string(job.case_index) : weights;
-    shards[shard_of_group.emplace(group, shard_of_group.size() % count).first->second].jobs.push_back(job);
-  }
+  for (size_t i = 0; i < whole.jobs.size(); ++i)
+    shards[shard_of_group[group_of_job[i]]].jobs.push_back(whole.jobs[i]);
   return shards;
 }
 
@@ -168,7 +191,28 @@ Lane fresh_replays_of(const Lane& lane) {
 
 bool waits_for_cpu(const Job& job) { return matches_any({"cpu_experts_*", "hybrid"}, job.test->op); }
 
+Lane waiting_of(const Lane& lane) {
+  Lane waiting = with_jobs(lane, waits_for_cpu);
+  waiting.needs_handshake = true;
+  return waiting;
+}
+
+Lane kernels_of(const Lane& lane) {
+  return with_jobs(lane, [](const Job& job) { return !is_handshake(job) && !waits_for_cpu(job); });
+}
+
 bool compiles(const Lane& lane) { return !lane.jobs.empty() && engine_named(lane.engine).compiles; }
+
+bool is_too_large_to_share(const Job& job) { return job.test->signature.bytes() > size_t{1} << 30; }
+
+// A check of an idle GPU takes up to a quarter of its free memory, and of the host's. Each share of that
+// holds two fresh processes, two lanes of small cases and one of models. With no share, the check stays under
+// 4 GiB.
+size_t memory_shares(const Target& target, size_t host_bytes) {
+  constexpr size_t kShareBytes = size_t{4} << 30;
+  if (!target.may_share) return 0;
+  return target.emulated() ? 1 : std::min(target.free_bytes, host_bytes) / 4 / kShareBytes;
+}
 
 // The tracks of one device. Each kind of work is followed by its repeats in fresh processes.
 class Schedule {
@@ -178,9 +222,12 @@ class Schedule {
         m_seed(options.seed),
         m_cores(cores),
         m_host_bytes(host_bytes),
-        m_repeats(fresh_process_count(options.level) - 1) {
+        m_repeats(fresh_process_count(options.level) - 1),
+        // Without guard bands, compute-sanitizer must see each buffer allocated and freed.
+        m_shares(options.guard_bands ? memory_shares(target, host_bytes) : 0) {
     const Planner planner(target, options);
-    for (const Lane& lane : planner.native_lanes()) add_native(lane);
+    for (const Lane& lane : planner.native_lanes())
+      m_shares > 0 && !lane.open.contains("plugin") ? add_shared(lane) : add_native(lane);
     add_engines(planner.engine_lanes(false));
     for (const Lane& lane : planner.engine_lanes(true)) phase(engines_track, 0).push_back(lane);
   }
@@ -197,11 +244,24 @@ class Schedule {
   }
 
  private:
-  // The first has our handshakes, and then what needs the chosen one.
-  enum TrackName { cpu_track, device_track, engines_track, engine_repeats_track, track_count };
+  // A cpu track has our handshakes, and then what needs the chosen one.
+  enum TrackName {
+    cpu_track,
+    device_track,
+    shared_cpu_track,
+    shared_device_track,
+    engines_track,
+    engine_repeats_track,
+    track_count
+  };
 
   size_t share_of_cores(size_t cores_each, size_t most) const {
     return m_target.exclusive ? 1 : std::clamp<size_t>(m_cores / cores_each, 1, most);
+  }
+
+  // How many of a kind of worker there is room for, if `per_share` of them fit in a share of the memory.
+  size_t room_for(size_t per_share, size_t cores_each, size_t most) const {
+    return share_of_cores(cores_each, std::clamp<size_t>(per_share * m_shares, 1, most));
   }
 
   Phase& phase(TrackName name, size_t index) {
@@ -216,24 +276,70 @@ class Schedule {
 
   // Returns the phase after them.
   size_t add_repeats(TrackName name, size_t first, const Lane& whole) {
-    const size_t at_once = share_of_cores(4, 3);
-    const Lane fresh = fresh_replays_of(whole);
-    for (size_t repeat = 0; repeat < m_repeats; ++repeat) {
-      phase(name, first + repeat / at_once).emplace_back(fresh).open["order_seed"] =
-          derive_seed(m_seed, std::to_string(repeat));
-    }
+    const size_t at_once = std::max(share_of_cores(4, 3), room_for(2, 2, 7));
+    const Lane replays = fresh_replays_of(whole);
+    for (size_t repeat = 0; repeat < m_repeats; ++repeat)
+      phase(name, first + repeat / at_once).push_back(repeat_of(replays, repeat));
     return first + ceil_div(m_repeats, at_once);
+  }
+
+  Lane repeat_of(Lane fresh, size_t repeat) const {
+    fresh.open["order_seed"] = derive_seed(m_seed, std::to_string(repeat));
+    fresh.may_fork = false;
+    return fresh;
+  }
+
+  // One lane for each, so that their delays pass side by side. Two lanes of host callbacks would queue for
+  // the driver's one thread.
+  void add_handshakes(size_t index, const Lane& whole) {
+    for (const Implementation& path : whole.implementations) {
+      if (path.op != "handshake") continue;
+      phase(shared_cpu_track, index).push_back(with_jobs(whole, [&](const Job& job) {
+        return is_handshake(job) && job.implementation.name == path.name;
+      }));
+    }
+  }
+
+  void add_sessions(TrackName name, size_t index, const Lane& whole, size_t most_small, size_t most_models) {
+    // A session costs about as much to start as this many jobs.
+    constexpr size_t kFewestJobs = 16;
+    const Lane small = with_jobs(whole, std::not_fn(has_model_weights));
+    add_shards(name, index, small, std::min(room_for(2, 2, most_small), 1 + small.jobs.size() / kFewestJobs));
+    add_shards(name, index, with_jobs(whole, has_model_weights), room_for(1, 4, most_models));
+  }
+
+  // Every lane is a session of the device's one process, or of a fresh one. What needs the handshake does not
+  // wait for its repeats, since a failure there discards all of these results.
+  void add_shared(Lane whole) {
+    whole.in_shared_plan = true;
+    const Lane large = with_jobs(whole, is_too_large_to_share);
+    std::erase_if(whole.jobs, is_too_large_to_share);
+    whole.process = m_target.process ? m_target.process : std::make_shared<SharedProcess>();
+    add_handshakes(0, with_jobs(whole, is_handshake));
+    add_sessions(shared_device_track, 0, kernels_of(whole), 8, 4);
+    add_sessions(shared_cpu_track, 1, waiting_of(whole), 6, 2);
+
+    const Lane replays = fresh_replays_of(whole);
+    const size_t at_once = room_for(2, 2, 7);
+    for (size_t repeat = 0; repeat < m_repeats; ++repeat) {
+      Lane fresh = repeat_of(replays, repeat);
+      fresh.process = std::make_shared<SharedProcess>();
+      const size_t index = 1 + repeat / at_once;
+      add_handshakes(index, fresh);
+      add_shards(shared_cpu_track, index, kernels_of(fresh), 1);
+      add_shards(shared_cpu_track, index, waiting_of(fresh), 1);
+    }
+    add_shards(shared_device_track, 1, kernels_of(large), 1);
+    add_shards(shared_cpu_track, 2 + m_repeats / at_once, with_jobs(large, is_handshake), 1);
+    add_shards(shared_cpu_track, 3 + m_repeats / at_once, waiting_of(large), 1);
   }
 
   void add_native(const Lane& lane) {
     const Lane handshakes = with_jobs(lane, is_handshake);
     add_shards(cpu_track, 0, handshakes, 1);
     const size_t after_handshakes = add_repeats(cpu_track, 1, handshakes);
-    Lane waiting = with_jobs(lane, waits_for_cpu);
-    waiting.needs_handshake = true;
-    add_kernels(cpu_track, after_handshakes, waiting);
-    add_kernels(device_track, 0,
-                with_jobs(lane, [](const Job& job) { return !is_handshake(job) && !waits_for_cpu(job); }));
+    add_kernels(cpu_track, after_handshakes, waiting_of(lane));
+    add_kernels(device_track, 0, kernels_of(lane));
   }
 
   void add_kernels(TrackName name, size_t index, const Lane& lane) {
@@ -266,8 +372,26 @@ class Schedule {
   size_t m_cores;
   size_t m_host_bytes;
   size_t m_repeats;
+  size_t m_shares;
   std::array<Track, track_count> m_tracks;
 };
+
+// One server for each engine, whatever the device.
+void add_fork_servers(std::vector<Track>& tracks) {
+  std::map<std::string, std::vector<Lane*>> lanes_of_engine;
+  for (Track& track : tracks) {
+    for (Phase& phase : track) {
+      for (Lane& lane : phase) {
+        if (lane.may_fork) lanes_of_engine[lane.engine].push_back(&lane);
+      }
+    }
+  }
+  for (const auto& [engine, lanes] : lanes_of_engine) {
+    if (lanes.size() < 2) continue;
+    const auto server = std::make_shared<ForkServer>(lanes.front()->command, lanes.front()->open);
+    for (Lane* lane : lanes) lane->fork_server = server;
+  }
+}
 
 }  // namespace
 
@@ -347,8 +471,8 @@ size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, 
   return std::clamp<size_t>(std::min(cores / 2, bytes / kBytesEach) / engine_count, 1, 8);
 }
 
-std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options, size_t cores) {
-  const size_t host_bytes = available_host_memory().value_or(SIZE_MAX);
+std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options, size_t cores,
+                            size_t host_bytes) {
   std::vector<Track> tracks;
   for (const Target& target : targets) {
     if (!target.usable()) continue;
@@ -366,6 +490,7 @@ std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions
   }
   for (Track& track : tracks) std::erase_if(track, [](const Phase& phase) { return phase.empty(); });
   std::erase_if(tracks, [](const Track& track) { return track.empty(); });
+  add_fork_servers(tracks);
   return tracks;
 }
 

@@ -8,6 +8,8 @@
 
 namespace fmoe {
 
+class ForkServer;
+
 struct Job {
   const Case* test;
   size_t case_index;  // Its place among all cases.
@@ -15,7 +17,7 @@ struct Job {
   Mode mode;
 };
 
-// The jobs of one worker process, in the order of the cases.
+// The jobs of one worker, in the order of the cases.
 struct Lane {
   std::string device;
   std::string variant;  // Such as "wave 64", on the cpu back end.
@@ -28,6 +30,12 @@ struct Lane {
   bool is_python = false;
   bool emulated = false;
   bool needs_handshake = false;  // It runs after the device's handshake has been chosen.
+  // The lane is a session of this process, if it has one. Its results then hold only if every such lane of
+  // the device passes: see run_cases.
+  std::shared_ptr<SharedProcess> process;
+  bool in_shared_plan = false;  // It has a `process`, or its cases are too large for one that others use.
+  bool may_fork = false;        // It is an engine's, and no repeat that needs an interpreter of its own.
+  std::shared_ptr<ForkServer> fork_server;  // Only where several lanes may fork.
 };
 
 // Lanes that run side by side, and share their references.
@@ -40,7 +48,8 @@ using Track = std::vector<Phase>;
 size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, size_t engine_count);
 
 std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options,
-                            size_t cores = usable_cores());
+                            size_t cores = usable_cores(),
+                            size_t host_bytes = available_host_memory().value_or(SIZE_MAX));
 
 // Our own worker for the device, and then those of the engines.
 std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options);

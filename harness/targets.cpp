@@ -6,9 +6,12 @@
 #include <fmt/format.h>
 
 #include "core/build_id.hpp"
+#include "core/error.hpp"
 #include "core/hash.hpp"
 #include "core/parallel.hpp"
 #include "core/text.hpp"
+#include "harness/obstacles.hpp"
+#include "harness/shared_process.hpp"
 #include "harness/worker/worker.hpp"
 #include "suites/catalog.hpp"
 
@@ -22,15 +25,36 @@ struct Answer {
   bool survived_kill = false;
 };
 
-Answer ask_new_worker(const Json& request, double seconds, bool waits_for_exit = true) {
+Answer answer_of(const std::function<Message()>& ask) {
   try {
-    WorkerProcess worker(native_worker_command());
-    const Json reply = worker.request({request}, deadline_in(seconds)).header;
-    if (!waits_for_exit) worker.abandon();
+    const Json reply = ask().header;
     return {reply, reply.value("detail", "")};
   } catch (const WorkerLost& lost) {
     return {.error = lost.what(), .lost = true, .survived_kill = lost.survived_kill};
   }
+}
+
+Answer ask_new_worker(const Json& request, double seconds, bool waits_for_exit = true) {
+  return answer_of([&] {
+    WorkerProcess worker(native_worker_command());
+    Message reply = worker.request({request}, deadline_in(seconds));
+    if (!waits_for_exit) worker.abandon();
+    return reply;
+  });
+}
+
+Answer ask_new_session(SharedProcess& process, const Json& request, double seconds) {
+  Deadline deadline(seconds);
+  return answer_of([&] { return process.add_session()->request({request}, deadline); });
+}
+
+// Only CUDA's streams have been seen to run side by side. The cpu back end's do when asked, for tests.
+bool may_share(const std::string& backend) {
+  const std::optional<std::string> asked = variable("FMOE_WORKERS");
+  if (asked && asked != "shared" && asked != "separate")
+    throw UsageError(fmt::format("FMOE_WORKERS={} is neither shared nor separate", *asked));
+  if (asked == "separate" || memory_is_limited()) return false;
+  return backend == "cuda" || (backend == "cpu" && asked == "shared");
 }
 
 // A run-time compiler does one program at a time in a process. Whatever goes wrong here shows again when the
@@ -60,19 +84,26 @@ void fill_code_cache(const Target& target) {
 
 }  // namespace
 
-Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds) {
-  const Answer answer = ask_new_worker({{"do", "list_devices"}, {"device", request}},
-                                       std::max(timeout_seconds, 5.0), !request.only_lists);
+Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds,
+                           bool keeps_process) {
+  const Json listing = {{"do", "list_devices"}, {"device", request}};
+  const double seconds = std::max(timeout_seconds, 5.0);
+  const auto process =
+      keeps_process && may_share(request.backend) ? std::make_shared<SharedProcess>() : nullptr;
+  const Answer answer = process ? ask_new_session(*process, listing, seconds)
+                                : ask_new_worker(listing, seconds, !request.only_lists);
   if (!answer.error.empty()) return {.error = answer.error};
   const auto list = answer.reply.at("list").get<DeviceList>();
   Discovery discovery{
       .api_version = list.api_version,
       .error = list.devices.empty() && list.error.empty() ? "the driver lists no device" : list.error,
-      .too_old = list.too_old};
+      .too_old = list.too_old,
+      .process = process};
   for (const DeviceInfo& info : list.devices) {
     Target target{.request = request,
                   .exclusive = info.exclusive || info.other_processes > 0,
                   .memory_bytes = info.memory_bytes};
+    target.may_share = may_share(request.backend) && !target.exclusive;
     target.request.index = static_cast<int>(discovery.targets.size());
     target.report = {
         .id = fmt::format("{}:{}", request.backend, target.request.index),
@@ -92,9 +123,15 @@ Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double
   return discovery;
 }
 
-std::vector<Finding> prepare_target(Target& target) {
+std::vector<Finding> prepare_target(Target& target, bool keeps_process) {
   const auto open = [&] {
-    return ask_new_worker({{"do", "open"}, {"device", target.request}}, kStartSeconds);
+    const Json request = {{"do", "open"}, {"device", target.request}};
+    if (!keeps_process || !target.may_share || target.emulated())
+      return ask_new_worker(request, kStartSeconds);
+    if (!target.process) target.process = std::make_shared<SharedProcess>();
+    Answer answer = ask_new_session(*target.process, request, kStartSeconds);
+    if (!answer.error.empty()) target.process.reset();
+    return answer;
   };
   fill_code_cache(target);
   std::vector<Finding> findings;
@@ -117,6 +154,7 @@ std::vector<Finding> prepare_target(Target& target) {
   target.report.wedged = answer.survived_kill;
   if (!target.usable()) return findings;
 
+  target.free_bytes = answer.reply.at("free_bytes");
   std::vector<std::string> rejected;
   target.report.code = answer.reply.at("code");
   for (Json& origin : target.report.code) {

@@ -5,6 +5,8 @@
 
 namespace fmoe {
 
+class SharedProcess;
+
 // A device that the run covers, whether or not it can be exercised.
 struct Target {
   DeviceReport report;
@@ -13,6 +15,9 @@ struct Target {
       false;  // It takes one worker at a time: by its compute mode, or to leave room for a server.
   size_t memory_bytes = 0;
   std::optional<GgmlGpu> ggml;  // For a layer on ggml, unless this is the CPU.
+  bool may_share = false;  // Our kernels' lanes may be sessions of one process, if there is memory for that.
+  size_t free_bytes = 0;   // Once it has been prepared.
+  std::shared_ptr<SharedProcess> process;  // The one that listed or prepared it, if that was kept.
 
   bool emulated() const { return report.evidence != "hardware"; }
   bool usable() const { return report.not_run.empty(); }
@@ -23,13 +28,17 @@ struct Discovery {
   std::vector<Target> targets;
   std::string error;  // Why there is no device, if there is none.
   bool too_old = false;
+  std::shared_ptr<SharedProcess> process;  // The one that listed them, if that was kept. It has no context.
 };
 
-// Asks a worker for the back end's devices. `request.index` is ignored.
-Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds = 120);
+// Asks a worker for the back end's devices. `request.index` is ignored. `keeps_process` spares the
+// check that follows another start of the driver.
+Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds = 120,
+                           bool keeps_process = false);
 
 // Opens the device and loads our kernels once, which fills the cache. A compiler that kills the worker is
 // given up for the next, or the embedded code; a device that still cannot be opened becomes unusable.
-std::vector<Finding> prepare_target(Target& target);
+// `keeps_process` spares the check that follows another context.
+std::vector<Finding> prepare_target(Target& target, bool keeps_process = false);
 
 }  // namespace fmoe

@@ -1,5 +1,7 @@
 #include "harness/trial_pool.hpp"
 
+#include <unistd.h>
+
 #include <fmt/format.h>
 
 #include "core/text.hpp"
@@ -11,12 +13,21 @@ namespace {
 // Smaller cases are not checked against the free memory.
 constexpr size_t kLargeBytes = size_t{64} << 20;
 constexpr size_t kMostEarlyBytes = size_t{16} << 20;
-constexpr ptrdiff_t kCasesAhead = 16;
+constexpr size_t kCasesAhead = 16;
+constexpr int kNiceness = 10;
 
 }  // namespace
 
 TrialPool::TrialPool(const Phase& phase, uint64_t seed)
-    : m_seed(seed), m_positions(phase.size(), 0), m_started(phase.size()), m_cases_of_lane(phase.size()) {
+    : m_seed(seed),
+      m_positions(phase.size(), 0),
+      m_started(phase.size()),
+      m_cases_of_lane(phase.size()),
+      m_looked_ahead(phase.size(), 0) {
+  // Sessions wait while handshakes have the GPU, and the cores would be idle. A trial is several times its
+  // signature, with its input sets and references.
+  const bool is_shared = phase.front().process != nullptr;
+  if (is_shared) m_most_early_bytes = std::min(m_budget_bytes / 32, size_t{512} << 20);
   for (size_t lane = 0; lane < phase.size(); ++lane) {
     for (const Job& job : phase[lane].jobs) {
       std::shared_ptr<Entry>& entry = m_entries[job.case_index];
@@ -31,8 +42,13 @@ TrialPool::TrialPool(const Phase& phase, uint64_t seed)
     }
   }
   try {
-    for (int i = 0; i < std::clamp(usable_cores() / 4, 1, 4); ++i)
-      m_threads.emplace_back([this] { work_ahead(); });
+    for (int i = 0; i < std::clamp(usable_cores() / 4, 1, 4) * (is_shared ? 2 : 1); ++i)
+      m_threads.emplace_back([this, is_shared] {
+        // A handshake's threads must run on time. This lowers only this thread, and those that it starts.
+        if (is_shared) [[maybe_unused]]
+          const int niceness = nice(kNiceness);
+        work_ahead();
+      });
   } catch (const std::system_error&) {
     // Under `ulimit -u` the lanes prepare their cases themselves.
   }
@@ -54,6 +70,7 @@ void TrialPool::advance(size_t lane, size_t case_index) {
     const bool finished =
         std::ranges::all_of(entry.lanes, [&](size_t user) { return m_positions[user] > it->first; });
     if (finished && entry.admitted) m_held_bytes -= entry.test->signature.bytes();
+    if (finished && entry.taken_early) m_early_bytes -= entry.test->signature.bytes();
     it = finished ? m_entries.erase(it) : std::next(it);
   }
   m_changed.notify_all();
@@ -96,16 +113,25 @@ std::shared_ptr<Trial> TrialPool::prepare(Entry& entry) const {
 
 // The case that some lane will need soonest.
 std::shared_ptr<TrialPool::Entry> TrialPool::take_early() {
-  for (ptrdiff_t ahead = 0; ahead < kCasesAhead; ++ahead) {
+  while (true) {
+    std::optional<size_t> nearest;
+    size_t least_ahead = m_early_bytes < m_most_early_bytes ? SIZE_MAX : kCasesAhead;
     for (size_t lane = 0; lane < m_positions.size(); ++lane) {
-      const auto next = std::ranges::lower_bound(m_cases_of_lane[lane], m_positions[lane]);
-      if (m_cases_of_lane[lane].end() - next <= ahead) continue;
-      const std::shared_ptr<Entry>& entry = m_entries.at(next[ahead]);
-      if (entry->test->signature.bytes() <= kMostEarlyBytes && !std::exchange(entry->taken_early, true))
-        return entry;
+      const std::vector<size_t>& cases = m_cases_of_lane[lane];
+      const size_t at = std::ranges::lower_bound(cases, m_positions[lane]) - cases.begin();
+      size_t& next = m_looked_ahead[lane] = std::max(m_looked_ahead[lane], at);
+      if (next == cases.size() || next - at >= least_ahead) continue;
+      nearest = lane;
+      least_ahead = next - at;
     }
+    if (!nearest) return nullptr;
+    const std::shared_ptr<Entry>& entry = m_entries.at(m_cases_of_lane[*nearest][m_looked_ahead[*nearest]++]);
+    const size_t bytes = entry->test->signature.bytes();
+    const bool is_small = bytes <= std::max(kMostEarlyBytes, m_most_early_bytes / 8);
+    if (!is_small || std::exchange(entry->taken_early, true)) continue;
+    m_early_bytes += bytes;
+    return entry;
   }
-  return nullptr;
 }
 
 void TrialPool::work_ahead() {

@@ -48,9 +48,12 @@ class TrialPool {
   std::vector<size_t> m_positions;
   std::vector<bool> m_started;
   std::vector<std::vector<size_t>> m_cases_of_lane;
+  std::vector<size_t> m_looked_ahead;  // For each lane, how many of its cases `take_early` has passed.
   std::map<size_t, std::shared_ptr<Entry>> m_entries;
   size_t m_held_bytes = 0;
   size_t m_budget_bytes = available_host_memory().value_or(size_t{16} << 30) / 8;
+  size_t m_early_bytes = 0;
+  size_t m_most_early_bytes = 0;  // Below this, cases are prepared however far ahead.
   bool m_stopping = false;
   std::vector<std::jthread> m_threads;
 };

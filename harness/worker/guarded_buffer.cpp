@@ -11,7 +11,7 @@
 namespace fmoe {
 namespace {
 
-constexpr size_t kPieceBytes = size_t{4} << 20;
+constexpr size_t kPieceBytes = Staging::kPieceBytes;
 
 // NaN as fp32 and as two bf16, and far out of range as an int32.
 uint32_t poison_word(int turn) { return turn % 2 == 0 ? 0x7FA57FA5 : 0xFFDAFFDA; }
@@ -22,9 +22,9 @@ std::string digest_of(const std::byte* data, size_t bytes) {
 
 }  // namespace
 
-GuardedBuffer::GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes,
-                             MirroredArena* arena)
-    : m_stream(stream), m_spec(std::move(spec)), m_guard_bytes(guard_bytes) {
+GuardedBuffer::GuardedBuffer(Device& device, Stream& stream, Staging& staging, TensorSpec spec,
+                             size_t guard_bytes, MirroredArena* arena)
+    : m_stream(stream), m_staging(staging), m_spec(std::move(spec)), m_guard_bytes(guard_bytes) {
   const size_t bytes = ceil_div<size_t>(m_spec.bytes(), 4) * 4 + 2 * guard_bytes;
   if (const auto place = arena != nullptr && !m_spec.pinned ? arena->take(bytes) : std::nullopt) {
     m_start = place->on_device;
@@ -55,12 +55,11 @@ void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t byt
   std::copy_n(on_host(source), bytes, static_cast<std::byte*>(destination));
 }
 
-void GuardedBuffer::snapshot(std::span<std::byte>& pinned) {
+void GuardedBuffer::snapshot() {
   const size_t bytes = m_spec.bytes() + 2 * m_guard_bytes;
-  m_snapshot = nullptr;
-  if (m_host_side != nullptr || bytes > pinned.size()) return;
-  m_stream.copy(pinned.data(), m_start, bytes);
-  m_snapshot = std::exchange(pinned, pinned.subspan(bytes)).data();
+  std::byte* copy = m_host_side != nullptr ? nullptr : m_staging.take(bytes);
+  if (copy != nullptr) m_stream.copy(copy, m_start, bytes);
+  m_snapshot = copy;
 }
 
 void GuardedBuffer::poison(int turn) {
@@ -79,15 +78,16 @@ void GuardedBuffer::renew_guards(int turn) {
 
 void GuardedBuffer::write(const Buffer& content, int turn) {
   renew_guards(turn);
-  store(address(), content.as<std::byte>());
+  std::byte* staged = m_host_side != nullptr ? nullptr : m_staging.take(content.size());
+  if (staged != nullptr) std::ranges::copy(content.as<std::byte>(), staged);
+  store(address(), {staged != nullptr ? staged : content.data(), content.size()});
   m_written = content;
 }
 
 void GuardedBuffer::load(const std::function<void(std::span<std::byte>)>& next) {
   renew_guards(0);
-  const Buffer staging(m_spec.pinned ? 0 : std::min(kPieceBytes, m_spec.bytes()));
   for (size_t at = 0; at < m_spec.bytes(); at += kPieceBytes) {
-    const std::span piece(m_spec.pinned ? address() + at : staging.data(),
+    const std::span piece(m_spec.pinned ? address() + at : m_staging.piece(),
                           std::min(kPieceBytes, m_spec.bytes() - at));
     next(piece);
     m_digests.push_back(digest_of(piece.data(), piece.size()));
@@ -128,14 +128,13 @@ std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) cons
 
 std::optional<std::string> GuardedBuffer::find_change() const {
   if (m_digests.empty() && m_written.size() == 0) return std::nullopt;
-  const Buffer staging(is_on_host() ? 0 : std::min(kPieceBytes, m_spec.bytes()));
   std::atomic<bool> changed = false;
   const size_t threads = is_on_host() ? threads_for(m_spec.bytes() / 16) : 1;
   parallel_for(ceil_div(m_spec.bytes(), kPieceBytes), threads, [&](size_t piece) {
     const size_t at = piece * kPieceBytes;
     const size_t bytes = std::min(kPieceBytes, m_spec.bytes() - at);
-    if (!is_on_host()) fetch(staging.data(), address() + at, bytes);
-    const std::byte* now = is_on_host() ? on_host(address() + at) : staging.data();
+    if (!is_on_host()) fetch(m_staging.piece(), address() + at, bytes);
+    const std::byte* now = is_on_host() ? on_host(address() + at) : m_staging.piece();
     if (m_digests.empty() ? std::memcmp(now, m_written.data() + at, bytes) != 0
                           : digest_of(now, bytes) != m_digests[piece])
       changed = true;

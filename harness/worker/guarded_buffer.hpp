@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "harness/worker/mirrored_arena.hpp"
+#include "harness/worker/staging.hpp"
 #include "runtime/device.hpp"
 #include "suites/case.hpp"
 
@@ -14,7 +15,7 @@ namespace fmoe {
 class GuardedBuffer {
  public:
   // In an arena, it writes and reads only the mirror, which its owner sends and fetches.
-  GuardedBuffer(Device& device, Stream& stream, TensorSpec spec, size_t guard_bytes,
+  GuardedBuffer(Device& device, Stream& stream, Staging& staging, TensorSpec spec, size_t guard_bytes,
                 MirroredArena* arena = nullptr);
 
   const std::string& name() const { return m_spec.name; }
@@ -27,9 +28,9 @@ class GuardedBuffer {
   // kept.
   void load(const std::function<void(std::span<std::byte>)>& next);
 
-  // Queues a copy into the front of `pinned`, if it fits, for the two below to use once the stream has
+  // Queues a copy into the staging memory, if it fits, for the two below to use once the stream has
   // finished. With several workers on a GPU, each wait for a download costs a time slice.
-  void snapshot(std::span<std::byte>& pinned);
+  void snapshot();
   Buffer read() const;
   // The first sign of a write outside it, or of a change since write() or load().
   std::optional<std::string> find_damage() const;
@@ -45,6 +46,7 @@ class GuardedBuffer {
   std::optional<std::string> find_change() const;
 
   Stream& m_stream;
+  Staging& m_staging;
   TensorSpec m_spec;
   size_t m_guard_bytes;
   std::shared_ptr<std::byte> m_memory;  // Null in an arena.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <list>
+#include <thread>
 
 #include <fmt/format.h>
 
@@ -13,6 +14,7 @@
 #include "harness/worker/guarded_buffer.hpp"
 #include "harness/worker/host_report.hpp"
 #include "harness/worker/limits.hpp"
+#include "harness/worker/shared_device.hpp"
 #include "harness/worker/timer.hpp"
 #include "harness/worker/usage.hpp"
 #include "runtime/shared_library.hpp"
@@ -30,7 +32,6 @@ FMOE_DEFINE_JSON(CodeOrigin, compiler, hash, rejected)
 namespace {
 
 constexpr size_t kGuardBytes = 16384;
-constexpr size_t kSnapshotBytes = size_t{8} << 20;
 
 void require_intact(const std::list<GuardedBuffer>& buffers) {
   for (const GuardedBuffer& buffer : buffers) {
@@ -81,14 +82,21 @@ class PluginBinding final : public GraphBinding {
 
 class Session {
  public:
-  explicit Session(const Json& request)
+  // Without a `shared` device, it is alone in its process.
+  Session(const Json& request, SharedDevice* shared)
       : m_guard_bytes(request.value("guard_bands", true) ? kGuardBytes : 0) {
     const PlantedFault fault = request.contains("fault") ? find_fault(request["fault"]) : PlantedFault{};
     if (request.contains("handshake")) m_handshake = ChosenHandshake{request["handshake"]};
     m_orders = Random(request.value("order_seed", uint64_t{0}));
-    m_device = open_device(request.at("device"));
+    if (shared != nullptr) {
+      std::unique_ptr<SharedDevice::View> view = shared->view(request.at("device"));
+      m_view = view.get();
+      m_device = std::move(view);
+    } else {
+      m_device = open_device(request.at("device"));
+    }
     m_stream = plant_fault(m_device->create_stream(), fault.runtime);
-    if (m_stream->native_handle() != nullptr) m_snapshots = m_device->allocate_pinned(kSnapshotBytes);
+    m_staging.emplace(*m_device, m_stream->native_handle() != nullptr);
     // Without guard bands, each buffer is an allocation for compute-sanitizer to watch.
     if (m_guard_bytes > 0) m_arena = std::make_unique<MirroredArena>(*m_device, *m_stream);
     if (request.contains("plugin")) {
@@ -98,6 +106,20 @@ class Session {
     }
   }
 
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() {
+    try {
+      // Another session may be given this one's memory.
+      if (m_view != nullptr) m_stream->synchronize();
+    } catch (const DeviceError&) {
+      return;
+    }
+  }
+
+  size_t free_bytes() const {
+    return m_device->info().memory_bytes - std::min(m_device->info().memory_bytes, m_device->used_memory());
+  }
   Json code() const { return m_launcher ? Json(m_launcher->origins()) : Json::object(); }
 
   void begin(const Json& request, Channel& channel) {
@@ -107,11 +129,13 @@ class Session {
       if (!std::ranges::equal(channel.blob_sizes(), signature.fixed, {}, {}, &TensorSpec::bytes))
         throw std::logic_error("the weights do not have their signature's sizes");
       m_fixed.clear();
+      recycle();
       m_fixed = allocate(signature.fixed, nullptr);
       for (GuardedBuffer& buffer : m_fixed)
         buffer.load(std::bind_front(&Channel::receive_blob_bytes, &channel));
       m_stream->synchronize();
     }
+    recycle();
     if (m_arena) m_arena->clear();
     m_call.emplace(Call{.inputs = allocate(signature.inputs, m_arena.get()),
                         .outputs = allocate(signature.outputs, m_arena.get())});
@@ -121,12 +145,16 @@ class Session {
     m_call->binding = m_plugin ? bind_plugin(*m_plugin, request, *m_call) : bind_own(request, *m_call);
   }
 
-  void capture() { current_call().binding->capture(); }
+  void capture() {
+    current_call().binding->capture();
+    recycle();
+  }
 
   Tensors call(const Tensors& inputs) {
     Call& call = current_call();
     const int turn = call.turns++;
     size_t index = 0;
+    m_staging->clear();
     for (GuardedBuffer& buffer : call.inputs) buffer.write(inputs.at(index++), turn);
     for (auto* group : {&call.outputs, &call.scratch}) {
       for (GuardedBuffer& buffer : *group) buffer.poison(turn);
@@ -137,9 +165,10 @@ class Session {
     call.binding->call();
     if (m_plugin) m_device->finish_foreign_work();
     if (m_arena) m_arena->fetch();
-    std::span<std::byte> room(m_snapshots.get(), m_snapshots ? kSnapshotBytes : 0);
+    // The stream has sent the inputs by the time that it overwrites them.
+    m_staging->clear();
     for (auto* group : {&call.outputs, &call.scratch, &call.inputs}) {
-      for (GuardedBuffer& buffer : *group) buffer.snapshot(room);
+      for (GuardedBuffer& buffer : *group) buffer.snapshot();
     }
     m_stream->synchronize();
     call.binding->verify();
@@ -186,6 +215,12 @@ class Session {
     return *m_call;
   }
 
+  void recycle() {
+    if (m_view == nullptr) return;
+    m_stream->synchronize();
+    m_view->recycle();
+  }
+
   // A filter may have left out the handshake's own cases.
   ChosenHandshake handshake() {
     if (!m_handshake) m_handshake = best_handshake(m_launcher.value());
@@ -195,7 +230,7 @@ class Session {
   std::list<GuardedBuffer> allocate(const std::vector<TensorSpec>& specs, MirroredArena* arena) {
     std::list<GuardedBuffer> buffers;
     for (const TensorSpec& spec : specs)
-      buffers.emplace_back(*m_device, *m_stream, spec, m_guard_bytes, arena);
+      buffers.emplace_back(*m_device, *m_stream, *m_staging, spec, m_guard_bytes, arena);
     return buffers;
   }
 
@@ -220,8 +255,9 @@ class Session {
 
   size_t m_guard_bytes;
   std::unique_ptr<Device> m_device;
+  SharedDevice::View* m_view = nullptr;  // The device, when it is shared.
   std::unique_ptr<Stream> m_stream;
-  std::shared_ptr<std::byte> m_snapshots;  // Only on a GPU.
+  std::optional<Staging> m_staging;
   std::unique_ptr<MirroredArena> m_arena;
   std::optional<SharedLibrary> m_plugin;
   std::optional<Launcher> m_launcher;
@@ -232,7 +268,42 @@ class Session {
   Random m_orders{0};
 };
 
-Message answer(const Json& request, Channel& channel, std::unique_ptr<Session>& session) {
+// Answers the requests of one socket.
+class Server {
+ public:
+  // With a `shared` device, it is one of several in its process.
+  explicit Server(int descriptor, SharedDevice* shared = nullptr) : m_channel(descriptor), m_shared(shared) {}
+
+  void serve_until_closed() {
+    try {
+      while (true) {
+        const Message reply = answer_or_refuse(m_channel.receive_header());
+        m_channel.skip_blobs();
+        m_channel.send(reply);
+      }
+    } catch (const ChannelClosed&) {
+      return;
+    }
+  }
+
+ private:
+  Message answer(const Json& request);
+  Message answer_or_refuse(const Json& request);
+
+  void add_session() {
+    m_other_sessions.emplace_back([this, socket = Descriptor(m_channel.receive_descriptor())] {
+      Server(socket.get(), &m_for_other_sessions).serve_until_closed();
+    });
+  }
+
+  Channel m_channel;
+  SharedDevice* m_shared;
+  std::unique_ptr<Session> m_session;
+  SharedDevice m_for_other_sessions;
+  std::vector<std::jthread> m_other_sessions;
+};
+
+Message Server::answer(const Json& request) {
   const std::string verb = request.at("do");
   Message reply{{{"status", Status::pass}}};
   if (verb == "list_devices") {
@@ -243,55 +314,59 @@ Message answer(const Json& request, Channel& channel, std::unique_ptr<Session>& 
         compile_for(request.at("target"), request.at("compiler"), program, request.value("cache", ""));
   } else if (verb == "inspect_plugin") {
     reply.header["ops"] = exported_operations(request.at("plugin"));
+  } else if (verb == "add_session") {
+    add_session();
   } else if (verb == "open") {
-    session = std::make_unique<Session>(request);
-    reply.header["code"] = session->code();
+    m_session = std::make_unique<Session>(request, m_shared);
+    reply.header["free_bytes"] = m_session->free_bytes();
+    reply.header["code"] = m_session->code();
     reply.header["footprint"] = loaded_libraries();
-  } else if (!session) {
+  } else if (!m_session) {
     throw std::logic_error("no device is open");
   } else if (verb == "begin") {
-    session->begin(request, channel);
+    m_session->begin(request, m_channel);
   } else if (verb == "capture") {
-    session->capture();
+    m_session->capture();
   } else if (verb == "call") {
-    reply.blobs = session->call(channel.receive_blobs());
+    reply.blobs = m_session->call(m_channel.receive_blobs());
   } else if (verb == "end") {
-    reply.header["detail"] = session->end();
+    reply.header["detail"] = m_session->end();
     reply.header["footprint"] = loaded_libraries();
   } else if (verb == "usage") {
-    reply.header["usage"] = session->usage();
+    reply.header["usage"] = m_session->usage();
   } else if (verb == "limits") {
-    reply.header["limits"] = session->limits(request.at("emulated"));
+    reply.header["limits"] = m_session->limits(request.at("emulated"));
   } else if (verb == "hold") {
-    session->timer().hold(request.at("specs"), channel.receive_blobs());
+    m_session->timer().hold(request.at("specs"), m_channel.receive_blobs());
   } else if (verb == "time") {
-    session->timer().prepare(request, channel.receive_blobs());
-    reply.header["seconds"] = session->timer().seconds();
+    m_session->timer().prepare(request, m_channel.receive_blobs());
+    reply.header["seconds"] = m_session->timer().seconds();
   } else {
     throw std::logic_error("unknown request " + verb);
   }
   return reply;
 }
 
-Message answer_or_refuse(const Json& request, Channel& channel, std::unique_ptr<Session>& session) {
+Message Server::answer_or_refuse(const Json& request) {
   const auto refuse = [](Status status, const char* detail) {
     return Message{{{"status", status}, {"detail", detail}}};
   };
   try {
     errno = 0;
-    return answer(request, channel, session);
+    return answer(request);
   } catch (const ChannelClosed&) {
     throw;
   } catch (const Refusal& refusal) {
     return refuse(refusal.status, refusal.what());
   } catch (const OutOfMemory& error) {
     Message reply = refuse(Status::skip, error.what());
-    // Too large for the device is a skip like any other. Under a limit, any case may be refused.
-    reply.header["obstacle"] = memory_is_limited();
+    // Too large for the device is a skip like any other. Under a limit, or beside other sessions, any
+    // case may be refused.
+    reply.header["obstacle"] = memory_is_limited() || m_shared != nullptr;
     return reply;
   } catch (const Unsupported& error) {
     // In the middle of a case it is a failure: skipping would leave that path looking safe.
-    return refuse(session ? Status::crash : Status::skip, error.what());
+    return refuse(m_session ? Status::crash : Status::skip, error.what());
   } catch (const std::exception& error) {
     return refuse(Status::crash, error.what());
   }
@@ -308,17 +383,8 @@ int serve_as_worker() {
   if (descriptor < 0) return 2;
   close(kWorkerDescriptor);
   explain_crashes_for_lack_of_memory();
-  Channel channel(descriptor);
-  std::unique_ptr<Session> session;
-  try {
-    while (true) {
-      const Message reply = answer_or_refuse(channel.receive_header(), channel, session);
-      channel.skip_blobs();
-      channel.send(reply);
-    }
-  } catch (const ChannelClosed&) {
-    return 0;
-  }
+  Server(descriptor).serve_until_closed();
+  return 0;
 }
 
 }  // namespace fmoe

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import io
 import os
-from typing import Any
+from typing import Any, Iterator
 
 from .runtime.protocol import Header, Message, describe, receive, send
 
@@ -30,13 +31,35 @@ def _open(request: Header) -> Any:
     return Session(request)
 
 
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """What an engine's import makes stays to the end, so searching it for garbage only costs time.
+
+    A search would also make each forked worker copy every page of it.
+    """
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _serve_session(stream: io.BufferedIOBase, open_request: Header) -> None:
     # Imported late, like the session: a probe's interpreter may lack ctypes or torch.
     from .footprint.watcher import Watcher
 
     watcher = Watcher(open_request)
+    if open_request["do"] == "import":
+        from .runtime.forking import fork_workers
+
+        # Each worker inherits what the watcher has seen of the import.
+        with _importing():
+            fork_workers(stream, open_request)
+        open_request = receive(stream).header
     try:
-        session = _open(open_request)
+        with _importing():
+            session = _open(open_request)
     except Exception as error:
         send(stream, Message({"status": "crash", "detail": describe(error), "footprint": watcher.news()}))
         return

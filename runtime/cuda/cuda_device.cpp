@@ -136,7 +136,11 @@ DeviceList list_devices(const DeviceRequest& request) {
 }
 
 std::unique_ptr<Device> open_device(const DeviceRequest& request) {
-  auto device = std::make_unique<CudaDevice>(device_at(request.index), request, nullptr);
+  constexpr unsigned kYieldWhileWaiting = 2;
+  const int ordinal = device_at(request.index);
+  if (gpu::streams_have_many_threads() && driver().set_context_flags.exists())
+    driver().set_context_flags.unchecked(ordinal, kYieldWhileWaiting);
+  auto device = std::make_unique<CudaDevice>(ordinal, request, nullptr);
   driver().context_set_current(device->context());
   return device;
 }

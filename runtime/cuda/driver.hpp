@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "runtime/gpu/gpu_stream.hpp"
 
 namespace fmoe::cuda {
@@ -42,8 +44,13 @@ class Driver final : public gpu::Api {
   void allow_shared_memory(const Launch& launch) const override {
     constexpr int kMostDynamicSharedBytes = 8;
     if (launch.shared_bytes <= size_t{48} << 10) return;
-    set_function_attribute(static_cast<const gpu::LoadedKernel*>(launch.kernel)->function,
-                           kMostDynamicSharedBytes, static_cast<int>(launch.shared_bytes));
+    // The allowance only rises, since another thread may be about to launch the same kernel with more.
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    const auto& kernel = *static_cast<const gpu::LoadedKernel*>(launch.kernel);
+    if (launch.shared_bytes <= kernel.allowed_shared_bytes) return;
+    set_function_attribute(kernel.function, kMostDynamicSharedBytes, static_cast<int>(launch.shared_bytes));
+    kernel.allowed_shared_bytes = launch.shared_bytes;
   }
 
   bool launch_early(const Launch& launch, Handle stream) const override {
@@ -70,6 +77,7 @@ class Driver final : public gpu::Api {
   gpu::Call<Handle> context_set_current{library, "cuCtxSetCurrent"};
   gpu::Call<Handle*> context_get_current{library, "cuCtxGetCurrent"};
   gpu::Call<void*, const void*, size_t, Handle> copy_any{library, "cuMemcpyAsync"};
+  gpu::OptionalCall<int, unsigned> set_context_flags{library, "cuDevicePrimaryCtxSetFlags_v2"};
   gpu::OptionalCall<Handle, int, int> set_function_attribute{library, "cuFuncSetAttribute"};
   gpu::OptionalCall<Handle, unsigned> enable_peer{library, "cuCtxEnablePeerAccess"};
   gpu::OptionalCall<Handle, void*, uint64_t, unsigned> wait{library, "cuStreamWaitValue64_v2"};

@@ -1,11 +1,14 @@
 #include "runtime/gpu/gpu_stream.hpp"
 
+#include <atomic>
 #include <utility>
 
 namespace fmoe::gpu {
 namespace {
 
 using Resources = std::vector<std::shared_ptr<void>>;
+
+std::atomic<bool> has_many_threads = false;
 
 class GpuGraph final : public Graph {
  public:
@@ -64,7 +67,8 @@ class GpuStream final : public Stream {
   }
 
   void begin_capture() override {
-    m_api.begin_capture(m_stream, kGlobalCapture);
+    constexpr int kThreadLocalCapture = 1;
+    m_api.begin_capture(m_stream, has_many_threads ? kThreadLocalCapture : kGlobalCapture);
     m_capturing = true;
   }
 
@@ -124,6 +128,9 @@ class GpuStream final : public Stream {
 };
 
 }  // namespace
+
+void drive_streams_from_many_threads() { has_many_threads = true; }
+bool streams_have_many_threads() { return has_many_threads; }
 
 std::unique_ptr<Stream> create_stream(const Api& api) { return std::make_unique<GpuStream>(api); }
 

@@ -8,7 +8,13 @@ namespace fmoe::gpu {
 struct LoadedKernel {
   Handle function;
   bool waits_for_previous_kernel;
+  mutable size_t allowed_shared_bytes = 0;  // The most that the driver has been told to allow it.
 };
+
+// For a process whose threads each drive a stream of their own, before it opens its device. Otherwise a
+// capture forbids the other threads to allocate, and each wait for a stream keeps a core from them.
+void drive_streams_from_many_threads();
+bool streams_have_many_threads();
 
 std::unique_ptr<Stream> create_stream(const Api& api);
 

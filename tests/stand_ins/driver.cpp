@@ -55,6 +55,10 @@ int cuDeviceGetCount(int* count) { return answer(count, 2); }
 int cuDeviceGet(int* device, int index) { return answer(device, index); }
 int cuDeviceGetName(char* name, int size) { return std::snprintf(name, size, "Stand-in GPU") < 0 ? 1 : 0; }
 int cuDeviceTotalMem_v2(size_t* bytes) { return answer(bytes, size_t{80} << 30); }
+int cuMemGetInfo_v2(size_t* free, size_t* total) {
+  *total = size_t{80} << 30;
+  return answer(free, *total);
+}
 int cuDeviceGetPCIBusId(char* id, int size, int device) {
   return std::snprintf(id, size, "0000:0%d:00.0", device) < 0 ? 1 : 0;
 }
@@ -117,7 +121,6 @@ SUCCEEDS(cuModuleGetGlobal_v2)
 SUCCEEDS(cuLaunchKernel)
 SUCCEEDS(cuLaunchHostFunc)
 SUCCEEDS(cuGraphGetNodes)
-SUCCEEDS(cuMemGetInfo_v2)
 SUCCEEDS(nvmlInit_v2)
 
 int nvmlDeviceGetHandleByUUID(const char* uuid, void** device) {

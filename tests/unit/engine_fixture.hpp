@@ -18,12 +18,12 @@ class EngineFixture : public testing::Test {
   }
 
   void run(const char* folder, const std::vector<std::string>& engines, const char* behaviours,
-           const std::string& only) {
+           const std::string& only, const std::string& also = "") {
     setenv("PYTHONPATH", folder, 1);
     setenv("STAND_IN", behaviours, 1);
     const RunOptions options{
-        .level = Level::quick, .only = {only}, .python = TEST_PYTHON, .engines = engines};
-    results = run_tracks(plan_run({target}, options), options);
+        .level = Level::quick, .only = {only, also}, .python = TEST_PYTHON, .engines = engines};
+    results = run_cases({target}, options);
     const std::vector<Implementation>& known = results.implementations;
     decision = decide(target.report, tally(target.report.id, known, results.cases),
                       read_overrides(process_variables(), known));

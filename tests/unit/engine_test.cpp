@@ -2,6 +2,7 @@
 
 #include "engine_fixture.hpp"
 #include "python/embedded_worker.hpp"
+#include "scratch.hpp"
 
 namespace fmoe {
 namespace {
@@ -21,6 +22,44 @@ TEST_F(Engine, AHealthyOneIsSafeAndQuiet) {
   EXPECT_EQ(decision.judgement.verdict, Verdict::safe) << decision.judgement.reason;
   EXPECT_EQ(decision.choices.size(), 9U);
   EXPECT_TRUE(results.findings.empty());
+}
+
+// Its hybrid layer has a lane of its own, which makes two.
+class ForkedEngine : public EngineFixture {
+ protected:
+  void TearDown() override { unsetenv("STAND_IN_IMPORTS"); }
+
+  size_t imports_of_check(const char* behaviours) {
+    const Scratch scratch;
+    const fs::path imports = scratch.add("imports");
+    setenv("STAND_IN_IMPORTS", imports.c_str(), 1);
+    target.may_share = true;
+    run(STAND_INS, {"freetoken"}, behaviours, "moe_align/freetoken.*", "hybrid/freetoken.*");
+    return read_file(imports).size();
+  }
+
+  std::set<Status> statuses_of(const std::string& impl) const {
+    std::set<Status> statuses;
+    for (const CaseResult& result : results.cases) {
+      if (result.impl == impl) statuses.insert(result.status);
+    }
+    return statuses;
+  }
+};
+
+TEST_F(ForkedEngine, IsImportedOnceAndAWorkersCrashIsItsOwn) {
+  EXPECT_EQ(imports_of_check("abort"), 1U);
+  EXPECT_TRUE(glob_match("moe_align/freetoken.dispatch/*died of signal 6*", first_failure()))
+      << first_failure();
+  EXPECT_EQ(statuses_of("freetoken.staged"), std::set{Status::pass});
+  EXPECT_TRUE(std::ranges::any_of(results.footprint.files, [](const std::string& file) {
+    return file.ends_with("freetoken/moe/fused.py");
+  }));
+}
+
+TEST_F(ForkedEngine, IsStartedAsUsualIfItsImportStartsAThread) {
+  EXPECT_GE(imports_of_check("starts-a-thread"), 3U);
+  EXPECT_EQ(statuses_of("freetoken.dispatch"), std::set{Status::pass});
 }
 
 TEST_F(Engine, AFoldWithNoSwitchIsUnsafe) {

@@ -74,8 +74,9 @@ TEST(Plan, EnginesThatCompileShareOneBudget) {
   EXPECT_EQ(workers, (std::map<std::string, int>{{"freetoken", 1}, {"sglang", 1}, {"vllm", 1}}));
 }
 
+constexpr size_t kH100Context = size_t{530} << 20;
+
 size_t most_device_bytes(const Lane& lane) {
-  constexpr size_t kH100Context = size_t{530} << 20;
   size_t most = 0;
   for (const Job& job : lane.jobs) {
     const Signature& signature = job.test->signature;
@@ -128,23 +129,108 @@ TEST(Plan, WhatNeedsTheHandshakeComesAfterAllOfItsCases) {
   EXPECT_TRUE(chosen);
 }
 
-TEST(GpuTurns, OthersShareAndAHandshakeWaitsForThem) {
+Target idle_gpu(size_t free_gib) {
+  Target target = gpu();
+  target.may_share = true;
+  target.memory_bytes = target.free_bytes = free_gib << 30;
+  return target;
+}
+
+std::vector<Track> plan_on_large_host(const Target& target, const RunOptions& options) {
+  return plan_run({target}, options, 256, size_t{1} << 40);
+}
+
+std::vector<const Lane*> lanes_of(const std::vector<Track>& tracks) {
+  std::vector<const Lane*> lanes;
+  for (const Track& track : tracks) {
+    for (const Phase& phase : track) {
+      for (const Lane& lane : phase) lanes.push_back(&lane);
+    }
+  }
+  return lanes;
+}
+
+TEST(SharedPlan, HasTheSameJobsAndEachRepeatInAnotherProcess) {
+  for (const Level level : {Level::standard, Level::deep}) {
+    const std::vector<Track> tracks = plan_on_large_host(idle_gpu(80), {.level = level});
+    const std::multiset<std::string> ids = planned_ids(tracks);
+    EXPECT_EQ(ids, planned_ids(plan_run({gpu()}, {.level = level})));
+    std::set<std::pair<std::string, const void*>> runs;
+    for (const Lane* lane : lanes_of(tracks)) {
+      EXPECT_TRUE(lane->process || level == Level::deep);
+      for (const Job& job : lane->jobs) {
+        runs.emplace(job.test->id(job.implementation.name, job.mode), lane->process.get());
+        EXPECT_EQ(lane->needs_handshake, matches_any({"cpu_experts_*", "hybrid"}, job.test->op));
+      }
+    }
+    EXPECT_EQ(runs.size(), ids.size());
+  }
+}
+
+TEST(SharedPlan, ContextsAndTensorsFitInAQuarterOfTheFreeMemory) {
+  for (const size_t free_gib : {16, 32, 48, 80}) {
+    size_t total = 0;
+    for (const Track& track : plan_on_large_host(idle_gpu(free_gib), {})) {
+      size_t most = 0;
+      for (const Phase& phase : track) {
+        std::set<const void*> processes;
+        size_t bytes = 0;
+        for (const Lane& lane : phase)
+          bytes += most_device_bytes(lane) - (processes.insert(lane.process.get()).second ? 0 : kH100Context);
+        most = std::max(most, bytes);
+      }
+      total += most;
+    }
+    EXPECT_LT(total >> 20, (free_gib << 10) / 4) << free_gib;
+  }
+}
+
+TEST(SharedPlan, IsNotForLittleMemoryPlugInsOrSanitizers) {
+  const auto shares = [](const std::vector<Track>& tracks) {
+    return std::ranges::any_of(lanes_of(tracks), [](const Lane* lane) { return lane->process != nullptr; });
+  };
+  RunOptions options{.level = Level::quick};
+  EXPECT_TRUE(shares(plan_on_large_host(idle_gpu(16), options)));
+  EXPECT_FALSE(shares(plan_on_large_host(idle_gpu(15), options)));
+  EXPECT_FALSE(shares(plan_run({idle_gpu(80)}, options, 256, size_t{8} << 30)));
+  EXPECT_FALSE(shares(plan_on_large_host(idle_gpu(80), {.level = Level::quick, .guard_bands = false})));
+  options.plugins = {{"mine.so", {{.op = "moe_align", .name = "plugin.mine", .role = Role::plugin}}}};
+  options.only = {"*/plugin.mine/*"};
+  const std::vector<Track> of_plugin = plan_on_large_host(idle_gpu(80), options);
+  EXPECT_FALSE(of_plugin.empty() || shares(of_plugin));
+}
+
+TEST(SharedPlan, AnEnginesShardsForkAndItsRepeatsDoNot) {
+  const RunOptions options{.only = {"*/freetoken.*"}, .python = "python3", .engines = {"freetoken"}};
+  const std::vector<Track> tracks = plan_on_large_host(idle_gpu(80), options);
+  std::map<const void*, int> lanes_of_server;
+  for (const Lane* lane : lanes_of(tracks)) ++lanes_of_server[lane->fork_server.get()];
+  EXPECT_EQ(lanes_of_server.size(), 2U);
+  EXPECT_EQ(lanes_of_server[nullptr], 7);
+}
+
+constexpr GpuTurns::Party kOthers = GpuTurns::kAllButHandshakes;
+
+TEST(GpuTurns, EachPartySharesAndWaitsForTheOthers) {
   using namespace std::chrono_literals;
-  GpuTurns turns(1h);
-  std::optional<GpuTurns::Turn> running(std::in_place, turns, false);
-  { const GpuTurns::Turn beside(turns, false); }
-  std::future<void> alone = std::async(std::launch::async, [&] { const GpuTurns::Turn turn(turns, true); });
-  EXPECT_EQ(alone.wait_for(20ms), std::future_status::timeout);
-  running.reset();
-  alone.get();
+  for (const auto& [first, second] : {std::pair(kOthers, 1), std::pair(1, 2), std::pair(1, kOthers)}) {
+    GpuTurns turns(1h);
+    std::optional<GpuTurns::Turn> running(std::in_place, turns, first);
+    { const GpuTurns::Turn beside(turns, first); }
+    std::future<void> next =
+        std::async(std::launch::async, [&turns, party = second] { const GpuTurns::Turn turn(turns, party); });
+    EXPECT_EQ(next.wait_for(20ms), std::future_status::timeout);
+    running.reset();
+    next.get();
+  }
 }
 
 TEST(GpuTurns, AHungWorkerHoldsNobodyUp) {
   using namespace std::chrono_literals;
   GpuTurns turns(1ms);
-  const GpuTurns::Turn hung(turns, true);
+  const GpuTurns::Turn hung(turns, 1);
   const std::future<void> next =
-      std::async(std::launch::async, [&] { const GpuTurns::Turn turn(turns, false); });
+      std::async(std::launch::async, [&] { const GpuTurns::Turn turn(turns, kOthers); });
   EXPECT_EQ(next.wait_for(1min), std::future_status::ready);
 }
 

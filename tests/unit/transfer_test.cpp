@@ -85,9 +85,10 @@ TEST(GuardedBuffer, FindsOneChangedBitInAnyPiece) {
   const Buffer content = random_bytes(kBytes);
   const auto device = cpu::open_device("");
   const auto stream = device->create_stream();
+  Staging staging(*device, true);
   for (const bool pinned : {false, true}) {
     for (const bool in_pieces : {false, true}) {
-      GuardedBuffer buffer(*device, *stream, {"w", DType::uint8, {kBytes}, pinned}, 64);
+      GuardedBuffer buffer(*device, *stream, staging, {"w", DType::uint8, {kBytes}, pinned}, 64);
       if (in_pieces) {
         buffer.load([from = content.data()](std::span<std::byte> piece) mutable {
           std::copy_n(std::exchange(from, from + piece.size()), piece.size(), piece.data());
@@ -110,7 +111,7 @@ TEST(GuardedBuffer, FindsOneChangedBitInAnyPiece) {
 class InAnArena : public testing::Test {
  protected:
   GuardedBuffer buffer_of(int64_t bytes) {
-    return {*device, *stream, {"w", DType::uint8, {bytes}}, 64, &arena};
+    return {*device, *stream, staging, {"w", DType::uint8, {bytes}}, 64, &arena};
   }
 
   void fetch() {
@@ -120,6 +121,7 @@ class InAnArena : public testing::Test {
 
   std::unique_ptr<Device> device = cpu::open_device("");
   std::unique_ptr<Stream> stream = device->create_stream();
+  Staging staging{*device, true};
   MirroredArena arena{*device, *stream};
 };
 

@@ -4,6 +4,7 @@ $STAND_IN is a comma-separated list of the behaviours to turn on.
 """
 
 import os
+import threading
 
 import torch
 
@@ -14,6 +15,13 @@ BEHAVIOURS = set(os.environ.get("STAND_IN", "").split(","))
 
 if "broken-import" in BEHAVIOURS:
     raise ImportError("libcudart.so.13: cannot open shared object file")
+
+if "STAND_IN_IMPORTS" in os.environ:
+    with open(os.environ["STAND_IN_IMPORTS"], "a") as imports:
+        imports.write("x")
+
+if "starts-a-thread" in BEHAVIOURS:
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
 
 if "dies-on-release" in BEHAVIOURS:
     # The first call makes room for a benchmark's weights, and the second lets them go.

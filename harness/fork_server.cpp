@@ -1,0 +1,46 @@
+#include "harness/fork_server.hpp"
+
+#include <csignal>
+
+#include "spec/report.hpp"
+
+namespace fmoe {
+
+std::unique_ptr<Worker> ForkServer::fork() {
+  try {
+    if (!has_imported()) return nullptr;
+    return std::make_unique<WorkerProcess>(m_process.command(), std::bind_front(&ForkServer::start, this));
+  } catch (const WorkerLost&) {
+    // Whatever it was, an ordinary worker meets it too, and is blamed or excused as usual.
+    return nullptr;
+  }
+}
+
+bool ForkServer::has_imported() {
+  const std::lock_guard lock(m_importing);
+  if (!m_has_imported) {
+    m_has_imported = false;
+    m_open["do"] = "import";
+    m_has_imported = m_process.ask(m_open).at("status") == Status::pass;
+  }
+  return *m_has_imported;
+}
+
+std::unique_ptr<ChildProcess> ForkServer::start(const ChildStreams& streams) {
+  const Json reply = m_process.ask({{"do", "fork"}}, {streams.channel.value(), streams.out});
+  const pid_t pid = reply.value("pid", 0);
+  if (pid <= 0) throw CannotStart(reply.value("detail", ""));
+  return std::make_unique<ChildProcess>(pid, [this, pid] { return reap(pid); });
+}
+
+std::optional<int> ForkServer::reap(pid_t pid) {
+  try {
+    const Json status = m_process.ask({{"do", "reap"}, {"pid", pid}}).at("wait_status");
+    return status.is_null() ? std::nullopt : std::optional(status.get<int>());
+  } catch (const WorkerLost&) {
+    // The kernel kills the workers of a server that has gone.
+    return SIGKILL;
+  }
+}
+
+}  // namespace fmoe
