@@ -11,14 +11,14 @@ namespace {
 class BackendSearch {
  public:
   BackendSearch(const ServeCommand& command, const BlockTrials& trials, const Target& target,
-                const RunOptions& options, const std::vector<Outcome>& earlier)
+                const RunOptions& options, const std::vector<Outcome>& earlier, LayerWorker& worker)
       : m_command(command),
         m_serve(serve_options_of(command.layout.engine)),
         m_trials(trials),
         m_target(target),
         m_options(options),
         m_earlier(earlier),
-        m_worker(target, options.python, command.layout.engine, command.layout.ggml) {}
+        m_worker(worker) {}
 
   SearchResults run() {
     const bool failed = attempt(m_command.backend, m_command.eager) == ServedStatus::fail;
@@ -94,7 +94,7 @@ class BackendSearch {
   const Target& m_target;
   const RunOptions& m_options;
   const std::vector<Outcome>& m_earlier;
-  LayerWorker m_worker;
+  LayerWorker& m_worker;
   std::vector<std::string> m_offered;
   bool m_uses_graphs = false;
   SearchResults m_results;
@@ -103,8 +103,9 @@ class BackendSearch {
 }  // namespace
 
 SearchResults search_backends(const ServeCommand& command, const BlockTrials& trials, const Target& target,
-                              const RunOptions& options, const std::vector<Outcome>& earlier) {
-  return BackendSearch(command, trials, target, options, earlier).run();
+                              const RunOptions& options, const std::vector<Outcome>& earlier,
+                              LayerWorker& worker) {
+  return BackendSearch(command, trials, target, options, earlier, worker).run();
 }
 
 }  // namespace fmoe

@@ -15,6 +15,7 @@ struct SearchResults {
 // Checks what the command would run on one device. If that fails, or `earlier` holds a failure of it that
 // still stands, tries the engine's other back ends until one passes, and then eager mode.
 SearchResults search_backends(const ServeCommand& command, const BlockTrials& trials, const Target& target,
-                              const RunOptions& options, const std::vector<Outcome>& earlier);
+                              const RunOptions& options, const std::vector<Outcome>& earlier,
+                              LayerWorker& worker);
 
 }  // namespace fmoe

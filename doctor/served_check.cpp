@@ -1,5 +1,6 @@
 #include "doctor/served_check.hpp"
 
+#include <future>
 #include <mutex>
 
 #include <fmt/format.h>
@@ -72,38 +73,55 @@ std::optional<std::string> why_undrivable(const ServeCommand& command, const Mod
   return setup.targets.front().emulated() ? why_too_large_for_processor(model.layer) : std::nullopt;
 }
 
-// One for each target. The checkpoint and its reference are made once, and the devices run side by side.
+struct DrawnLayers {
+  BlockTrials trials;
+  std::optional<std::string> obstacle;
+};
+
+DrawnLayers draw_layers(const Layout& layout, const Model& model, const Target& target, uint64_t seed) {
+  try {
+    BlockTrials trials;
+    for (Model& kind : kinds_to_check(model)) {
+      kind.layer.on_ggml_gpu = takes_ggml_gpu_kernels(kind.layer, target);
+      trials.push_back(std::make_unique<BlockTrial>(kind, seed, target.request.cache_directory));
+    }
+    add_gradients(layout, seed, trials);
+    return {std::move(trials)};
+  } catch (const std::bad_alloc&) {
+    return {.obstacle = "there is not enough host memory to draw its experts"};
+  } catch (const std::runtime_error& error) {
+    return {.obstacle = error.what()};
+  } catch (const std::invalid_argument& error) {
+    return {.obstacle = error.what()};
+  }
+}
+
+// One for each target. The checkpoint and its reference are made once, while the engine is imported. The
+// devices then run side by side, and share what it compiles.
 std::vector<SearchResults> search_on_each(const ServeCommand& command, const Model& model, const Setup& setup,
                                           const RunOptions& run, const Recorder& recorder) {
   std::vector<SearchResults> results(setup.targets.size());
   if (std::ranges::none_of(setup.targets, &Target::usable)) return results;
-  std::optional<std::string> obstacle = why_undrivable(command, model, setup);
-  BlockTrials trials;
-  try {
-    run.progress(0, 1, "drawing the weights of " + model.name);
-    for (Model& kind : obstacle ? std::vector<Model>{} : kinds_to_check(model)) {
-      kind.layer.on_ggml_gpu = takes_ggml_gpu_kernels(kind.layer, setup.targets.front());
-      trials.push_back(
-          std::make_unique<BlockTrial>(kind, run.seed, setup.targets.front().request.cache_directory));
-    }
-    add_gradients(command.layout, run.seed, trials);
-  } catch (const std::bad_alloc&) {
-    obstacle = "there is not enough host memory to draw its experts";
-  } catch (const std::runtime_error& error) {
-    obstacle = error.what();
-  } catch (const std::invalid_argument& error) {
-    obstacle = error.what();
-  }
-  std::vector<std::vector<Outcome>> earlier;
-  for (const Target& target : setup.targets) earlier.push_back(recorder.earlier_outcomes(target.report.uuid));
+  const std::optional<std::string> undrivable = why_undrivable(command, model, setup);
+  run.progress(0, 1, "drawing the weights of " + model.name);
+  const std::shared_future<DrawnLayers> drawing = std::async(std::launch::async | std::launch::deferred, [&] {
+    return undrivable ? DrawnLayers{.obstacle = undrivable}
+                      : draw_layers(command.layout, model, setup.targets.front(), run.seed);
+  });
+  FirstRuns first_runs;
   parallel_for(results.size(), results.size(), [&](size_t i) {
     const Target& target = setup.targets[i];
     if (!target.usable()) return;
-    if (!obstacle) {
-      results[i] = search_backends(command, trials, target, run, earlier[i]);
+    LayerWorker worker(target, run.python, command.layout.engine, command.layout.ggml);
+    if (results.size() > 1) worker.share_compiles(first_runs);
+    if (!undrivable) worker.start_early();
+    const DrawnLayers& drawn = drawing.get();
+    if (!drawn.obstacle) {
+      results[i] = search_backends(command, drawn.trials, target, run,
+                                   recorder.earlier_outcomes(target.report.uuid), worker);
     } else {
-      results[i].served = {command.untried(target.report.id)};
-      results[i].served.back().reason = *obstacle;
+      results[i] = {.served = {command.untried(target.report.id)}, .wedged = worker.wedged};
+      results[i].served.back().reason = *drawn.obstacle;
     }
   });
   run.progress(0, 0, "");

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "core/hash.hpp"
 #include "harness/ggml/session.hpp"
 #include "harness/obstacles.hpp"
 #include "python/embedded_worker.hpp"
@@ -39,7 +40,31 @@ Command LayerWorker::command() const {
   return ggml_worker_command(*m_ggml, m_target.ggml ? m_target.ggml->plugin : "", m_switches);
 }
 
+std::optional<std::string> LayerWorker::start() {
+  const LayerReply opened = exchange({opening_request()}, kStartSeconds);
+  if (opened.status != Status::pass) {
+    stop();
+    return m_engine + " could not be started: " + opened.detail;
+  }
+  m_has_started = true;
+  return std::nullopt;
+}
+
+void LayerWorker::start_early() {
+  // ggml's worker starts at once, and with switches that depend on the back end.
+  if (!m_ggml) m_early_failure = start();
+}
+
 LayerReply LayerWorker::ask(const Message& message, double seconds) {
+  std::promise<void> lead;
+  if (m_first_runs != nullptr) {
+    const size_t batch = message.blobs.empty() ? 0 : message.blobs.front().size();
+    lead = m_first_runs->lead_or_follow(m_loaded + dump_json(message.header) + std::to_string(batch));
+  }
+  return exchange(message, seconds);
+}
+
+LayerReply LayerWorker::exchange(const Message& message, double seconds) {
   LayerReply reply;
   try {
     if (!m_process) m_process = start_worker(command());
@@ -69,14 +94,10 @@ LayerReply LayerWorker::load(const Json& request, const Buffer& pool) {
   m_has_decoded = false;
   const Variables switches = m_ggml ? ggml_switches_for(request.at("backend")) : Variables{};
   if (std::exchange(m_switches, switches) != switches) stop();
-  if (!m_process) {
-    const LayerReply opened = ask({opening_request()}, kStartSeconds);
-    if (opened.status != Status::pass) {
-      stop();
-      return {.detail = m_engine + " could not be started: " + opened.detail};
-    }
-    m_has_started = true;
-  }
+  std::optional<std::string> failure = std::exchange(m_early_failure, std::nullopt);
+  if (!m_process && !failure) failure = start();
+  if (failure) return {.detail = *failure};
+  m_loaded = digest(dump_json(request));
   Json header = request;
   header["do"] = "load";
   return ask({header, {pool}}, kStartSeconds);

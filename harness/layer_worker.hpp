@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/process.hpp"
+#include "harness/first_runs.hpp"
 #include "harness/targets.hpp"
 #include "spec/footprint.hpp"
 #include "suites/layer/envelope.hpp"
@@ -43,6 +44,12 @@ class LayerWorker {
               std::optional<GgmlInstallation> ggml = std::nullopt)
       : m_target(target), m_python(std::move(python)), m_engine(std::move(engine)), m_ggml(std::move(ggml)) {}
 
+  // Imports a Python engine now, so that the caller can draw the weights meanwhile. `load` tells of a
+  // failure.
+  void start_early();
+  // With the workers of the other devices.
+  void share_compiles(FirstRuns& first_runs) { m_first_runs = &first_runs; }
+
   LayerReply load(const Json& request, const Buffer& pool);
   LayerReply capture(const std::vector<int>& sizes);
   LayerReply call(const LayerCall& call, const std::vector<int32_t>& rows, double seconds);
@@ -62,6 +69,9 @@ class LayerWorker {
   bool wedged = false;
 
  private:
+  // Returns why it could not be started.
+  std::optional<std::string> start();
+  LayerReply exchange(const Message& message, double seconds);
   Json opening_request() const;
   Command command() const;
 
@@ -72,6 +82,9 @@ class LayerWorker {
   Variables m_switches;  // That ggml's worker is started with.
   std::set<unsigned> m_called_octaves;
   std::unique_ptr<WorkerProcess> m_process;
+  std::optional<std::string> m_early_failure;
+  FirstRuns* m_first_runs = nullptr;
+  std::string m_loaded;  // The last request to load.
   bool m_has_started = false;
   bool m_has_decoded = false;
 };

@@ -178,9 +178,13 @@ StampChanges changes_in(const std::string& folder, const std::string& packed) {
 Stamps take_stamps(const Footprint& footprint, const Variables& variables, const Settled& settled) {
   std::map<std::string, FileStamps> folders;
   Stamps stamps;
-  for (const fs::path path : footprint.files) {
+  const std::vector<fs::path> paths(footprint.files.begin(), footprint.files.end());
+  std::vector<std::string> of_paths(paths.size());
+  parallel_for(paths.size(), kThreads, [&](size_t i) { of_paths[i] = stamp_of_file(paths[i], settled); });
+  for (size_t i = 0; i < paths.size(); ++i) {
+    const fs::path& path = paths[i];
     if (!path.has_filename()) continue;
-    folders[path.parent_path()][path.filename()] = stamp_of_file(path, settled);
+    folders[path.parent_path()][path.filename()] = of_paths[i];
     if (const std::string stem = library_stem(path.filename()); !stem.empty())
       stamps.others[std::string(kLibrary) + stem];
   }

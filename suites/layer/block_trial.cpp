@@ -7,6 +7,7 @@
 #include <fmt/format.h>
 
 #include "core/hash.hpp"
+#include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "formats/codes.hpp"
 #include "reference/bf16.hpp"
@@ -80,23 +81,33 @@ std::optional<WrongRows> BlockTrial::judge(std::span<const int32_t> rows, const 
   if (output.size() != rows.size() * hidden * sizeof(uint16_t))
     return WrongRows{
         fmt::format("its output has {} bytes for {}", output.size(), count_of(rows.size(), "token"))};
-  // A long batch repeats each token many times, and nearly always with the same bits.
-  std::vector<std::span<const uint16_t>> last_right(m_pool.tokens.size());
-  std::vector<float> values(hidden);
+  std::vector<std::vector<size_t>> rows_of_token(m_pool.tokens.size());
+  for (size_t row = 0; row < rows.size(); ++row) {
+    if (const size_t token = rows[row]; token < rows_of_token.size()) rows_of_token[token].push_back(row);
+  }
+  // Judging a value takes about as long as this many simple operations.
+  constexpr size_t kOperationsForValue = 32;
+  const size_t threads =
+      threads_for(std::min(rows.size(), 2 * rows_of_token.size()) * hidden * kOperationsForValue);
+  std::vector<std::optional<std::string>> problems(rows.size());
+  parallel_for(rows_of_token.size(), threads, [&](size_t token) {
+    // A long batch repeats each token many times, and nearly always with the same bits.
+    const uint16_t* last_right = nullptr;
+    std::vector<float> values(hidden);
+    for (const size_t row : rows_of_token[token]) {
+      const std::span<const uint16_t> bits = output.as<uint16_t>().subspan(row * hidden, hidden);
+      if (last_right != nullptr && std::memcmp(bits.data(), last_right, bits.size_bytes()) == 0) continue;
+      decode_hidden(m_layer, bits, values);
+      for (size_t h = 0; h < hidden && !others.empty(); ++h) values[h] += others[token * hidden + h];
+      problems[row] = m_judges.at(inputs)[token](values);
+      if (!problems[row]) last_right = bits.data();
+    }
+  });
   std::vector<bool> wrong(rows.size());
   std::string first;
   for (size_t row = 0; row < rows.size(); ++row) {
-    const size_t token = rows[row];
-    const std::span<const uint16_t> bits = output.as<uint16_t>().subspan(row * hidden, hidden);
-    if (token >= last_right.size()) continue;
-    if (!last_right[token].empty() &&
-        std::memcmp(bits.data(), last_right[token].data(), bits.size_bytes()) == 0)
-      continue;
-    decode_hidden(m_layer, bits, values);
-    for (size_t h = 0; h < hidden && !others.empty(); ++h) values[h] += others[token * hidden + h];
-    const std::optional<std::string> problem = m_judges.at(inputs)[token](values);
+    const std::optional<std::string>& problem = problems[row];
     wrong[row] = problem.has_value();
-    if (!problem) last_right[token] = bits;
     if (problem && first.empty()) first = fmt::format("token {}: {}", row, *problem);
   }
   if (first.empty()) return std::nullopt;

@@ -2,6 +2,7 @@ import torch
 from torch.nn import functional
 
 from .. import BEHAVIOURS
+from ..compiling import compile_once
 from ..kernel.triton.moe_align import moe_align_block_size  # noqa: F401
 
 GATES = {
@@ -12,6 +13,7 @@ GATES = {
 
 
 def fused_topk(hidden_states, gating_output, topk, renormalize, num_token_non_padded=None):
+    compile_once(f"topk-{gating_output.shape[1]}-{topk}")
     weights, ids = gating_output.softmax(-1).topk(topk)
     if num_token_non_padded is not None:
         ids[int(num_token_non_padded) :] = -1
