@@ -132,7 +132,7 @@ void CpuExperts::for_pieces(size_t vectors, size_t length,
 // Short enough to stay in cache for an expert's other routes, and for the threads to finish together.
 int64_t CpuExperts::rows_of_task(const MatrixShape& shape) const {
   constexpr int64_t kBytes = 64 << 10;
-  if (shape.format->codes().transposed) return m_slices > 1 ? 512 : 128;
+  if (shape.format->codes().transposed) return m_slices > 1 ? 1024 : 128;
   return std::clamp<int64_t>(kBytes * shape.rows / shape.data_bytes() / 8 * 8, 8, 256);
 }
 
