@@ -74,7 +74,11 @@ Json try_behaviour(const Installation& installation, const Host& host, const Exa
       return try_builders(python, builds);
     });
   }
-  if (trials.indices.empty()) return probes.run();
+  if (trials.indices.empty()) {
+    // As on a login node or in an image's build. The other packages may rightly need a driver to be imported.
+    if (examination.opens_devices && !facts["torch"].is_null()) ask("stack", Json::object());
+    return probes.run();
+  }
   trials.pin_bound_mib = pin_bound_mib(facts["system"], trials.indices.size());
   const bool torch_fits = text_at(facts, "/torch/vendor") == (trials.backend == "hip" ? "amd" : "nvidia");
   if (torch_fits) ask("stack", {{"index", trials.indices.front()}});

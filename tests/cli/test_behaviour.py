@@ -146,6 +146,12 @@ def test_a_torch_that_cannot_start_is_named(doctor):
     assert "planted" in alarms(report)["stack-unusable"]["message"]
 
 
+@pytest.mark.parametrize("source", ["", "raise OSError('planted')"])
+def test_a_torch_that_cannot_be_imported_is_named_with_no_gpu(doctor, source):
+    report = try_packages(doctor, {**TORCH, f"{SITE}/torch/__init__.py": source}, STAND_IN_INIT="100")
+    assert ("planted" in alarms(report).get("stack-unusable", {}).get("message", "")) == bool(source)
+
+
 def test_a_c_compiler_that_fails_explains_triton(doctor):
     report = try_packages(
         doctor, {**TORCH, **TRITON, "bin/cc": FAILING_TOOL}, CC=doctor.home / "packages/bin/cc"

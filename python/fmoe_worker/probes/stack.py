@@ -59,6 +59,8 @@ def _histogram_is_wrong(torch: Any, request: Header) -> bool:
 
 def probe(request: Header) -> Header:
     torch = importlib.import_module("torch")
+    if "index" not in request:
+        return {}
     torch.cuda.set_device(request["index"])
     # A second runtime does not know the first one's streams, and only the default one hides that.
     torch.cuda.set_stream(torch.cuda.Stream())
