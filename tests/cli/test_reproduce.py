@@ -44,6 +44,8 @@ def test_a_plugins_fault_is_shrunk_and_its_script_follows_the_file(doctor):
     shutil.copy(doctor.home / "fixed.py", doctor.home / "mine.py")
     found.run(0)
     assert "Cannot run" in found.run(2, "gone.py")
+    (doctor.home / "silent.py").write_text(PLUGIN.format(fault="return ()"))
+    assert "expected 1 outputs, actual 0" in found.run(1, doctor.home / "silent.py")
 
     again = doctor("reproduce", "report.json", "--out", "again", expect=3)
     assert "did not fail again" in again.stdout and not list((doctor.home / "again").iterdir())

@@ -9,6 +9,9 @@ import torch
 
 def judge_values(outputs: Sequence[torch.Tensor], right: dict[str, torch.Tensor]) -> bool:
     """Each value must lie between two bounds, which allow for rounding. NaN bounds allow anything."""
+    if len(outputs) < len(right):
+        print(f"expected {len(right)} outputs, actual {len(outputs)}")
+        return False
     for output, (name, bounds) in zip(outputs, sorted(right.items())):
         low, high = bounds.unbind(-1)
         actual = output.float().reshape(low.shape)
