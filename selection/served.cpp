@@ -29,8 +29,11 @@ std::string gap_in_model(const DeviceRecord& known) {
 std::string gap_behind_failure(const ServeCommand& command, const DeviceRecord& known) {
   const Served* own = result_for(command, known.served);
   if (own == nullptr || own->status != ServedStatus::fail) return "";
-  if (known.complete && !own->cut_short && reaches_longest_batch(*own, command)) return gap_in_model(known);
-  return own->impl() + " did not run all of its cases; check --accept goes on past wrong values";
+  if (!known.complete || own->cut_short)
+    return own->impl() + " did not run all of its cases; check --accept goes on past wrong values";
+  if (!reaches_longest_batch(*own, command))
+    return fmt::format("{} was checked only up to {} tokens; see --max-tokens", own->impl(), own->max_tokens);
+  return gap_in_model(known);
 }
 
 // The first way to start the engine that has passed on every device, with graphs if there is one.

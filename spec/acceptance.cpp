@@ -25,7 +25,7 @@ Acceptance read_acceptance(const Json& entry) {
       .required("until", one.until)
       .finish();
   one = {trim(one.match), trim(one.reason), trim(one.until)};
-  if (one.match.find_first_not_of("*?/") == std::string::npos)
+  if (one.match.find_first_not_of("*?/=,.") == std::string::npos)
     throw std::invalid_argument("'match' must name something, or it would hide every new failure");
   if (one.reason.empty()) throw std::invalid_argument("'reason' is empty");
   if (!is_calendar_day(one.until))

@@ -84,6 +84,7 @@ GOOD = {"match": "router/*", "reason": "r", "until": "2027-03-31"}
         ({**GOOD, "until": "31/03/2027"}, "'until' must be a day"),
         ({**GOOD, "reason": " "}, "'reason' is empty"),
         ({**GOOD, "match": "*/*"}, "every new failure"),
+        ({**GOOD, "match": "*=*"}, "every new failure"),
         ({**GOOD, "match": 7}, "'match' cannot be 7"),
         ({**GOOD, "expires": "2027-03-31"}, "unknown key"),
         ({"match": "router/*", "reason": "r"}, "'until' is missing"),
