@@ -2,18 +2,26 @@
 
 #include <csignal>
 
-#include "spec/report.hpp"
+#include "harness/run_options.hpp"
 
 namespace fmoe {
 
-std::unique_ptr<Worker> ForkServer::fork() {
+std::unique_ptr<Worker> ForkServer::open_worker(const Json& request, Json& reply, Footprint& footprint) {
   try {
     if (!has_imported()) return nullptr;
-    return std::make_unique<WorkerProcess>(m_process.command(), std::bind_front(&ForkServer::start, this));
-  } catch (const WorkerLost&) {
-    // Whatever it was, an ordinary worker meets it too, and is blamed or excused as usual.
-    return nullptr;
+    auto worker =
+        std::make_unique<WorkerProcess>(m_process.command(), std::bind_front(&ForkServer::start, this));
+    Json opened = worker->request({request}, deadline_in(kStartSeconds)).header;
+    if (opened.at("status") == Status::pass) {
+      footprint.add(opened.at("footprint"));
+      reply = std::move(opened);
+      return worker;
+    }
+  } catch (const WorkerLost& lost) {
+    if (lost.survived_kill) throw;
   }
+  // Unless forking was the cause, an ordinary worker meets it too, and is blamed or excused as usual.
+  return nullptr;
 }
 
 bool ForkServer::has_imported() {

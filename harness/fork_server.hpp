@@ -1,6 +1,7 @@
 #pragma once
 
 #include "harness/kept_process.hpp"
+#include "spec/footprint.hpp"
 
 namespace fmoe {
 
@@ -11,9 +12,10 @@ class ForkServer {
   // `open` is the first request of any of those workers.
   ForkServer(const Command& command, Json open) : m_process(command), m_open(std::move(open)) {}
 
-  // The worker must not outlive this. Null if it has to be started in the usual way: the import failed, or
-  // did what a fork cannot inherit, or the server has gone.
-  std::unique_ptr<Worker> fork();
+  // Forks a worker, which must not outlive this, and has it open its device. Null, with no `reply`, if it has
+  // to be started in the usual way: the import failed, or did what a fork cannot inherit, or the server has
+  // gone. Throws WorkerLost only for a worker that survived SIGKILL.
+  std::unique_ptr<Worker> open_worker(const Json& request, Json& reply, Footprint& footprint);
 
  private:
   bool has_imported();

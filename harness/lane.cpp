@@ -122,10 +122,12 @@ void LaneRunner::open(CaseResult& result) {
   Json reply;
   try {
     if (m_lane.process) m_worker = m_lane.process->add_session();
-    if (m_lane.fork_server) m_worker = m_lane.fork_server->fork();
-    if (!m_worker) m_worker = start_worker(m_lane.command);
-    Deadline deadline(kStartSeconds);
-    reply = ask_worker(*m_worker, {request}, deadline, &results.footprint).header;
+    if (m_lane.fork_server) m_worker = m_lane.fork_server->open_worker(request, reply, results.footprint);
+    if (reply.is_null()) {
+      if (!m_worker) m_worker = start_worker(m_lane.command);
+      Deadline deadline(kStartSeconds);
+      reply = ask_worker(*m_worker, {request}, deadline, &results.footprint).header;
+    }
   } catch (const WorkerLost& lost) {
     if (m_lane.process && !lost.started) throw Obstacle(lost.what());
     if (!m_lane.is_python || lost.survived_kill) throw;

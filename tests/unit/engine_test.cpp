@@ -57,9 +57,12 @@ TEST_F(ForkedEngine, IsImportedOnceAndAWorkersCrashIsItsOwn) {
   }));
 }
 
-TEST_F(ForkedEngine, IsStartedAsUsualIfItsImportStartsAThread) {
-  EXPECT_GE(imports_of_check("starts-a-thread"), 3U);
-  EXPECT_EQ(statuses_of("freetoken.dispatch"), std::set{Status::pass});
+TEST_F(ForkedEngine, IsStartedAsUsualIfAForkCannotInheritItsImport) {
+  for (const char* behaviour : {"starts-a-thread", "breaks-in-a-fork"}) {
+    EXPECT_GE(imports_of_check(behaviour), 3U) << behaviour;
+    EXPECT_EQ(statuses_of("freetoken.dispatch"), std::set{Status::pass}) << behaviour;
+    EXPECT_EQ(std::ranges::count(results.findings, "engine-unusable", &Finding::id), 0) << behaviour;
+  }
 }
 
 TEST_F(Engine, AFoldWithNoSwitchIsUnsafe) {

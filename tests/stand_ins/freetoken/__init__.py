@@ -23,6 +23,9 @@ if "STAND_IN_IMPORTS" in os.environ:
 if "starts-a-thread" in BEHAVIOURS:
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 
+if "breaks-in-a-fork" in BEHAVIOURS:
+    os.register_at_fork(after_in_child=lambda: delattr(torch, "set_num_threads"))
+
 if "dies-on-release" in BEHAVIOURS:
     # The first call makes room for a benchmark's weights, and the second lets them go.
     _calls = iter((lambda: None, os.abort))
