@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/hash.hpp"
+#include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "harness/fork_server.hpp"
 #include "harness/shared_process.hpp"
@@ -473,11 +474,14 @@ size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, 
 
 std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options, size_t cores,
                             size_t host_bytes) {
+  std::vector<std::vector<Track>> of_targets(targets.size());
+  parallel_for(targets.size(), cores, [&](size_t i) {
+    if (targets[i].usable())
+      of_targets[i] =
+          Schedule(targets[i], options, cores / targets.size(), host_bytes / targets.size()).tracks();
+  });
   std::vector<Track> tracks;
-  for (const Target& target : targets) {
-    if (!target.usable()) continue;
-    const std::vector<Track> own =
-        Schedule(target, options, cores / targets.size(), host_bytes / targets.size()).tracks();
+  for (const std::vector<Track>& own : of_targets) {
     tracks.resize(std::max(tracks.size(), own.size()));
     // Devices keep in step, so that they share their references.
     for (size_t track = 0; track < own.size(); ++track) {
