@@ -1,5 +1,5 @@
 fmoe_layer(kernels USES spec runtime SOURCES
-  activation.cpp align.cpp experts.cpp formats.cpp launcher.cpp lora.cpp router.cpp
+  activation.cpp align.cpp experts.cpp formats.cpp launcher.cpp lora.cpp router.cpp wide_experts.cpp
   cpu/cpu_experts.cpp cpu/isa.cpp cpu/row_inputs.cpp cpu/rows_scalar.cpp cpu/thread_pool.cpp
   executor/capture_probe.cpp executor/coordinator.cpp executor/executor.cpp executor/handshake.cpp
   executor/hybrid.cpp)

@@ -6,7 +6,9 @@
 #include "core/names.hpp"
 #include "kernels/activation.hpp"
 #include "kernels/align.hpp"
+#include "kernels/device/q4_slots.cuh"
 #include "kernels/formats.hpp"
+#include "kernels/wide_experts.hpp"
 
 namespace fmoe {
 namespace {
@@ -31,23 +33,32 @@ struct Tiling {
   int threads;
   size_t shared_bytes = 0;
   Start start = Start::in_order;
-  int pieces = 1;  // Of `units_per_block`, that a block takes in turn.
-  bool arranges_outputs = false;
 };
 
 void launch_tiled(Launcher& launcher, const std::string& program, const std::string& kernel,
                   const Tiling& tiling, ExpertsArguments a) {
-  a.tiles = ceil_div(tiling.width, tiling.units_per_block * tiling.pieces);
-  a.pieces = tiling.pieces;
+  a.tiles = ceil_div(tiling.width, tiling.units_per_block);
   launcher.launch(program, kernel, tiling.rows * a.tiles, tiling.threads, tiling.shared_bytes, a,
                   tiling.start);
+}
+
+enum class Kernels { portable, decode, narrow, wide };
+
+// The size of the blocks that the routes are aligned to.
+int block_routes(const ExpertsShape& shape, Kernels kernels) {
+  if (kernels == Kernels::portable) return kPortableRoutes;
+  if (kernels == Kernels::decode) return kTile;
+  return kernels == Kernels::narrow ? kNarrowPrefill.routes : wide_block_routes(shape);
 }
 
 // The layer's alignment, and where each scratch array lies in the workspace.
 class Layer {
  public:
-  Layer(const ExpertsShape& shape, const AlignPath& align, int block)
-      : m_shape(shape), m_align(align), m_alignment{shape.tokens, shape.top_k, shape.experts, block} {}
+  Layer(const ExpertsShape& shape, Kernels kernels)
+      : m_shape(shape),
+        m_kernels(kernels),
+        m_align(kernels == Kernels::portable ? kAlignPortable : kAlignTuned),
+        m_alignment{shape.tokens, shape.top_k, shape.experts, block_routes(shape, kernels)} {}
 
   size_t workspace_bytes() const { return m_end; }
 
@@ -93,38 +104,67 @@ class Layer {
     const auto stage = [&](const char* name, const Tiling& tiling) {
       launch_tiled(launcher, "experts_" + format, format + "_" + path + name, tiling, a);
     };
-    const int block = m_own.input_block;
-    const auto quantize = [&](const bf16* values, bf16* quantized, int64_t count) {
-      constexpr int kThreads = 64;
-      const bool portable = path == "portable";
-      launcher.launch(
-          "experts_" + format, format + (portable ? "_portable_quantize" : "_tuned_quantize"),
-          static_cast<int>(ceil_div<int64_t>(count, kThreads * (portable ? block : 8))), kThreads, 0,
-          QuantizeArguments{values, quantized, reinterpret_cast<float*>(workspace + m_input_scales), count},
-          portable ? Start::in_order : Start::early);
-      return quantized;
-    };
+    const bool portable = path == "portable";
     const auto arrange = [&](const bf16* values, int rows, int depth) {
       constexpr int kThreads = 256;
-      if (m_arranged_bytes == 0) return;
+      if (arranged_bytes() == 0) return;
       auto* arranged = reinterpret_cast<bf16*>(workspace + m_arranged);
       launcher.launch("experts_" + format, format + "_" + path + "_arrange",
                       static_cast<int>(ceil_div<size_t>(arranged_values(rows, depth) / kTileDepth, kThreads)),
                       kThreads, 0, ArrangeArguments{values, arranged, rows, depth}, Start::early);
       a.arranged = arranged;
     };
-    if (block > 0)
-      a.x = quantize(a.x, reinterpret_cast<bf16*>(workspace + m_quantized_x), int64_t{a.tokens} * a.hidden);
+    a.x = quantized_x(launcher, portable, a, workspace);
     arrange(a.x, a.tokens, a.hidden);
     stage("_gate_up", gate_up);
-    if (block > 0) quantize(a.activations, a.activations, int64_t{a.routes} * a.intermediate);
-    if (!gate_up.arranges_outputs) arrange(a.activations, a.routes, a.intermediate);
+    quantize(launcher, portable, a.activations, a.activations, int64_t{a.routes} * a.intermediate, workspace);
+    arrange(a.activations, a.routes, a.intermediate);
     stage("_down", down);
   }
 
+  // The same on Hopper's wide kernel.
+  void project_wide(Launcher& launcher, ExpertsArguments a, std::byte* workspace) const {
+    a.x = quantized_x(launcher, false, a, workspace);
+    const WideScratch scratch{reinterpret_cast<bf16*>(workspace + m_arranged),
+                              reinterpret_cast<int*>(workspace + m_counters)};
+    fmoe::project_wide(launcher, m_shape, a, most_blocks(), scratch, [&](int64_t count) {
+      quantize(launcher, false, a.activations, a.activations, count, workspace);
+    });
+  }
+
  private:
+  // Does nothing for a format that takes its inputs as they are.
+  void quantize(Launcher& launcher, bool portable, const bf16* values, bf16* quantized, int64_t count,
+                std::byte* workspace) const {
+    if (m_own.input_block == 0) return;
+    const int threads = m_kernels == Kernels::wide ? 256 : 64;
+    const std::string format = name_of(m_shape.format);
+    launcher.launch(
+        "experts_" + format, format + (portable ? "_portable_quantize" : "_tuned_quantize"),
+        static_cast<int>(ceil_div<int64_t>(count, threads * (portable ? m_own.input_block : 8))), threads, 0,
+        QuantizeArguments{values, quantized, reinterpret_cast<float*>(workspace + m_input_scales), count},
+        portable ? Start::in_order : Start::early);
+  }
+
+  const bf16* quantized_x(Launcher& launcher, bool portable, const ExpertsArguments& a,
+                          std::byte* workspace) const {
+    if (m_own.input_block == 0) return a.x;
+    auto* quantized = reinterpret_cast<bf16*>(workspace + m_quantized_x);
+    quantize(launcher, portable, a.x, quantized, static_cast<int64_t>(m_x_count), workspace);
+    return quantized;
+  }
+
   static size_t arranged_values(size_t rows, int depth) {
     return rows * ceil_div(depth, kDecodeDepth) * kDecodeDepth;
+  }
+
+  // Only prefill over packed weights has its inputs arranged. The wide kernel writes its activations that
+  // way.
+  size_t arranged_bytes() const {
+    if (!m_own.packed || (m_kernels != Kernels::narrow && m_kernels != Kernels::wide)) return 0;
+    const size_t routes = m_kernels == Kernels::narrow ? m_shape.routes() : 0;
+    return sizeof(bf16) * std::max(arranged_values(m_shape.tokens, m_shape.hidden),
+                                   arranged_values(routes, m_shape.intermediate));
   }
 
   size_t reserve(size_t bytes) {
@@ -134,6 +174,7 @@ class Layer {
   }
 
   ExpertsShape m_shape;
+  Kernels m_kernels;
   const OwnFormat& m_own = own_format(m_shape.format);
   const AlignPath& m_align;
   AlignShape m_alignment;
@@ -142,20 +183,16 @@ class Layer {
   size_t m_expert_ids = reserve(sizeof(int32_t) * m_alignment.block_capacity());
   size_t m_num_post_pad = reserve(sizeof(int32_t));
   size_t m_align_workspace = reserve(m_align.workspace_bytes(m_alignment));
-  size_t m_activations = reserve(sizeof(bf16) * m_shape.routes() * m_shape.intermediate);
+  size_t m_counters = reserve(m_kernels == Kernels::wide ? sizeof(int) * wide_counters(most_blocks()) : 0);
+  size_t m_activations =
+      reserve(sizeof(bf16) * m_shape.routes() * wide_pitch(m_shape.format, m_shape.intermediate));
   size_t m_route_outputs = reserve(sizeof(bf16) * m_shape.routes() * m_shape.hidden);
   size_t m_x_count = static_cast<size_t>(m_shape.tokens) * m_shape.hidden;
   size_t m_a_count = static_cast<size_t>(m_shape.routes()) * m_shape.intermediate;
   size_t m_quantized_x = reserve(m_own.input_block > 0 ? sizeof(bf16) * m_x_count : 0);
   size_t m_input_scales =
       reserve(m_own.inputs == InputType::int8 ? sizeof(float) * std::max(m_x_count, m_a_count) / 32 : 0);
-  // Only the packed prefill has its inputs arranged.
-  size_t m_arranged_bytes = m_own.packed && m_alignment.block > kTile
-                                ? sizeof(bf16) * std::max(arranged_values(m_shape.tokens, m_shape.hidden),
-                                                          arranged_values(m_shape.routes(),
-                                                                          m_shape.intermediate))
-                                : 0;
-  size_t m_arranged = reserve(m_arranged_bytes);
+  size_t m_arranged = reserve(arranged_bytes());
 };
 
 // Decode while most experts' routes fit in one tile. A second pass over packed weights is cheaper than a
@@ -165,25 +202,19 @@ bool is_decode(const ExpertsShape& shape) {
   return shape.tokens <= kTile || shape.routes() <= routes_of_expert * shape.experts;
 }
 
+Kernels tuned_kernels(const ExpertsShape& shape, bool is_hopper) {
+  if (is_hopper) return is_decode(shape) && !wide_beats_decode(shape) ? Kernels::decode : Kernels::wide;
+  return is_decode(shape) ? Kernels::decode : Kernels::narrow;
+}
+
 // Without it there is a block for every route, and most are idle where experts repeat. They take issue slots
 // from unpacking.
-bool needs_alignment(const ExpertsShape& shape) {
+bool needs_alignment(const ExpertsShape& shape, Kernels kernels) {
   const int most = own_format(shape.format).packed
                        ? std::clamp(shape.experts / 2, kTile, kMostUnalignedRoutes)
                        : kMostUnalignedRoutes;
-  return !is_decode(shape) || shape.routes() > most;
+  return kernels != Kernels::decode || shape.routes() > most;
 }
-
-PrefillShape prefill_shape(Format format, bool wide) {
-  PrefillShape shape = wide ? kWidePrefill : kNarrowPrefill;
-  if (own_format(format).scales_sums) shape.routes = kScaledPrefillRoutes;
-  return shape;
-}
-
-Layer tuned_layer(const ExpertsShape& shape, bool wide) {
-  return {shape, kAlignTuned, is_decode(shape) ? kTile : prefill_shape(shape.format, wide).routes};
-}
-Layer portable_layer(const ExpertsShape& shape) { return {shape, kAlignPortable, kPortableRoutes}; }
 
 // Few blocks need many waves each to fill the GPU. With many, each further wave only adds to the final sum.
 int most_decode_waves(Format format, int blocks, int pieces) {
@@ -198,12 +229,13 @@ Tiling decode_tiling(int wave, Format format, int groups, int width, int units_p
   const int most = most_decode_waves(format, groups * ceil_div(width, pairs * units_per_pair), pieces);
   // The fewest waves that finish the depth in as few rounds as the most would.
   const int waves = ceil_div(pieces, ceil_div(pieces, most));
-  const size_t shared_bytes = sizeof(float) * (kTile + pairs * waves * 2 * kTile * kTile);
+  size_t shared_bytes = sizeof(float) * (kTile + pairs * waves * 2 * kTile * kTile);
+  if (format == Format::q4_0) shared_bytes += size_t{2} * kTile * waves * kQ4SlotBytes;
   return {groups, width, pairs * units_per_pair, waves * wave, shared_bytes, Start::early};
 }
 
-Tiling prefill_tiling(int wave, Format format, const PrefillShape& shape, int blocks, int width,
-                      int units_per_wave) {
+Tiling narrow_tiling(int wave, Format format, int blocks, int width, int units_per_wave) {
+  const PrefillShape& shape = kNarrowPrefill;
   const size_t rows = size_t{2} * kTile * shape.waves;
   // The sums, and then each route's index and weight, take the place of the stages.
   size_t shared_bytes = sizeof(float) * shape.routes * (rows + kStagedPadding + 2);
@@ -214,20 +246,6 @@ Tiling prefill_tiling(int wave, Format format, const PrefillShape& shape, int bl
   return {blocks, width, units_per_wave * shape.waves, shape.waves * wave, shared_bytes, Start::early};
 }
 
-// Starting a block costs as much as a few chunks of the depth, so pieces with a short depth share one.
-Tiling fp8_wide_tiling(int wave, int blocks, int width, int units_per_wave, int depth) {
-  constexpr int kDepthOfBlock = 1024;
-  const int units = units_per_wave * kWidePrefill.waves;
-  const size_t shared_bytes = size_t{kFp8Stages} * kFp8StageBytes + sizeof(Fp8Routes);
-  return {.rows = blocks,
-          .width = width,
-          .units_per_block = units,
-          .threads = kWidePrefill.waves * wave,
-          .shared_bytes = shared_bytes,
-          .start = Start::early,
-          .pieces = std::max(kDepthOfBlock / depth, 1)};
-}
-
 bool is_rare_call() {
   static std::atomic<int> calls = 0;
   return ++calls % 60 == 0;
@@ -236,28 +254,23 @@ bool is_rare_call() {
 void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBuffers& buffers,
                   std::byte* workspace) {
   if (shape.tokens == 0) return;
-  const bool wide = launcher.has_wide_tiles("experts_" + name_of(shape.format));
-  const Layer layer = tuned_layer(shape, wide);
+  const Kernels kernels = tuned_kernels(shape, launcher.has_wide_tiles("experts_" + name_of(shape.format)));
+  const Layer layer(shape, kernels);
   ExpertsArguments a = layer.arguments(buffers, workspace);
   if (launcher.planted(KernelFault::rare_wrong_call) && is_rare_call()) a.activation.slope *= 1.25F;
-  const bool aligned = needs_alignment(shape);
+  const bool aligned = needs_alignment(shape, kernels);
   if (aligned) layer.align(launcher, a, workspace);
   const int groups = aligned ? layer.most_blocks() : a.routes;
   const int wave = launcher.wave();
-  if (is_decode(shape)) {
+  if (kernels == Kernels::decode) {
     layer.project(
         launcher, "decode", decode_tiling(wave, shape.format, groups, a.intermediate, kTile, a.hidden),
         decode_tiling(wave, shape.format, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
-  } else if (wide && own_format(shape.format).has_wide_fp8_prefill) {
-    Tiling gate_up = fp8_wide_tiling(wave, groups, a.intermediate, kTile, a.hidden);
-    gate_up.arranges_outputs = true;
-    layer.project(launcher, "wide", gate_up,
-                  fp8_wide_tiling(wave, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
+  } else if (kernels == Kernels::wide) {
+    layer.project_wide(launcher, a, workspace);
   } else {
-    const PrefillShape block = prefill_shape(shape.format, wide);
-    layer.project(launcher, wide ? "wide" : "narrow",
-                  prefill_tiling(wave, shape.format, block, groups, a.intermediate, kTile),
-                  prefill_tiling(wave, shape.format, block, groups, a.hidden, 2 * kTile), a, workspace);
+    layer.project(launcher, "narrow", narrow_tiling(wave, shape.format, groups, a.intermediate, kTile),
+                  narrow_tiling(wave, shape.format, groups, a.hidden, 2 * kTile), a, workspace);
   }
   const int threads = is_decode(shape) ? 64 : 128;
   launch_tiled(launcher, kCombineProgram, "experts_tuned_combine",
@@ -269,7 +282,7 @@ void launch_portable(Launcher& launcher, const ExpertsShape& shape, const Expert
   constexpr int kThreads = 64;
   constexpr int kCombineThreads = 256;
   if (shape.tokens == 0) return;
-  const Layer layer = portable_layer(shape);
+  const Layer layer(shape, Kernels::portable);
   ExpertsArguments a = layer.arguments(buffers, workspace);
   layer.align(launcher, a, workspace);
   layer.project(launcher, "portable", {layer.most_blocks(), a.intermediate, kThreads, kThreads},
@@ -293,8 +306,8 @@ const ExpertsPath kExpertsTuned = {
     .why_unsupported = why_tuned_unsupported,
     .workspace_bytes =
         [](const ExpertsShape& shape) {
-          return std::max(tuned_layer(shape, false).workspace_bytes(),
-                          tuned_layer(shape, true).workspace_bytes());
+          return std::max(Layer(shape, tuned_kernels(shape, false)).workspace_bytes(),
+                          Layer(shape, tuned_kernels(shape, true)).workspace_bytes());
         },
     .launch = launch_tuned,
 };
@@ -303,7 +316,8 @@ const ExpertsPath kExpertsPortable = {
     .name = "portable",
     .description = "plain loops, for any shape",
     .uses = "moe_align/portable",
-    .workspace_bytes = [](const ExpertsShape& shape) { return portable_layer(shape).workspace_bytes(); },
+    .workspace_bytes =
+        [](const ExpertsShape& shape) { return Layer(shape, Kernels::portable).workspace_bytes(); },
     .launch = launch_portable,
 };
 

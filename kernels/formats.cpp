@@ -21,15 +21,12 @@ std::span<const OwnFormat> own_format_table() {
        .rows = RowFormat::q4_0,
        .benchmark_model = "gemma-4-26b-a4b-q4_0",
        .inputs = InputType::int8,
-       .input_block = 32,
-       .scales_sums = true},
+       .input_block = 32},
       {.format = Format::nvfp4, .rows = RowFormat::nvfp4, .benchmark_model = "qwen3.5-35b-a3b-nvfp4"},
       {.format = Format::fp8_block,
        .rows = RowFormat::fp8_block,
        .benchmark_model = "qwen3.5-35b-a3b-fp8",
-       .takes_fnuz = true,
-       .scales_sums = true,
-       .has_wide_fp8_prefill = true},
+       .takes_fnuz = true},
   };
   return table;
 }

@@ -22,9 +22,6 @@ struct OwnFormat {
   InputType inputs = InputType::none;  // What x and a are quantised to.
   int input_block = 0;                 // The inputs that share a scale, where they are quantised.
 
-  bool scales_sums = false;  // Prefill scales partial sums and not weights, so fewer routes fit in a block.
-  bool has_wide_fp8_prefill = false;
-
   // Whether it takes gate and up rows that alternate, or else rows that do not.
   bool takes_interleaving(bool interleaved) const {
     return !packed || interleaved == (activation == Activation::gpt_oss_swiglu);

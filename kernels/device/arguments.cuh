@@ -100,8 +100,7 @@ struct ExpertsArguments {
   int routes;
   int hidden;
   int intermediate;
-  int tiles;   // Blocks that share one aligned block of routes.
-  int pieces;  // FP8's wide prefill only: of the width, for each block.
+  int tiles;  // Blocks that share one aligned block of routes.
   bool interleaved;
   bool weight_on_input;
   bool drops_routes;  // Some ids may be -1.
@@ -211,20 +210,6 @@ struct PrefillShape {
 };
 
 constexpr PrefillShape kNarrowPrefill = {4, 64, 2};
-// For Hopper, whose matrix units outrun L2 on anything smaller.
-constexpr PrefillShape kWidePrefill = {8, 128, 4};
-// Where scales multiply the products, these need registers beside the sums.
-constexpr int kScaledPrefillRoutes = 64;
-// FP8's wide prefill has 128 of the depth in a stage: a byte of each weight, and two of each input.
-constexpr int kFp8StageBytes = (2 * kWidePrefill.waves * kTile + 2 * kScaledPrefillRoutes) * kDecodeDepth;
-constexpr int kFp8Stages = 2;
-
-// It follows those stages.
-struct alignas(16) Fp8Routes {
-  int routes[kScaledPrefillRoutes];
-  float weights[kScaledPrefillRoutes];
-  int sources[kTile][kScaledPrefillRoutes / kTile];  // In chunks of the inputs; -1 for padding.
-};
 
 // The side of a square that four waves multiply together.
 constexpr int kPanel = kStageDepth;

@@ -19,18 +19,36 @@ FMOE_DEVICE float normal_cdf(float x) {
   return x < 0 ? tail : 1.0F - tail;
 }
 
+// An activation is much of a wide task's work outside the matrix units, so NVIDIA's GPUs get the shortest
+// instructions for its parts. A NaN stays one.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+FMOE_DEVICE float at_most(float value, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+  return value;
+}
+
+FMOE_DEVICE float logistic(float z) {
+  float value = z * -1.4426950408889634F;
+  asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+#else
+FMOE_DEVICE float at_most(float value, float limit) { return smaller(value, limit); }
+FMOE_DEVICE float logistic(float z) { return reciprocal(1.0F + exponential(-z)); }
+#endif
+
 FMOE_DEVICE float activate(const ActivationArguments& f, float gate, float up) {
-  const float g = smaller(gate, f.gate_limit);
-  const float u = larger(smaller(up, f.up_limit), -f.up_limit);
+  const float g = at_most(gate, f.gate_limit);
+  const float u = -at_most(-at_most(up, f.up_limit), f.up_limit);
   float factor = 0;
   if (f.gate == Gate::erf) {
     factor = normal_cdf(g);
   } else {
     // (1 + tanh(z)) / 2 = sigmoid(2z).
     const float z = f.gate == Gate::tanh ? 1.5957691216F * (g + 0.044715F * g * g * g) : f.slope * g;
-    factor = reciprocal(1.0F + exponential(-z));
+    factor = logistic(z);
   }
-  return smaller(g * factor, f.product_limit) * (u + f.up_offset);
+  return at_most(g * factor, f.product_limit) * (u + f.up_offset);
 }
 
 template <Stage S>

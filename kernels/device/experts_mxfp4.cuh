@@ -3,3 +3,11 @@
 namespace fmoe::device {
 FMOE_PACKED_KERNELS(mxfp4, Mxfp4)
 }  // namespace fmoe::device
+
+#if FMOE_WIDE_TILES
+#include "wide_fp4.cuh"
+
+namespace fmoe::device {
+FMOE_PACKED_WIDE_KERNELS(mxfp4, Mxfp4)
+}  // namespace fmoe::device
+#endif

@@ -14,24 +14,23 @@
 #define FMOE_PACKED_DECODE(format, F, stage) \
   FMOE_KERNEL(format##_decode_##stage, 640, ExpertsArguments, a) { packed_decode<F, Stage::stage>(a); }
 
-#define FMOE_PACKED_PREFILL(name, F, G)                                              \
-  FMOE_KERNEL(name##_arrange, 256, ArrangeArguments, a) { arrange_inputs<F, G>(a); } \
-  FMOE_KERNEL(name##_gate_up, G::kWaves* kWave, ExpertsArguments, a) {               \
-    packed_prefill<F, G, Stage::gate_up>(a);                                         \
-  }                                                                                  \
+#define FMOE_PACKED_PREFILL(name, F, G)                                           \
+  FMOE_KERNEL(name##_arrange, 256, ArrangeArguments, a) { arrange_inputs<F>(a); } \
+  FMOE_KERNEL(name##_gate_up, G::kWaves* kWave, ExpertsArguments, a) {            \
+    packed_prefill<F, G, Stage::gate_up>(a);                                      \
+  }                                                                               \
   FMOE_KERNEL(name##_down, G::kWaves* kWave, ExpertsArguments, a) { packed_prefill<F, G, Stage::down>(a); }
 
-#define FMOE_TUNED_KERNELS(format, F, wide_prefill)   \
-  FMOE_PACKED_DECODE(format, F, gate_up)              \
-  FMOE_PACKED_DECODE(format, F, down)                 \
-  FMOE_NARROW_KERNELS(FMOE_PACKED_PREFILL, format, F) \
-  FMOE_WIDE_KERNELS(wide_prefill, format, F)
+#define FMOE_TUNED_KERNELS(format, F)    \
+  FMOE_PACKED_DECODE(format, F, gate_up) \
+  FMOE_PACKED_DECODE(format, F, down)    \
+  FMOE_NARROW_KERNELS(FMOE_PACKED_PREFILL, format, F)
 #else
-#define FMOE_TUNED_KERNELS(format, F, wide_prefill)
+#define FMOE_TUNED_KERNELS(format, F)
 #endif
 
 #define FMOE_PACKED_KERNELS(format, F) \
   FMOE_PORTABLE_KERNELS(format, F)     \
-  FMOE_TUNED_KERNELS(format, F, FMOE_PACKED_PREFILL)
+  FMOE_TUNED_KERNELS(format, F)
 
 #endif

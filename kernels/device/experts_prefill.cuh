@@ -62,10 +62,8 @@ FMOE_DEVICE void bf16_prefill(const ExpertsArguments& a) {
     G::publish_copies();
     sync_block();
     const Pack* const weights[2] = {stage(index), stage(index) + kHalf * kStagePacks};
-    // Only wgmma returns before it is done.
-    if (!G::kIsWide) fetch(index + G::kStages - 1);
+    fetch(index + G::kStages - 1);
     G::start(sums, weights, stage(index) + 2 * kHalf * kStagePacks, block.live_tiles);
-    if (G::kIsWide) fetch(index + G::kStages - 1);
     G::finish(sums);
   }
   store_block<G, Bf16, PlainLayout, S>(a, block, sums);
@@ -78,6 +76,5 @@ FMOE_DEVICE void bf16_prefill(const ExpertsArguments& a) {
   FMOE_KERNEL(name##_down, G::kWaves* kWave, ExpertsArguments, a) { bf16_prefill<G, Stage::down>(a); }
 
 FMOE_NARROW_KERNELS(FMOE_BF16_PREFILL, bf16, Bf16)
-FMOE_WIDE_KERNELS(FMOE_BF16_PREFILL, bf16, Bf16)
 
 }  // namespace fmoe::device

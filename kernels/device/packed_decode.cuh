@@ -5,14 +5,25 @@
 // routes, and its waves split the depth.
 
 #include "packed_tiles.cuh"
+#include "q4_slots.cuh"
 #include "route_groups.cuh"
 
 namespace fmoe::device {
 namespace {
 
+// What the formats share, unless they say otherwise.
 template <typename F>
-struct DecodeTiles : Tiles<F> {
+struct PlainDecodeTiles : Tiles<F> {
   static constexpr int kPairs = 1;
+
+  // Ends what load_pairs() began.
+  FMOE_DEVICE void receive(const MatrixArguments&, int /*start*/, typename Tiles<F>::Raw&) {}
+
+  template <Stage S>
+  FMOE_DEVICE float scale_of(const ExpertsArguments& a, const MatrixArguments& m, int pair, int half, int row,
+                             int start, int step) {
+    return Tiles<F>::result_scale(m, Tiles<F>::template row<S>(a, pair, half, row), start, step);
+  }
 
   FMOE_DEVICE void load_pairs(const MatrixArguments& m, const LaneRows (&rows)[1], int start,
                               typename Tiles<F>::Raw (&raw)[1]) {
@@ -20,9 +31,63 @@ struct DecodeTiles : Tiles<F> {
   }
 };
 
+template <typename F>
+struct DecodeTiles : PlainDecodeTiles<F> {};
+
+// Q4_0's blocks are only 2-byte aligned, and loads that small leave most of the cache's bandwidth unused. So
+// a wave copies the aligned packs that its rows touch into shared memory, after the partial sums.
+template <>
+struct DecodeTiles<Q4> : PlainDecodeTiles<Q4> {
+  FMOE_DEVICE u8* slot_of(int half, int row) {
+    u8* first = reinterpret_cast<u8*>(&partial_sum(kPairs, 0, 0, 0));
+    return first + ((2 * wave_index() + half) * kTile + row) * kQ4SlotBytes;
+  }
+
+  FMOE_DEVICE u32 offset_of(const MatrixArguments& m, u32 row, u32 start) {
+    return (row * (m.depth / 32) + start / 32) * Q4::kBlockBytes;
+  }
+
+  // Every tile starts on a pack, so a row's place in its tile says where it lies in its slot.
+  FMOE_DEVICE const u8* blocks_of(const MatrixArguments& m, int half, int row, int start) {
+    return slot_of(half, row) + offset_of(m, row, start) % sizeof(Pack);
+  }
+
+  FMOE_DEVICE void load_pairs(const MatrixArguments& m, const LaneRows (&rows)[1], int start, Raw (&)[1]) {
+    if (start >= m.depth) return;
+    const u32 bytes = smaller(m.depth - start, kDecodeDepth) / 32 * Q4::kBlockBytes;
+    sync_wave();
+    FMOE_UNROLL
+    for (int i = 0; i < 4 * kOperandPacks; ++i) {
+      const int half = i / 2 % 2;
+      const u32 pack = i % 2 * 4 + my_quarter();
+      const u32 first = offset_of(m, rows[0][half][i / 4], start);
+      const u32 at = (first / 16 + pack) * 16;
+      if (at >= first + bytes) continue;
+      copy_async(reinterpret_cast<Pack*>(slot_of(half, operand_row(lane_index(), i / 4))) + pack,
+                 reinterpret_cast<const bf16*>(m.data + at), true);
+    }
+    commit_copies();
+  }
+
+  FMOE_DEVICE void receive(const MatrixArguments& m, int start, Raw& raw) {
+    wait_for_copies<0>();
+    sync_wave();
+    FMOE_UNROLL
+    for (int i = 0; i < 2 * kOperandPacks; ++i)
+      Q4Row::read(raw.rows[i % 2][i / 2], blocks_of(m, i % 2, operand_row(lane_index(), i / 2), start),
+                  kDecodeDepth);
+  }
+
+  template <Stage S>
+  FMOE_DEVICE float scale_of(const ExpertsArguments&, const MatrixArguments& m, int, int half, int row,
+                             int start, int step) {
+    return from_fp16(half_at(blocks_of(m, half, row, start), step * Q4::kBlockBytes / 2));
+  }
+};
+
 // A lane's rows of two pairs are adjacent, and come in one load.
 template <>
-struct DecodeTiles<Mxfp4> : Tiles<Mxfp4> {
+struct DecodeTiles<Mxfp4> : PlainDecodeTiles<Mxfp4> {
   static constexpr int kPairs = kMxfp4DecodePairs;
 
   FMOE_DEVICE int index_of(int pair, int row) {
@@ -73,6 +138,10 @@ struct DecodeTiles<Mxfp4> : Tiles<Mxfp4> {
   }
 };
 
+// Whether the kernel before makes only this one's inputs, so that the first weights need not wait for it.
+template <typename F, Stage S>
+constexpr bool kStartsEarly = S == Stage::down || F::kInputs != InputCodes::none;
+
 // Unpacking takes nearly as long as memory does, so the usual case is `Quick`: at most eight routes, and no
 // scale of two or more. Returns false if that did not hold.
 template <typename F, Stage S, bool Quick, int Pairs>
@@ -105,12 +174,12 @@ FMOE_DEVICE bool multiply_packed(const ExpertsArguments& a, const MatrixArgument
       input_scales[i] = a.input_scales + input_offset<S>(a, smaller(route, a.routes - 1)) / 32;
     }
   }
-  // Down starts while gate_up finishes: only the activations have to wait for it.
-  if (S == Stage::down) wait_for_previous_kernel();
+  if (kStartsEarly<F, S>) wait_for_previous_kernel();
   Result products[2][1] = {};
   u32 codes = 0;
   FMOE_KEEP_ROLLED
   for (int start = wave_index() * kDecodeDepth; start < m.depth; start += stride) {
+    T::receive(m, start, raw[0]);
     FMOE_UNROLL
     for (int pair = 0; pair < Pairs; ++pair) codes |= T::e8m0_codes(raw[pair]);
     FMOE_UNROLL
@@ -133,7 +202,10 @@ FMOE_DEVICE bool multiply_packed(const ExpertsArguments& a, const MatrixArgument
       }
       if (T::kScaledSteps == 1 || T::kScaledSteps == step + 1) {
         const auto input_scale = [&](int, int value) { return (input_scales[value] + (start >> 5))[step]; };
-        add_scaled<F, S>(a, m, first_pair, start, step, input_scale, products, sums[0], values);
+        const auto weight_scale = [&](int half, int row) {
+          return T::template scale_of<S>(a, m, first_pair, half, row, start, step);
+        };
+        add_scaled<F>(weight_scale, input_scale, products, sums[0], values);
       }
     }
     // Loading earlier costs registers, and more waves hide the wait better.
@@ -145,7 +217,7 @@ FMOE_DEVICE bool multiply_packed(const ExpertsArguments& a, const MatrixArgument
 template <typename F, Stage S>
 FMOE_DEVICE void packed_decode(const ExpertsArguments& a) {
   using T = DecodeTiles<F>;
-  S == Stage::gate_up ? take_turn() : let_next_kernel_start();
+  kStartsEarly<F, S> ? let_next_kernel_start() : take_turn();
   const RouteGroup group = route_group(a, block_index() / a.tiles);
   if (group.expert < 0) return leave_idle();
   share_routes(group);

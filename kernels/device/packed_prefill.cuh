@@ -11,7 +11,7 @@ namespace fmoe::device {
 namespace {
 
 // A thread for each step of each row.
-template <typename F, typename G>
+template <typename F>
 FMOE_DEVICE void arrange_inputs(const ArrangeArguments& a) {
   take_turn();
   const int steps = round_up(a.depth, kDecodeDepth) / kTileDepth;
@@ -24,20 +24,16 @@ FMOE_DEVICE void arrange_inputs(const ArrangeArguments& a) {
     quarters[quarter] = paired(Tiles<F>::inputs(
         a.values + row * a.depth, a.depth, step / kPackedSteps * kDecodeDepth, quarter, step % kPackedSteps));
   }
-  // Where the lanes will read them: wgmma deals out each pack by words.
+  // Where the lanes will read them.
   Pack* stage_row = reinterpret_cast<Pack*>(a.arranged) + global_index() / 2 * kStagePacks;
   FMOE_UNROLL
-  for (int i = 0; i < 4; ++i) {
-    const Pack words = {
-        {quarters[0].words[i], quarters[1].words[i], quarters[2].words[i], quarters[3].words[i]}};
-    stage_row[G::kIsWide ? step % 2 * 4 + i : 2 * i + step % 2] = G::kIsWide ? words : quarters[i];
-  }
+  for (int i = 0; i < 4; ++i) stage_row[2 * i + step % 2] = quarters[i];
 }
 
 template <typename F, typename G, Stage S>
 FMOE_DEVICE void packed_prefill(const ExpertsArguments& a) {
   constexpr int kScaledSteps = Tiles<F>::kScaledSteps;
-  constexpr int kRoutes = kScaledSteps > 0 ? kScaledPrefillRoutes : G::kRoutes;
+  constexpr int kRoutes = G::kRoutes;
   constexpr int kRowPacks = kDecodeDepth / 8;
   constexpr int kRowsAtOnce = G::kWaves * kWave / kRowPacks;
   constexpr int kHalfStage = kRoutes * kStagePacks;
@@ -109,7 +105,12 @@ FMOE_DEVICE void packed_prefill(const ExpertsArguments& a) {
         const auto input_scale = [&](int tile, int value) {
           return scales(chunk)[step * kRoutes + tile * kTile + result_column(lane_index(), value)];
         };
-        add_scaled<F, S>(a, m, not_hoisted(pair), chunk * kDecodeDepth, step, input_scale, products, sums);
+        const int my_pair = not_hoisted(pair);
+        const auto weight_scale = [&](int half, int row) {
+          return Tiles<F>::result_scale(m, Tiles<F>::template row<S>(a, my_pair, half, row),
+                                        chunk * kDecodeDepth, step);
+        };
+        add_scaled<F>(weight_scale, input_scale, products, sums);
       }
     }
     raw = loads_early ? next : Tiles<F>::load(m, rows, (chunk + 1) * kDecodeDepth);

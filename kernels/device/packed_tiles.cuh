@@ -135,10 +135,15 @@ struct Nvfp4Row {
     }
   }
 
+  // For tiny_fp4_pair(), from the tiny_fp8_pair() of two scales.
+  FMOE_DEVICE u32 factors(u32 tiny_scales) {
+    return times(times(tiny_scales, two_to_the(120)), two_to_the(126 - 8));
+  }
+
   template <bool Small>
   FMOE_DEVICE u32 unpack(const Raw& raw, const MatrixArguments&, int step, int word) {
-    const u32 scale = times(tiny_fp8_pair(twice(raw.scales), step / 2), two_to_the(120));
-    return times(tiny_fp4_pair(raw.codes.words[step], word), times(scale, two_to_the(126 - 8)));
+    return times(tiny_fp4_pair(raw.codes.words[step], word),
+                 factors(tiny_fp8_pair(twice(raw.scales), step / 2)));
   }
 };
 
@@ -169,10 +174,14 @@ struct Q4Row {
   };
 
   FMOE_DEVICE void load(Raw& raw, const MatrixArguments& m, int row, int start) {
-    const u8* bytes = Q4::block(m, row, start) + 2 + 4 * my_quarter();
+    read(raw, Q4::block(m, row, start), m.depth - start);
+  }
+
+  FMOE_DEVICE void read(Raw& raw, const u8* blocks, int depth_left) {
+    const u8* bytes = blocks + 2 + 4 * my_quarter();
     FMOE_UNROLL
     for (int step = 0; step < kPackedSteps; ++step) {
-      if (start + step * kTileDepth >= m.depth) continue;
+      if (step * kTileDepth >= depth_left) continue;
       raw.halves[step][0] = half_at(bytes, 9 * step);
       raw.halves[step][1] = half_at(bytes, 9 * step + 1);
     }
@@ -322,12 +331,12 @@ FMOE_DEVICE void unpack_step(const typename Tiles<F>::Raw& raw, const MatrixArgu
         Tiles<F>::template unpack<Small>(raw, m, i / 4 % 2, i / 8, step, i % 4);
 }
 
-// Moves the products into the sums, under the scales of that step. input_scale(tile, value) gives a
-// column's. Only the first `values` of each result are moved.
-template <typename F, Stage S, int RouteTiles, typename InputScale>
-FMOE_DEVICE void add_scaled(const ExpertsArguments& a, const MatrixArguments& m, int pair, int start,
-                            int step, InputScale input_scale, Result (&products)[2][RouteTiles],
-                            Result (&sums)[2][RouteTiles], int values = kResultValues) {
+// Moves the products into the sums, under their scales: weight_scale(half, row) gives a row's, and
+// input_scale(tile, value) a column's. Only the first `values` of each result are moved.
+template <typename F, int RouteTiles, typename WeightScale, typename InputScale>
+FMOE_DEVICE void add_scaled(WeightScale weight_scale, InputScale input_scale,
+                            Result (&products)[2][RouteTiles], Result (&sums)[2][RouteTiles],
+                            int values = kResultValues) {
   FMOE_UNROLL
   for (int i = 0; i < 2 * kResultValues; ++i) {
     const int half = i / kResultValues;
@@ -335,7 +344,7 @@ FMOE_DEVICE void add_scaled(const ExpertsArguments& a, const MatrixArguments& m,
     if (value >= values) continue;
     // All of a tile's rows lie in one of FP8's blocks.
     const int row = F::kInputs == InputCodes::int8 ? result_row(lane_index(), value) : 0;
-    const float scale = Tiles<F>::result_scale(m, Tiles<F>::template row<S>(a, pair, half, row), start, step);
+    const float scale = weight_scale(half, row);
     FMOE_UNROLL
     for (int tile = 0; tile < RouteTiles; ++tile) {
       float& product = products[half][tile].values[value];

@@ -1,7 +1,7 @@
 #ifndef FMOE_PREFILL_BLOCK_CUH
 #define FMOE_PREFILL_BLOCK_CUH
 
-// What the prefill kernels of every format share: a block's work, and how its sums are stored.
+// What the narrow prefill kernels of every format share: a block's work, and how its sums are stored.
 
 #include "experts_common.cuh"
 #include "shared_tiles.cuh"
@@ -10,17 +10,9 @@ namespace fmoe::device {
 namespace {
 
 struct Narrow : WaveTiles<false> {
-  static constexpr bool kIsWide = false;
   static constexpr int kWaves = kNarrowPrefill.waves;
   static constexpr int kRoutes = kNarrowPrefill.routes;
   static constexpr int kStages = kNarrowPrefill.stages;
-};
-
-struct Wide : WideTiles {
-  static constexpr bool kIsWide = true;
-  static constexpr int kWaves = kWidePrefill.waves;
-  static constexpr int kRoutes = kWidePrefill.routes;
-  static constexpr int kStages = kWidePrefill.stages;
 };
 
 struct PrefillBlock {
@@ -105,12 +97,6 @@ FMOE_DEVICE void store_block(const ExpertsArguments& a, const PrefillBlock& bloc
 #define FMOE_NARROW_KERNELS(kernels, format, F) kernels(format##_narrow, F, Narrow)
 #else
 #define FMOE_NARROW_KERNELS(kernels, format, F)
-#endif
-
-#if FMOE_WIDE_TILES
-#define FMOE_WIDE_KERNELS(kernels, format, F) kernels(format##_wide, F, Wide)
-#else
-#define FMOE_WIDE_KERNELS(kernels, format, F)
 #endif
 
 #endif

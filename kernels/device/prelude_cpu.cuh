@@ -118,7 +118,7 @@ FMOE_DEVICE u64 load_streaming_words(const u8* first, u32 line, u32 pitch) {
 FMOE_DEVICE float reciprocal(float x) { return 1.0F / x; }
 
 FMOE_DEVICE void copy_async(Pack* destination, const bf16* source, bool present) {
-  cpu::copy_async(destination, present ? source : nullptr);
+  cpu::copy_async(destination, source, 16, present ? 16 : 0);
 }
 
 FMOE_DEVICE void commit_copies() { cpu::commit_copies(); }

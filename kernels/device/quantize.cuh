@@ -17,18 +17,24 @@ FMOE_DEVICE float input_scale(float largest, bool floors = false) {
 
 template <InputCodes Codes>
 FMOE_DEVICE bf16 quantized(float value, float scale, bool truncates = false) {
-  const float size = scale > 0 ? larger(value, -value) / scale : 0.0F;
+  const float magnitude = float_from_bits(bits_of(value) & 0x7FFFFFFF);
+  // FP8's scale is a power of two, so negating its exponent spares a division.
+  const float size = Codes == InputCodes::fp8 ? magnitude * float_from_bits(0x7F000000 - bits_of(scale))
+                     : scale > 0              ? magnitude / scale
+                                              : 0.0F;
   const u32 sign = bits_of(value) >> 16 & 0x8000;
   // A NaN stays one.
-  if (size != size) return narrow(size);
+  if (size != size) return 0x7FFF;
+  // Neither kind of result has more bits than bf16, so neither is rounded again.
   if (Codes == InputCodes::int8) {
     return sign |
-           narrow(static_cast<float>(static_cast<int>(smaller(size, 127.0F) + (truncates ? 0.0F : 0.5F))));
+           bits_of(static_cast<float>(static_cast<int>(smaller(size, 127.0F) + (truncates ? 0.0F : 0.5F)))) >>
+               16;
   }
   // Adding 2^20 times the binade leaves three bits after the leading one, rounded to even.
   const float clamped = smaller(size, 448.0F);
   const float shift = float_from_bits(bits_of(larger(clamped, 0x1p-6F)) & 0x7F800000) * 0x1p20F;
-  return sign | narrow((clamped + shift - shift) * scale);
+  return sign | bits_of((clamped + shift - shift) * scale) >> 16;
 }
 
 template <InputCodes Codes>
@@ -79,6 +85,6 @@ FMOE_DEVICE void tuned_quantize(const QuantizeArguments& a) {
 
 #define FMOE_QUANTIZE_KERNELS(format, F)                                                                  \
   FMOE_KERNEL(format##_portable_quantize, 64, QuantizeArguments, a) { portable_quantize<F::kInputs>(a); } \
-  FMOE_KERNEL(format##_tuned_quantize, 64, QuantizeArguments, a) { tuned_quantize<F::kInputs>(a); }
+  FMOE_KERNEL(format##_tuned_quantize, 256, QuantizeArguments, a) { tuned_quantize<F::kInputs>(a); }
 
 #endif

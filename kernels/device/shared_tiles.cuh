@@ -67,15 +67,6 @@ struct WaveTiles {
     }
   }
 
-  // One tile of weights, in step `step` of four. The first replaces the sums.
-  template <int Tiles>
-  FMOE_DEVICE void start_one(Result (&sums)[Tiles], Operand& weights, const Pack* inputs, int step) {
-    for (int tile = 0; tile < Tiles; ++tile) {
-      if (step == 0) sums[tile] = {};
-      multiply_tiles(sums[tile], weights, read(inputs, tile, step % 2));
-    }
-  }
-
   // With `Down`, the depth runs down the panel's columns.
   template <bool Down>
   FMOE_DEVICE Operand read_panel(const Pack* panel, int tile, int step) {

@@ -64,8 +64,9 @@ struct DsFp4 : PlainFormat {
 
 struct Q4 : PlainFormat {
   static constexpr InputCodes kInputs = InputCodes::int8;
+  static constexpr int kBlockBytes = 18;
   FMOE_DEVICE const u8* block(const MatrixArguments& m, int row, int i) {
-    return m.data + i64{row} * (m.depth / 32 * 18) + (i >> 5) * i64{18};
+    return m.data + i64{row} * (m.depth / 32 * kBlockBytes) + (i >> 5) * i64{kBlockBytes};
   }
   FMOE_DEVICE float scale(const MatrixArguments& m, int row, int i) {
     return from_fp16(half_at(block(m, row, i), 0));

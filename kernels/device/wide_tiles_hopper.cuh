@@ -40,30 +40,10 @@ FMOE_DEVICE void wgmma(Result (&sums)[4], const Pack* a, const Pack* b, int piec
                  "n"(int{BDown}));
 }
 
-FMOE_DEVICE void wgmma(Result (&sums)[8], u64 weights, u64 inputs) {
-  asm volatile(FMOE_WGMMA(128, FMOE_FIRST_32 ", " FMOE_NEXT_32) "%64, %65, 1, 1, 1, 0, 0;"
-               : FMOE_SUMS_32(0), FMOE_SUMS_32(4)
-               : "l"(weights), "l"(inputs));
-}
-
 FMOE_DEVICE void wgmma(Result (&sums)[8], const u32* upper, const u32* lower, u64 inputs) {
   asm volatile(FMOE_WGMMA(128, FMOE_FIRST_32 ", " FMOE_NEXT_32) "{%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
                : FMOE_SUMS_32(0), FMOE_SUMS_32(4)
                : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "l"(inputs));
-}
-
-template <int Adds = 1>
-FMOE_DEVICE void wgmma(Result (&sums)[4], const u32* upper, const u32* lower, u64 inputs) {
-  asm volatile(FMOE_WGMMA(64, FMOE_FIRST_32) "{%32, %33, %34, %35}, %36, %37, 1, 1, 0;"
-               : FMOE_SUMS_32(0)
-               : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "l"(inputs), "n"(Adds));
-}
-
-template <int Adds = 1>
-FMOE_DEVICE void wgmma(Result (&sums)[2], const u32* upper, const u32* lower, u64 inputs) {
-  asm volatile(FMOE_WGMMA(32, FMOE_FIRST_16) "{%16, %17, %18, %19}, %20, %21, 1, 1, 0;"
-               : FMOE_SUMS_8(0), FMOE_SUMS_8(1)
-               : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "l"(inputs), "n"(Adds));
 }
 
 // The compiler does not know when wgmma touches its registers, and must move no use of them across this.
@@ -80,20 +60,6 @@ struct WideTiles {
   FMOE_DEVICE void publish_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
   template <int Tiles>
-  FMOE_DEVICE void start(Result (&sums)[2][Tiles], const Pack* const (&weights)[2], const Pack* inputs, int) {
-    // The shuffle tells the compiler that the descriptors are the same in every lane.
-    const u32 group = shuffle(wave_index() / 4, 0);
-    hold(sums);
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    FMOE_UNROLL
-    for (int i = 0; i < 2 * kStageDepth / kTile; ++i) {
-      const Pack* of_group = weights[i % 2] + group * 4 * kTile * kStagePacks;
-      wgmma(sums[i % 2], descriptor(of_group, i / 2), descriptor(inputs, i / 2));
-    }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-  }
-
-  template <int Tiles>
   FMOE_DEVICE void start(Result (&sums)[2][Tiles], Operand (&weights)[2], const Pack* inputs, int step, int) {
     hold(sums);
     FMOE_UNROLL
@@ -105,19 +71,6 @@ struct WideTiles {
       wgmma(sums[i % 2], packs[0].words + i / 2 * 2, packs[1].words + i / 2 * 2,
             descriptor(inputs, 2 * step + i / 2));
     }
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-  }
-
-  template <int Tiles>
-  FMOE_DEVICE void start_one(Result (&sums)[Tiles], Operand& weights, const Pack* inputs, int step) {
-    FMOE_UNROLL
-    for (int i = 0; i < 8; ++i) asm volatile("" : "+r"(weights.packs[i / 4].words[i % 4]));
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    const u32* upper = weights.packs[0].words;
-    const u32* lower = weights.packs[1].words;
-    const u64 first = descriptor(inputs, step % 2 * 2);
-    step == 0 ? wgmma<0>(sums, upper, lower, first) : wgmma(sums, upper, lower, first);
-    wgmma(sums, upper + 2, lower + 2, descriptor(inputs, step % 2 * 2 + 1));
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
 

@@ -20,11 +20,13 @@ constexpr int kMostThreads = 1024;
 constexpr size_t kMostSharedBytes = size_t{48} << 10;
 constexpr size_t kMostWideSharedBytes = size_t{227} << 10;
 
-enum class Waiting { no, at_barrier, for_wave };
+enum class Waiting { no, at_barrier, for_wave, for_word };
 
 struct PendingCopy {
   void* destination;
   const void* source;
+  int bytes;
+  int present;
   int group;
 };
 
@@ -32,6 +34,8 @@ struct Thread {
   Fiber fiber;
   Waiting waiting = Waiting::no;
   int line = 0;
+  const uint32_t* word = nullptr;  // While it waits for that to differ from `old_value`.
+  uint32_t old_value = 0;
   int copy_group = 0;
   std::vector<PendingCopy> copies;
 };
@@ -76,7 +80,7 @@ struct Emulator::State {
   std::string describe_stuck_threads() const {
     std::map<std::string, size_t> counts;
     for (const auto& thread : std::span(threads).first(position.threads)) {
-      const char* place = thread->waiting == Waiting::at_barrier ? "barrier" : "wave operation";
+      const char* place = thread->waiting == Waiting::for_wave ? "wave operation" : "barrier";
       ++counts[thread->fiber.finished() ? "returned"
                                         : fmt::format("at the {} on line {}", place, thread->line)];
     }
@@ -98,9 +102,12 @@ struct Emulator::State {
     while (!running.empty()) {
       bool progressed = false;
       for (const int index : running) {
-        if (threads[index]->waiting != Waiting::no) continue;
+        Thread& thread = *threads[index];
+        if (thread.waiting == Waiting::for_word && *thread.word != thread.old_value)
+          thread.waiting = Waiting::no;
+        if (thread.waiting != Waiting::no) continue;
         position.thread = index;
-        threads[index]->fiber.resume();
+        thread.fiber.resume();
         progressed = true;
       }
       if (!progressed) {
@@ -142,20 +149,34 @@ void wave_collective(void* mine, Combine combine, int line) {
   thread.fiber.suspend();
 }
 
-void copy_async(void* destination, const void* source) {
+void wait_while_equal(const uint32_t& word, uint32_t value, int line) {
+  if (word != value) return;
   Thread& thread = active->current();
-  std::memset(destination, 0xFF, 16);
-  thread.copies.push_back({destination, source, thread.copy_group});
+  thread.waiting = Waiting::for_word;
+  thread.line = line;
+  thread.word = &word;
+  thread.old_value = value;
+  thread.fiber.suspend();
+}
+
+void copy_async(void* destination, const void* source, int bytes, int present) {
+  Thread& thread = active->current();
+  std::memset(destination, 0xFF, bytes);
+  // A GPU would stop at a misaligned copy. Here it never lands, and leaves NaNs.
+  if ((reinterpret_cast<uintptr_t>(destination) | reinterpret_cast<uintptr_t>(source)) % bytes != 0 &&
+      present > 0)
+    return;
+  thread.copies.push_back({destination, source, bytes, present, thread.copy_group});
 }
 
 void commit_copies() { ++active->current().copy_group; }
 
 void wait_for_copies(int groups_left_pending) {
-  static constexpr std::array<std::byte, 16> kZeros{};
   Thread& thread = active->current();
   std::erase_if(thread.copies, [&](const PendingCopy& copy) {
     if (copy.group >= thread.copy_group - groups_left_pending) return false;
-    std::memcpy(copy.destination, copy.source != nullptr ? copy.source : kZeros.data(), kZeros.size());
+    std::memset(copy.destination, 0, copy.bytes);
+    if (copy.present > 0) std::memcpy(copy.destination, copy.source, copy.present);
     return true;
   });
 }

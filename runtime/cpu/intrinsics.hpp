@@ -3,6 +3,7 @@
 // What a kernel running on the emulator may call. `line` tells barriers apart.
 
 #include <cstddef>
+#include <cstdint>
 
 namespace fmoe::cpu {
 
@@ -25,9 +26,12 @@ void sync_block(int line);
 using Combine = void (*)(void* const* lanes);
 void wave_collective(void* mine, Combine combine, int line);
 
-// 16-byte copies land as late as the hardware may land them, so a missing wait reads stale data.
-// A null source copies zeros.
-void copy_async(void* destination, const void* source);
+// Until another thread of the block has changed the word.
+void wait_while_equal(const uint32_t& word, uint32_t value, int line);
+
+// Copies land as late as the hardware may land them, so a missing wait reads stale data. The bytes after the
+// first `present` become zeros. Both addresses must be multiples of `bytes`.
+void copy_async(void* destination, const void* source, int bytes, int present);
 void commit_copies();
 void wait_for_copies(int groups_left_pending);
 

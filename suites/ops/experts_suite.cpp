@@ -105,6 +105,8 @@ std::vector<Case> packed_cases(Format format) {
   add(Level::quick,
       {.E = 3, .T = 2, .k = 2, .H = 256, .I = unit == 128 ? 256 : std::max(unit, 64), .fresh = true});
   add(Level::quick, {.E = 1, .T = 25, .k = 1, .H = wide, .I = narrow});
+  // Hopper has one wide kernel for up to 32 routes, and one for more.
+  add(Level::quick, {.E = 1, .T = 35, .k = 1, .H = wide, .I = narrow, .pool = 7}, Reach::not_emulated);
   add(Level::standard, {.E = 1, .T = 18, .k = 1, .H = wide, .I = narrow});
   add(Level::standard, {.E = 40, .T = 18, .k = 1, .H = unit, .I = unit, .ids = same});
   add(Level::standard, {.E = 2, .T = 129, .k = 1, .H = unit, .I = unit, .ids = same});
@@ -134,7 +136,7 @@ std::vector<Case> packed_cases(Format format) {
   }
   if (takes_fnuz(format)) {
     add(Level::quick, {.E = 2, .T = 2, .k = 1, .H = 128, .I = 128, .fnuz = true});
-    // Its wide prefill has a loop for few routes and one for many, over several pieces of each width.
+    // Its wide prefill takes few routes at once and many in halves, over several pieces of each width.
     add(Level::quick, {.E = 1, .T = 66, .k = 1, .H = 384, .I = 256}, Reach::not_emulated);
     add(Level::standard, {.E = 1, .T = 34, .k = 1, .H = 384, .I = 256, .weight_on_input = true});
     for (const int tokens : {32, 33})

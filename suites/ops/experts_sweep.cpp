@@ -114,6 +114,13 @@ void add_experts_sweep(const std::string& op, Format format, std::vector<Case>& 
     add_unless_listed(layer_case(op, in_format(spec, format), Level::standard, reach), reach, audience, all);
   };
   format == Format::bf16 ? add_bf16_sweep(add) : add_packed_sweep(case_unit(format), add);
+  // Hopper's wide kernel has separate instructions for each number of tiles of routes. The last of these
+  // leave one tile and two tiles over.
+  for (int tokens = 27; tokens < 192; tokens += 16) {
+    add({.E = 1, .T = tokens, .k = 1, .H = 256, .I = 128, .pool = 23}, Reach::gpu, Audience::not_engines);
+  }
+  // With few routes for each expert it runs only where it has tasks for two blocks on every multiprocessor.
+  add({.E = 132, .T = 180, .k = 8, .H = 128, .I = 256, .pool = 3}, Reach::gpu, Audience::not_engines);
 }
 
 }  // namespace fmoe

@@ -58,9 +58,9 @@ TEST(Emulator, AHalfWaveShuffleIsRightAt32AndDivergentAt64) {
 
 TEST(Emulator, AnAsynchronousCopyLandsOnlyAtItsWait) {
   constexpr HostKernel kKernel{"copy", [](const void* arguments) {
-                                 static constexpr std::array kSource = {5, 5, 5, 5};
+                                 alignas(16) static constexpr std::array kSource = {5, 5, 5, 5};
                                  if (position.thread != 0) return;
-                                 copy_async(position.shared, kSource.data());
+                                 copy_async(position.shared, kSource.data(), 16, 16);
                                  commit_copies();
                                  for (const int pending : {1, 0}) {
                                    wait_for_copies(pending);
@@ -69,6 +69,36 @@ TEST(Emulator, AnAsynchronousCopyLandsOnlyAtItsWait) {
                                }};
   Emulator emulator(32);
   EXPECT_EQ(run(emulator, kKernel, 32, 16), (Log{-1, 5}));
+}
+
+TEST(Emulator, ACopyZeroesWhatIsAbsentAndAMisalignedOneNeverLands) {
+  constexpr HostKernel kKernel{"copy", [](const void* arguments) {
+                                 alignas(16) static constexpr std::array kSource = {5, 6, 7, 8, 9};
+                                 if (position.thread != 0) return;
+                                 copy_async(position.shared, kSource.data(), 16, 8);
+                                 copy_async(position.shared + 16, kSource.data() + 1, 16, 16);
+                                 commit_copies();
+                                 wait_for_copies(0);
+                                 const auto* landed = reinterpret_cast<int*>(position.shared);
+                                 log_of(arguments).assign(landed, landed + 5);
+                               }};
+  Emulator emulator(32);
+  EXPECT_EQ(run(emulator, kKernel, 32, 32), (Log{5, 6, 0, 0, -1}));
+}
+
+TEST(Emulator, AThreadWaitsForAWordAndIsReportedIfNoneChangesIt) {
+  constexpr HostKernel kKernel{"relay", [](const void* arguments) {
+                                 // Shared memory starts as all ones. Each thread waits for the next one's
+                                 // word, and thread 31 for none.
+                                 auto* words = reinterpret_cast<uint32_t*>(position.shared);
+                                 if (position.thread != 31)
+                                   wait_while_equal(words[position.thread + 1], UINT32_MAX, 1);
+                                 if (position.thread < 3) log_of(arguments).push_back(position.thread);
+                                 words[position.thread] = 0;
+                               }};
+  Emulator emulator(32);
+  EXPECT_EQ(run(emulator, kKernel, 32, 512), (Log{2, 1, 0}));
+  EXPECT_THROW(run(emulator, kKernel, 64, 512), DeviceError);
 }
 
 TEST(Emulator, RefusesWhatAGpuWould) {
