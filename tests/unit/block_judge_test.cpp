@@ -129,14 +129,19 @@ TEST(BlockJudge, PassesRightArithmeticAndRefusesALostRoute) {
          {LayerActivation{}, LayerActivation{.alpha = 1.702, .limit = 7, .up_offset = 1},
           LayerActivation{.curve = Curve::relu2, .gated = false}}) {
       const ModelledBlock block(inputs, activation, activation.gated ? 3 : 1, ++seed);
-      for (const PoolToken& token : std::span(block.pool.tokens).first(8)) {
+      for (const PoolToken& token : std::span(block.pool.tokens).first(9)) {
         const auto parts = block.expected(token);
         const reference::RowJudge judge(block.layer, parts, inputs);
         EXPECT_EQ(judge(block.run(token)).value_or(""), "") << name_of(inputs) << " at seed " << seed;
         // At this small size, FP4's noise can hide a route. A check finds that out, and is then unverified.
         if (inputs == InputType::fp4) continue;
         PoolToken short_of_one = token;
-        short_of_one.routes.pop_back();
+        // A route of a hundredth of the whole is below FP8's noise, so there that token loses its heaviest.
+        const bool is_below_noise =
+            reference::looseness_of(inputs) >= reference::looseness_of(InputType::fp8) &&
+            token.routes.back().weight < 0.05 * token.routes.front().weight;
+        short_of_one.routes.erase(is_below_noise ? short_of_one.routes.begin()
+                                                 : short_of_one.routes.end() - 1);
         EXPECT_TRUE(judge(block.run(short_of_one))) << name_of(inputs) << " at seed " << seed;
       }
     }
