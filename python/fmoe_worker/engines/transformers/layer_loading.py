@@ -51,6 +51,9 @@ def pretrained_block(request: Header, device: torch.device, built: Built, **more
         if method == "awq":
             # Its loader raises on a model with no nn.Linear, and attention's have just been dropped.
             model.attention_stand_in = torch.nn.Linear(256, 256, bias=False)
+        elif method:
+            # Quantisers take the model's last module for its head, and would leave a shared expert unscaled.
+            model.head_stand_in = torch.nn.LayerNorm(1)
         # Otherwise the block's ancestors would try to initialise the children that are gone.
         for name, module in model.named_modules():
             module._is_hf_initialized = not f"{name}.".startswith(f"{blocks[-1]}.")
