@@ -40,6 +40,9 @@ CONFIGS = {"default": WIDE, "misrouted": {**FEW, "hidden_size": 4096}, "remember
 def test_the_script_fails_on_the_faulty_copy_and_passes_on_a_clean_one(doctor, plant, only, verdict, told):
     faulty = {"PYTHONPATH": PLANTED, "PLANT": plant}
     check = ("check", *options(doctor, CONFIGS[plant], "--max-tokens", 40, "--only", only))
+    if plant == "remembers":
+        # Calls are shuffled, and this fault needs one after that of 8 tokens.
+        check += ("--seed", 1)
     found = Reproducer(doctor, check, "--duration", "10m", verdict=verdict, **faulty)
     for words in told:
         assert words in found.text

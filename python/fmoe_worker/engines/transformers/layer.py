@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import math
+import contextlib
+import functools
 from typing import Any
 
 import torch
@@ -16,7 +17,8 @@ from .layer_loading import pretrained_block
 # batched_mm copies an unquantised expert for each route, so `generate` uses it for decoding alone.
 GATHERING = "batched_mm"
 MOST_DECODED = 32
-MOST_SEQUENCES = 6
+# Where decoding runs on the prompt's kernels, only the shape of its batch is new.
+MOST_DECODED_ALIKE = 4
 
 
 def _free_bytes(device: torch.device) -> int:
@@ -63,15 +65,12 @@ def load(request: Header, device: torch.device, built: Built) -> Block:
             # This is how a back end says, at its first call, that it needs another device or package.
             raise Refused(error) from error
 
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        """The batch's length decides whether it is one sequence or several."""
-        return call(x, math.gcd(len(x), MOST_SEQUENCES))
+    differs = _decodes_differently(model, built)
+    built.most_decoded = min(most_gathered, MOST_DECODED if differs else MOST_DECODED_ALIKE)
 
     def decode(x: torch.Tensor) -> torch.Tensor:
-        with model._optimize_model_for_decode():
+        """Each token is a sequence of its own."""
+        with model._optimize_model_for_decode() if differs else contextlib.nullcontext():
             return torch.cat([call(step, len(step)) for step in x.split(built.most_decoded)])
 
-    if not _decodes_differently(model, built):
-        return Block(forward, block)
-    built.most_decoded = min(most_gathered, MOST_DECODED)
-    return Block(forward, block, decode=decode)
+    return Block(functools.partial(call, sequences=1), block, decode=decode)
