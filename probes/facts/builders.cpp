@@ -112,6 +112,20 @@ void add_unknown_target(const Builder& builder, const Json& nvcc, const Json& ta
   }
 }
 
+// nvcc only drives other programs, which wheels and conda's packages install apart. Its profile says where it
+// looks for them, so a toolkit with another layout, such as Debian's or Nix's, is not judged.
+std::optional<std::string> missing_nvcc_part(const Installation& installation, const fs::path& home) {
+  const Tree& tree = installation.tree;
+  const fs::path bin = tree.resolve(home / "bin/nvcc").value_or("").parent_path();
+  if (!mentions(tree, bin / "nvcc.profile", "$(TOP)/nvvm/bin")) return std::nullopt;
+  std::vector<fs::path> tops = tree.list(bin.parent_path() / "targets");
+  tops.push_back(bin.parent_path());
+  if (std::ranges::none_of(tops, [&](const fs::path& top) { return tree.exists(top / "nvvm/bin/cicc"); }))
+    return "cicc";
+  if (!tree.exists(bin / "ptxas") && !find_tool(installation, "ptxas")) return "ptxas";
+  return std::nullopt;
+}
+
 // The ROCm that AITER would take, if that has no hipcc. A folder that is not there is among the bad
 // variables.
 std::optional<fs::path> rocm_without_hipcc(const Installation& installation) {
@@ -173,6 +187,7 @@ Json builder_facts(const Installation& installation, const Json& facts) {
     if (is_prebuilt(installation, builder)) continue;
     if (has_nvcc) {
       add_missing_parts(installation, builder, toolkit.home, result);
+      set_if_known(result, "missing_nvcc_part", missing_nvcc_part(installation, toolkit.home));
       add_unknown_target(builder, facts["toolchain"].value("nvcc", Json()), facts["targets"], result);
     } else if (toolkit.is_named || !(builder.is_optional || falls_back_to_wheels(installation, builder))) {
       without_nvcc.emplace_back(builder.name);

@@ -21,13 +21,14 @@ enum class ValueForm {
   command,
   log_level,
   allocator_options,
+  torch_logs,
   same_as_hip_mask,
   list,
   present,
   not_folder,
   libraries
 };
-FMOE_NAMES(ValueForm, "not_empty", "whole_number", "command", "log_level", "allocator_options",
+FMOE_NAMES(ValueForm, "not_empty", "whole_number", "command", "log_level", "allocator_options", "torch_logs",
            "same_as_hip_mask", "list", "present", "not_folder", "libraries")
 
 struct KnownVariable {
@@ -92,6 +93,17 @@ bool is_allocator_options(const std::string& value) {
   return !is_in_brackets;
 }
 
+// torch takes the names that it registers, and any module. A dotted name is taken on trust.
+bool names_torch_logs(const Installation& installation, const std::string& value) {
+  return !value.ends_with(',') && std::ranges::all_of(split(value, ','), [&](const std::string& entry) {
+    std::string name = trim(entry);
+    if (name.starts_with('+') || name.starts_with('-')) name.erase(0, 1);
+    if (name.empty() || name.find_first_of(" ;:=") != name.npos) return false;
+    return name == "all" || contains(name, '.') || find_module(installation, name) ||
+           shows(installation, {"torch", "_logging/_registrations.py", '"' + name + '"'});
+  });
+}
+
 // A shell runs it, so only its first word is the program, and one that the shell would rewrite is not judged.
 bool names_program(const Installation& installation, const std::string& value) {
   const std::vector<std::string> words = split(value, ' ');
@@ -143,6 +155,8 @@ bool has_form(const Installation& installation, const KnownVariable& known, cons
                          upper(value));
     case ValueForm::allocator_options:
       return is_allocator_options(value);
+    case ValueForm::torch_logs:
+      return names_torch_logs(installation, value);
     case ValueForm::same_as_hip_mask: {
       const std::string mask = installation.variable("HIP_VISIBLE_DEVICES").value_or("");
       return mask.empty() || mask == value;

@@ -18,6 +18,8 @@ def whole_toolkit(version):
 BUILDS = {**NVIDIA, **whole_toolkit("13.0.88")}
 FLASHINFER = {**BUILDS, **modules("flashinfer")}
 NO_CURAND = {f"{TOOLKIT}/include/curand_kernel.h": None}
+NVCC_PROFILE = {f"{TOOLKIT}/bin/nvcc.profile": "CICC_PATH = $(TOP)/nvvm/bin"}
+TORCH_LOG_NAMES = {**NVIDIA, f"{SITE}/torch/_logging/_registrations.py": 'register_artifact("recompiles")'}
 WHEEL_FALLBACK = {f"{SITE}/sglang/kernels/jit/utils/compile/toolchain.py": "_pip_cuda_home()"}
 
 AT_HOME = {**FLASHINFER, "$HOME": "/home/u"}
@@ -117,6 +119,14 @@ FAULTS = [
     ("builder-finds-no-hipcc", {**AITER_BUILDS, "usr/bin/hipcc": ""}, {"$ROCM_PATH": "/etc"}, {}, "in /etc"),
     ("builder-lacks-program", NO_NINJA, {}, ACTIVE_NINJA, "pip install ninja"),
     ("builder-lacks-program", {**FLASHINFER, "usr/bin/g++": None}, {}, {"$CXX": "gcc"}, "Install g++"),
+    *(
+        ("nvcc-lacks-part", {**FLASHINFER, **NVCC_PROFILE, f"{TOOLKIT}/{part}": None}, {}, healthy, says)
+        for part, healthy, says in [
+            ("nvvm/bin/cicc", {f"{TOOLKIT}/targets/x86_64-linux/nvvm/bin/cicc": ""}, "running cicc"),
+            ("nvvm/bin/cicc", {f"{TOOLKIT}/bin/nvcc.profile": "CICC_PATH = /nix/store/nvvm/bin"}, "cicc"),
+            ("bin/ptxas", {"usr/bin/ptxas": ""}, "running ptxas"),
+        ]
+    ),
     ("ninja-not-on-path", NO_NINJA, {"venv/bin/ninja": ""}, ACTIVE_NINJA, "export PATH=/venv/bin:$PATH"),
     *(
         ("triton-lacks-c-compiler", NVIDIA, {"$CC": value}, {"$CC": "gcc"}, "/usr/bin/gcc, run: unset CC")
@@ -353,6 +363,8 @@ FAULTS = [
                 "0",
                 "differs from HIP_VISIBLE_DEVICES",
             ),
+            (TORCH_LOG_NAMES, "TORCH_LOGS", "recompile", "+recompiles, -torch._dynamo,all", "imported"),
+            (TORCH_LOG_NAMES, "TORCH_LOGS", "torch.fx;recompiles", "", "commas"),
             (SGLANG, "TORCHINDUCTOR_COMPILE_THREADS", "", "4", "whole number"),
             ({**NVIDIA, **VLLM_TABLE}, "VLLM_PORT", "tcp://vllm:8000", "8000", "Kubernetes"),
             ({**NVIDIA, **VLLM_TABLE}, "VLLM_WORKER_MULTIPROC_METHOD", "Spawn", "spawn", '"spawn", "fork"'),
