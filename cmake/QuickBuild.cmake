@@ -7,11 +7,16 @@ set(suites_targets fmoe_suites)
 set(facts_targets fmoe_spec fmoe_probes fmoe_behaviour fmoe_python fmoe_selection)
 set(commands_targets fmoe_harness fmoe_reports fmoe_doctor fmoe_cli fmoe-doctor)
 set(facts_and_commands_targets ${facts_targets} ${commands_targets})
-# `computing` keeps the build type's level. The code at -Og runs for milliseconds.
+# For code that runs for milliseconds: -Og, less the passes that it can do without.
+set(least_optimised -Og -fno-lifetime-dse -fno-guess-branch-probability -fno-reorder-blocks -fno-shrink-wrap
+    -fno-ipa-pure-const -fno-ipa-reference -fno-ipa-reference-addressable -fno-ipa-profile
+    -fno-tree-fre -fno-tree-ccp -fno-tree-copy-prop -fno-tree-slsr -fno-tree-ch -fno-tree-sink
+    -fno-forward-propagate -fno-cprop-registers -fno-compare-elim -fno-split-wide-types -fno-combine-stack-adjustments)
+# `computing` keeps the build type's level.
 set(suites_level -O1)
-set(facts_level -Og)
-set(commands_level -Og)
-set(facts_and_commands_level -Og)
+set(facts_level ${least_optimised})
+set(commands_level ${least_optimised})
+set(facts_and_commands_level ${least_optimised})
 
 # Other builds give the warnings and check the format strings.
 set(unchecked -w -Wno-all -Wno-extra -DFMT_CONSTEVAL=)
@@ -70,6 +75,8 @@ function(build_command_from_merged_units)
     # One unit takes less processor time than two, but with many cores the user would wait for it alone.
     if(FMOE_BUILD_CORES LESS 4)
       set(units facts_and_commands suites computing)
+      # So few compilers run at once that none need collect at all.
+      set(large_heap --param=ggc-min-heapsize=6291456)
     endif()
   endif()
 

@@ -2,7 +2,7 @@
 
 set(FMOE_AMD_TARGETS gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1151 gfx1200 gfx1201
     CACHE STRING "AMD targets to embed code objects for")
-set(FMOE_GPUS all CACHE STRING "The GPUs to embed code for: all, or a list of nvidia and AMD targets")
+set(FMOE_GPUS all CACHE STRING "The GPUs to embed code for: all, or a list of nvidia, ampere and AMD targets")
 if(FMOE_TESTS)
   # The tests stage hosts of every kind.
   set_property(CACHE FMOE_GPUS PROPERTY VALUE all)
@@ -13,6 +13,13 @@ foreach(arch IN LISTS FMOE_AMD_TARGETS)
     list(APPEND amd_targets ${arch})
   endif()
 endforeach()
+
+set(ptx_targets "")
+if("all" IN_LIST FMOE_GPUS OR "nvidia" IN_LIST FMOE_GPUS)
+  set(ptx_targets sm_60 sm_80)
+elseif("ampere" IN_LIST FMOE_GPUS)
+  set(ptx_targets sm_80)
+endif()
 
 set(programs moe_align router experts_bf16 experts_mxfp4 experts_ds_fp4 experts_q4_0 experts_nvfp4
              experts_fp8_block handshake hybrid grouped_lora limits)
@@ -33,10 +40,10 @@ macro(prebuild ending)
 endmacro()
 
 find_program(FMOE_PTX_COMPILER NAMES clang++ clang++-22 clang++-19 clang++-18 clang++-16 clang++-14)
-if(NOT ("all" IN_LIST FMOE_GPUS OR "nvidia" IN_LIST FMOE_GPUS))
+if(NOT ptx_targets)
   message(STATUS "FMOE_GPUS leaves out the PTX")
 elseif(FMOE_PTX_COMPILER)
-  foreach(arch sm_60 sm_80)
+  foreach(arch IN LISTS ptx_targets)
     # The path that does not exist stops an installed toolkit from raising the PTX version.
     set(command ${FMOE_PTX_COMPILER} -x cuda -nocudalib -nocudainc --cuda-path=/nonexistent --cuda-gpu-arch=${arch}
                 -Xclang -target-feature -Xclang +ptx70 -O3 -S)

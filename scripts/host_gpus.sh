@@ -11,11 +11,28 @@ has_nvidia_gpu() {
   grep -qsx 0x10de "$1"/sys/bus/pci/devices/*/vendor
 }
 
+# Whether the PCI bus shows NVIDIA GPUs, and all are Ampere or later. The numbers are probes/facts/nvidia_targets.cpp's.
+has_only_recent_nvidia_gpus() {
+  local device number found=1
+  for device in "$1"/sys/bus/pci/devices/*; do
+    # A GPU's sound and a machine's NVSwitches are NVIDIA's too.
+    if ! grep -qsx 0x10de "$device/vendor" || ! grep -qs '^0x03' "$device/class"; then continue; fi
+    number=$(<"$device/device")
+    ((number >= 0x2200 || (number >= 0x2080 && number <= 0x20ff))) || return 1
+    found=0
+  done
+  return "$found"
+}
+
 amd_target() { printf 'gfx%d%x%x\n' "$@"; }
 
-# host_gpus ROOT: prints `nvidia` and the AMD targets, as FMOE_GPUS names them, one to a line.
+# host_gpus ROOT: prints `nvidia` or `ampere`, and the AMD targets, as FMOE_GPUS names them, one to a line.
 host_gpus() {
-  if has_nvidia_gpu "$1"; then echo nvidia; fi
+  if has_only_recent_nvidia_gpus "$1"; then
+    echo ampere
+  elif has_nvidia_gpu "$1"; then
+    echo nvidia
+  fi
   local version versions
   # A processor's node has version 0.
   versions=$(sed -n 's/^gfx_target_version \([1-9][0-9]*\)$/\1/p' \

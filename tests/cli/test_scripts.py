@@ -58,6 +58,7 @@ def test_without_root_one_install_command_is_enough(run, script):
     [
         ((), {}, "", set()),
         ((), {"HOST_GPUS": "nvidia"}, "nvidia", {"clang"}),
+        ((), {"HOST_GPUS": "ampere"}, "ampere", {"clang"}),
         ((), {"HOST_GPUS": "gfx942 gfx942"}, "gfx942", {"clang-22"}),
         ((), {"FMOE_GPUS": "nvidia,gfx90a"}, "gfx90a;nvidia", {"clang", "clang-22"}),
         (("fleet",), {}, "all", {"clang", "clang-22"}),
@@ -72,7 +73,14 @@ def test_only_what_the_host_needs_is_installed_and_built(run, arguments, variabl
 
 @pytest.mark.parametrize(
     ("built", "host", "gpus"),
-    [("nvidia", "gfx942", "gfx942;nvidia"), ("nvidia", "", None), ("all", "gfx942", None), ("", "", None)],
+    [
+        ("nvidia", "gfx942", "gfx942;nvidia"),
+        ("nvidia", "", None),
+        ("nvidia", "ampere", None),
+        ("ampere", "nvidia", "ampere;nvidia"),
+        ("all", "gfx942", None),
+        ("", "", None),
+    ],
 )
 def test_a_build_folder_keeps_the_gpus_that_it_has(run, tmp_path, built, host, gpus):
     (tmp_path / "build").mkdir()
@@ -88,6 +96,18 @@ def test_a_misspelt_gpu_is_refused(run):
     assert "not 'sm_90'" in run("doctor", FMOE_GPUS="sm_90")
 
 
+def nvidia_devices(*kinds_and_numbers):
+    return {
+        f"sys/bus/pci/devices/0000:0{bus}:00.0/{name}": f"{text}\n"
+        for bus, (kind, number) in enumerate(kinds_and_numbers)
+        for name, text in {"vendor": "0x10de", "class": kind, "device": number}.items()
+    }
+
+
+H100, A100, GTX_1660 = ("0x030200", "0x2330"), ("0x030200", "0x20b0"), ("0x030000", "0x2184")
+NVSWITCH = ("0x068000", "0x1af1")
+
+
 def kfd_nodes(*versions):
     return {
         f"sys/class/kfd/kfd/topology/nodes/{node}/properties": f"simd_count 4\ngfx_target_version {version}\n"
@@ -100,6 +120,8 @@ def kfd_nodes(*versions):
     [
         ({"sys/bus/pci/devices/0000:00:00.0/vendor": "0x8086\n", **kfd_nodes(0)}, "11.0.0", []),
         ({"sys/bus/pci/devices/0000:01:00.0/vendor": "0x10de\n"}, "", ["nvidia"]),
+        (nvidia_devices(H100, A100, NVSWITCH), "", ["ampere"]),
+        (nvidia_devices(H100, GTX_1660), "", ["nvidia"]),
         ({"dev/nvidiactl": "", **kfd_nodes(0, 120001)}, "", ["nvidia", "gfx1201"]),
         (kfd_nodes(0, 90010, 90402), "", ["gfx90a", "gfx942"]),
         (kfd_nodes(0, 100301), "10.3.0", ["gfx1031", "gfx1030"]),

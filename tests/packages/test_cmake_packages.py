@@ -52,6 +52,7 @@ def test_code_is_embedded_for_the_named_gpus_and_for_all_once_tests_are_built(do
     tools = [f"-DFMOE_{name}=/bin/true" for name in ("PTX_COMPILER", "AMD_COMPILER", "AMD_LINKER")]
     assert targets(*tools, "-DFMOE_GPUS=gfx942;gfx1036") == {"gfx942"}
     assert targets("-DFMOE_GPUS=nvidia") == {"sm_60", "sm_80"}
+    assert targets("-DFMOE_GPUS=ampere") == {"sm_80"}
     assert targets("-DFMOE_TESTS=ON") > {"sm_60", "sm_80", "gfx942", "gfx1201"}
 
 
