@@ -14,6 +14,7 @@
 #include "reports/served.hpp"
 #include "reports/stack.hpp"
 #include "reports/summary.hpp"
+#include "spec/case_id.hpp"
 
 namespace fmoe {
 namespace {
@@ -223,6 +224,10 @@ std::string failures_html(const Report& report) {
           shown.insert(failure->id.substr(failure->id.rfind('/') + 1)).second)
         articles += failure_html(*failure, failure == &group.first() ? group.caveat() : "");
     }
+    if (group.case_count() > shown.size()) {
+      articles += fmt::format("<p>{} more, listed under <a href=\"#cases\">Cases</a>.</p>\n",
+                              group.case_count() - shown.size());
+    }
     const bool is_accepted = !group.first().accepted.empty();
     const std::string what = fmt::format("{}, on {}{}", group.summary(), name_devices(group.devices, report),
                                          is_accepted ? "; accepted" : "");
@@ -231,6 +236,11 @@ std::string failures_html(const Report& report) {
                     escape_markup(group.key()), escape_markup(what),
                     escape_markup(fmt::format("{:.100}", one_line(group.first().detail))));
     html += folded(summary, articles, groups.size() <= kMostOpenGroups || &group == &groups.front());
+  }
+  if (!is_training_step(groups.front().first().id)) {
+    html +=
+        "<p>For a bug report, save the report with <code>--json FILE</code>, then run "
+        "<code>fmoe-doctor reproduce FILE --out DIR</code>.</p>\n";
   }
   return html;
 }

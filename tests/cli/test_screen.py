@@ -95,6 +95,13 @@ def test_a_log_gets_whole_lines_and_still_few(doctor):
     assert f"  repeat: {REPEAT}" in lines
 
 
+def test_the_page_counts_what_it_leaves_out_and_names_the_next_step(doctor):
+    doctor("render", save(doctor, "report", disaster()), "--html", "page.html")
+    page = (doctor.home / "page.html").read_text()
+    assert page.count("<p>3 more, listed under") == 34
+    assert page.count("fmoe-doctor reproduce FILE") == 1
+
+
 def test_a_layer_with_many_failing_back_ends_keeps_its_advice(doctor):
     report = layer_report({**{f"bad{index}": "fail" for index in range(30)}, "good": "pass"})
     lines = on_terminal(doctor, report, 80, 24)
