@@ -225,16 +225,18 @@ std::string failures_html(const Report& report) {
         articles += failure_html(*failure, failure == &group.first() ? group.caveat() : "");
     }
     if (group.case_count() > shown.size()) {
-      articles += fmt::format("<p>{} more, listed under <a href=\"#cases\">Cases</a>.</p>\n",
+      articles += fmt::format("<article><p>{} more, listed under Cases below.</p></article>\n",
                               group.case_count() - shown.size());
     }
     const bool is_accepted = !group.first().accepted.empty();
     const std::string what = fmt::format("{}, on {}{}", group.summary(), name_devices(group.devices, report),
                                          is_accepted ? "; accepted" : "");
+    const std::string detail = one_line(group.first().detail);
+    const std::string opening = fmt::format("{:.100}", detail);
     const std::string summary =
         fmt::format(R"(<code class="{}">{}</code> {} <small>{}</small>)", is_accepted ? "degraded" : "unsafe",
                     escape_markup(group.key()), escape_markup(what),
-                    escape_markup(fmt::format("{:.100}", one_line(group.first().detail))));
+                    escape_markup(opening == detail ? detail : opening + "\u2026"));
     html += folded(summary, articles, groups.size() <= kMostOpenGroups || &group == &groups.front());
   }
   if (!is_training_step(groups.front().first().id)) {
