@@ -97,8 +97,12 @@ function(build_command_from_merged_units)
   list(REMOVE_ITEM all_libraries ${merged})
   set_target_properties(fmoe-doctor PROPERTIES SOURCES "${all_objects}" LINK_LIBRARIES "${all_libraries}"
                                                LINKER_LANGUAGE CXX)
+  # A host with a GPU seldom runs the emulated kernels.
+  if(FMOE_GPUS)
+    set(emulated_level -Og)
+  endif()
   foreach(wave 32 64)
-    target_compile_options(fmoe_kernels_wave${wave} PRIVATE ${unchecked} ${large_heap})
+    target_compile_options(fmoe_kernels_wave${wave} PRIVATE ${emulated_level} ${unchecked} ${large_heap})
   endforeach()
 endfunction()
 
