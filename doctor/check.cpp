@@ -14,6 +14,8 @@
 #include "doctor/user_engines.hpp"
 #include "doctor/watched.hpp"
 #include "harness/harness.hpp"
+#include "harness/schedule.hpp"
+#include "harness/warm_processes.hpp"
 #include "probes/rules/rules.hpp"
 #include "selection/outcomes.hpp"
 #include "selection/select.hpp"
@@ -54,18 +56,15 @@ void require_filters_match(const std::vector<Target>& targets, RunOptions run) {
 }
 
 // Moves the cases and findings into the report, and returns the rest.
-RunResults run_suites(const Request& request, const RunOptions& run, std::vector<Target>& targets,
-                      Report& report) {
-  std::vector<Target> with_processes = targets;
-  for (Target& target : targets) target.process.reset();
-  RunResults results = run_cases(std::move(with_processes), run);
+RunResults run_suites(const Request& request, const RunOptions& run, const Setup& setup, Report& report) {
+  RunResults results = run_cases(setup.targets, run, setup.warm);
   append(report.findings, results.findings);
   report.cases = std::move(results.cases);
   report.liberties = results.liberties;
   for (CaseResult& result : report.cases) {
     if (result.failed()) result.reproduce = reproduce_command(request, run, result);
   }
-  for (const Target& target : targets) {
+  for (const Target& target : setup.targets) {
     DeviceReport& device = report.devices.emplace_back(target.report);
     device.wedged = device.wedged || contains(results.wedged_devices, device.id);
   }
@@ -147,10 +146,11 @@ std::string reproduce_command(const Request& request, const RunOptions& run, con
   return join(words, " ");
 }
 
-void prepare_targets(std::vector<Target>& targets, Report& report, bool keeps_processes) {
+void prepare_targets(Setup& setup, Report& report) {
+  std::vector<Target>& targets = setup.targets;
   std::vector<std::vector<Finding>> findings(targets.size());
   parallel_for(targets.size(), targets.size(), [&](size_t i) {
-    if (targets[i].usable()) findings[i] = prepare_target(targets[i], keeps_processes);
+    if (targets[i].usable()) findings[i] = prepare_target(targets[i], setup.warm);
   });
   for (const std::vector<Finding>& more : findings) append(report.findings, more);
 }
@@ -190,7 +190,8 @@ Report perform_check(const Request& request) {
   const Clock::time_point start = Clock::now();
   const Overrides overrides = current_overrides();
   const std::vector<Json> rules = load_rules(request.rules);
-  Setup setup = set_up(request, true);
+  WarmProcesses warm;
+  Setup setup = set_up(request, &warm);
   RunOptions run = check_run_options(request, setup);
   require_named_cases_planned(setup.targets, run);
   require_filters_match(setup.targets, run);
@@ -204,12 +205,12 @@ Report perform_check(const Request& request) {
 
   Recorder recorder(request, setup, fingerprint);
   weigh_standing_failures(setup, overrides, recorder, run);
-  prepare_targets(setup.targets, report, true);
+  prepare_targets(setup, report);
   const bool has_room = std::ranges::none_of(setup.targets, &Target::exclusive);
   std::future<Json> facts =
       std::async(has_room ? std::launch::async | std::launch::deferred : std::launch::deferred,
                  [&] { return examine_host(request, setup); });
-  const RunResults results = run_suites(request, run, setup.targets, report);
+  const RunResults results = run_suites(request, run, setup, report);
   diagnose_host(request, setup, facts.get(), rules, report);
   const Evidence evidence{.implementations = results.implementations,
                           .unrun = results.unrun,

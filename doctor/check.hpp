@@ -16,7 +16,7 @@ Report empty_report(const Request& request, const Setup& setup);
 // Tells `run` of the record's failures, which bear on its choice of handshake. It keeps the references.
 void weigh_standing_failures(const Setup& setup, const Overrides& overrides, const Recorder& recorder,
                              RunOptions& run);
-void prepare_targets(std::vector<Target>& targets, Report& report, bool keeps_processes = false);
+void prepare_targets(Setup& setup, Report& report);
 // For a failure of one of `run.cases` that may need the others, it names them all.
 std::string reproduce_command(const Request& request, const RunOptions& run, const CaseResult& failure);
 

@@ -104,7 +104,7 @@ Report hunt_kernels(const Request& request, const HuntBudget& budget) {
   Report report = empty_report(request, setup);
   Recorder recorder(request, setup, current_fingerprint(setup.host));
   weigh_standing_failures(setup, overrides, recorder, run);
-  prepare_targets(setup.targets, report);
+  prepare_targets(setup, report);
 
   RunResults results = run_hunt(setup.targets, run, budget);
   std::ranges::copy(results.findings, std::back_inserter(report.findings));

@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/text.hpp"
-#include "harness/plan.hpp"
+#include "harness/schedule.hpp"
 #include "suites/catalog.hpp"
 #include "suites/named_cases.hpp"
 

@@ -111,8 +111,8 @@ std::string likely_backend(const GpuFacts& gpus) {
   return gpus.amd_present && !hiding_mask(masks, "hip") ? "hip" : "cpu";
 }
 
-Setup set_up(const Request& request, bool keeps_process) {
-  Setup setup{.keeps_process = keeps_process};
+Setup set_up(const Request& request, WarmProcesses* warm) {
+  Setup setup{.warm = warm};
   setup.host = probe_for(request, setup.findings);
   const std::string cache = usable_cache(setup.findings);
   if (request.serve && request.serve->layout.ggml)
@@ -130,8 +130,8 @@ Setup find_devices(const Request& request, Setup setup, const std::string& cache
       wanted.library = setup.host.hip.runtime;
       wanted.compilers = setup.host.hip.compilers;
     }
-    setup.discovery = discover_targets(wanted, request.allow_busy, run_options(request).timeout_seconds,
-                                       setup.keeps_process);
+    setup.discovery =
+        discover_targets(wanted, request.allow_busy, run_options(request).timeout_seconds, setup.warm);
   };
   const bool automatic = request.backend.empty() || request.backend == "auto";
   const std::string backend = automatic ? likely_backend(setup.host.gpus) : request.backend;
@@ -172,10 +172,6 @@ Setup find_devices(const Request& request, Setup setup, const std::string& cache
     }
     setup.targets.push_back(visible[index]);
   }
-  std::shared_ptr<SharedProcess> lister = std::move(setup.discovery.process);
-  if (const auto first = std::ranges::find_if(setup.targets, &Target::may_share);
-      first != setup.targets.end())
-    first->process = std::move(lister);
   return setup;
 }
 

@@ -16,15 +16,15 @@ struct Setup {
   std::vector<Finding> findings;
   std::vector<int> left_out;  // Integrated GPUs beside a card, which `mask` hides.
   Variables mask;
-  bool only_lists = false;     // No device will be opened.
-  bool keeps_process = false;  // As in discover_targets.
+  bool only_lists = false;        // No device will be opened.
+  WarmProcesses* warm = nullptr;  // The caller's, if it will run a check's lanes.
 };
 
 // Throws UsageError when --python does not work.
 PythonEnvironment python_for(const Request& request, std::vector<Finding>& findings);
 Host probe_for(const Request& request, std::vector<Finding>& findings);
 
-Setup set_up(const Request& request, bool keeps_process = false);
+Setup set_up(const Request& request, WarmProcesses* warm = nullptr);
 
 // The second half of set_up: asks the driver, given the host. `cache` may be empty.
 Setup find_devices(const Request& request, Setup setup, const std::string& cache);

@@ -3,7 +3,9 @@
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "harness/eager_arguments.hpp"
+#include "harness/schedule.hpp"
 #include "harness/shared_failures.hpp"
+#include "harness/warm_processes.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
@@ -151,9 +153,10 @@ void complete_results(const RunOptions& options, const std::set<std::string>& de
   confirm_eager_arguments(options, results);
 }
 
-RunResults run_cases(std::vector<Target> targets, const RunOptions& options) {
-  std::vector<Track> tracks = plan_run(targets, options);
-  for (Target& target : targets) target.process.reset();
+RunResults run_cases(const std::vector<Target>& targets, const RunOptions& options, WarmProcesses* warm) {
+  std::vector<Track> tracks =
+      plan_run(targets, options, usable_cores(), available_host_memory().value_or(SIZE_MAX), warm);
+  if (warm != nullptr) warm->drop_all();
   std::set<std::string> devices;
   for (const Track& track : tracks) {
     for (const Phase& phase : track) {

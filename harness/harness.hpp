@@ -20,8 +20,9 @@ struct RunResults {
 
 // Plans the cases and runs them. Lanes that share a process cannot tell whose a fault is, so at the first
 // failure or obstacle there, the device's own kernels start again in separate workers, whose results count.
-// The targets' kept processes end with their last lanes, if the caller holds on to none.
-RunResults run_cases(std::vector<Target> targets, const RunOptions& options);
+// It empties `warm`, whose processes end with their last lanes.
+RunResults run_cases(const std::vector<Target>& targets, const RunOptions& options,
+                     WarmProcesses* warm = nullptr);
 
 // Adds all but the cases, once each.
 void add_lane_notes(const LaneResults& more, RunResults& results);

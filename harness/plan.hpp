@@ -9,6 +9,7 @@
 namespace fmoe {
 
 class ForkServer;
+class SharedProcess;
 
 struct Job {
   const Case* test;
@@ -41,15 +42,10 @@ struct Lane {
 // Lanes that run side by side, and share their references.
 using Phase = std::vector<Lane>;
 
-// Phases that run one after another. Tracks run side by side.
-using Track = std::vector<Phase>;
-
-// How many workers share the cases of each engine that compiles, which it does on one core in each.
-size_t compiling_workers(const Target& target, size_t cores, size_t host_bytes, size_t engine_count);
-
-std::vector<Track> plan_run(const std::vector<Target>& targets, const RunOptions& options,
-                            size_t cores = usable_cores(),
-                            size_t host_bytes = available_host_memory().value_or(SIZE_MAX));
+// Each kind of worker, with all of its jobs. First ours, and each plug-in's.
+std::vector<Lane> native_lanes(const Target& target, const RunOptions& options);
+// One for each engine; or with `slow_to_load`, for each operation that an engine has marked so.
+std::vector<Lane> engine_lanes(const Target& target, const RunOptions& options, bool slow_to_load);
 
 // Our own worker for the device, and then those of the engines.
 std::vector<Lane> worker_kinds(const Target& target, const RunOptions& options);

@@ -11,7 +11,7 @@
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "harness/obstacles.hpp"
-#include "harness/shared_process.hpp"
+#include "harness/warm_processes.hpp"
 #include "harness/worker/worker.hpp"
 #include "suites/catalog.hpp"
 
@@ -85,20 +85,18 @@ void fill_code_cache(const Target& target) {
 }  // namespace
 
 Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds,
-                           bool keeps_process) {
+                           WarmProcesses* warm) {
   const Json listing = {{"do", "list_devices"}, {"device", request}};
   const double seconds = std::max(timeout_seconds, 5.0);
-  const auto process =
-      keeps_process && may_share(request.backend) ? std::make_shared<SharedProcess>() : nullptr;
-  const Answer answer = process ? ask_new_session(*process, listing, seconds)
-                                : ask_new_worker(listing, seconds, !request.only_lists);
+  const Answer answer = warm != nullptr && may_share(request.backend)
+                            ? ask_new_session(*warm->new_lister(), listing, seconds)
+                            : ask_new_worker(listing, seconds, !request.only_lists);
   if (!answer.error.empty()) return {.error = answer.error};
   const auto list = answer.reply.at("list").get<DeviceList>();
   Discovery discovery{
       .api_version = list.api_version,
       .error = list.devices.empty() && list.error.empty() ? "the driver lists no device" : list.error,
-      .too_old = list.too_old,
-      .process = process};
+      .too_old = list.too_old};
   for (const DeviceInfo& info : list.devices) {
     Target target{.request = request,
                   .exclusive = info.exclusive || info.other_processes > 0,
@@ -123,14 +121,13 @@ Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double
   return discovery;
 }
 
-std::vector<Finding> prepare_target(Target& target, bool keeps_process) {
+std::vector<Finding> prepare_target(Target& target, WarmProcesses* warm) {
   const auto open = [&] {
     const Json request = {{"do", "open"}, {"device", target.request}};
-    if (!keeps_process || !target.may_share || target.emulated())
+    if (warm == nullptr || !target.may_share || target.emulated())
       return ask_new_worker(request, kStartSeconds);
-    if (!target.process) target.process = std::make_shared<SharedProcess>();
-    Answer answer = ask_new_session(*target.process, request, kStartSeconds);
-    if (!answer.error.empty()) target.process.reset();
+    Answer answer = ask_new_session(*warm->of_device(target.report.id), request, kStartSeconds);
+    if (!answer.error.empty()) warm->drop(target.report.id);
     return answer;
   };
   fill_code_cache(target);

@@ -5,7 +5,7 @@
 
 namespace fmoe {
 
-class SharedProcess;
+class WarmProcesses;
 
 // A device that the run covers, whether or not it can be exercised.
 struct Target {
@@ -17,7 +17,6 @@ struct Target {
   std::optional<GgmlGpu> ggml;  // For a layer on ggml, unless this is the CPU.
   bool may_share = false;  // Our kernels' lanes may be sessions of one process, if there is memory for that.
   size_t free_bytes = 0;   // Once it has been prepared.
-  std::shared_ptr<SharedProcess> process;  // The one that listed or prepared it, if that was kept.
 
   bool emulated() const { return report.evidence != "hardware"; }
   bool usable() const { return report.not_run.empty(); }
@@ -28,17 +27,15 @@ struct Discovery {
   std::vector<Target> targets;
   std::string error;  // Why there is no device, if there is none.
   bool too_old = false;
-  std::shared_ptr<SharedProcess> process;  // The one that listed them, if that was kept. It has no context.
 };
 
-// Asks a worker for the back end's devices. `request.index` is ignored. `keeps_process` spares the
-// check that follows another start of the driver.
+// Asks a worker for the back end's devices. `request.index` is ignored. With `warm`, a worker that lanes may
+// share stays there.
 Discovery discover_targets(const DeviceRequest& request, bool allow_busy, double timeout_seconds = 120,
-                           bool keeps_process = false);
+                           WarmProcesses* warm = nullptr);
 
 // Opens the device and loads our kernels once, which fills the cache. A compiler that kills the worker is
 // given up for the next, or the embedded code; a device that still cannot be opened becomes unusable.
-// `keeps_process` spares the check that follows another context.
-std::vector<Finding> prepare_target(Target& target, bool keeps_process = false);
+std::vector<Finding> prepare_target(Target& target, WarmProcesses* warm = nullptr);
 
 }  // namespace fmoe

@@ -6,7 +6,7 @@
 #include "doctor/named_cases.hpp"
 #include "doctor/reproduce/subject.hpp"
 #include "harness/case_runner.hpp"
-#include "harness/plan.hpp"
+#include "harness/schedule.hpp"
 #include "suites/catalog.hpp"
 #include "suites/named_cases.hpp"
 

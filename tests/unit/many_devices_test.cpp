@@ -3,6 +3,7 @@
 #include "core/parallel.hpp"
 #include "engine_fixture.hpp"
 #include "harness/layer_worker.hpp"
+#include "harness/schedule.hpp"
 #include "scratch.hpp"
 
 namespace fmoe {

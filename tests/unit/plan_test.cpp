@@ -1,11 +1,10 @@
-#include "harness/plan.hpp"
-
 #include <future>
 
 #include <gtest/gtest.h>
 
 #include "core/text.hpp"
 #include "harness/gpu_turns.hpp"
+#include "harness/schedule.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
