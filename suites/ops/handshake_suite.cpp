@@ -166,7 +166,8 @@ std::vector<Case> handshake_cases(const std::vector<Model>&) {
   };
 }
 
-// One token goes out and comes back in each layer, and the CPU has no route to compute.
+// One token goes out and comes back in each layer. Its routes name the expert past the last, so the CPU gets
+// the step, finds nothing to compute, and answers with zeros. With ids of -1, FreeToken's GPU would not ask.
 std::vector<Benchmark> round_trips(const std::optional<Model>& model) {
   constexpr int kLayers = 32;
   const int hidden = model ? model->experts.hidden : 4096;
@@ -187,7 +188,7 @@ std::vector<Benchmark> round_trips(const std::optional<Model>& model) {
                     .shape = shape,
                     .signature = signature},
            .tokens = 1,
-           .routings = {Buffer::of(std::vector<int32_t>(size_t{kLayers} * layer.top_k, -1))},
+           .routings = {Buffer::of(std::vector<int32_t>(size_t{kLayers} * layer.top_k, layer.experts))},
            .memory = Memory::link,
            .bytes = 2.0 * sizeof(uint16_t) * hidden,
            .draw_fixed = [layer] { return draw_dense_layer(layer); }}};
