@@ -16,6 +16,7 @@ from typing import Any, Callable, Iterator, Sequence
 
 from .checkpoints import Checkpoints
 from .processes import Processes, Python, ending_after
+from .timeline import Timeline
 
 MOST_REPEATS = 11
 ENOUGH_SECONDS = 3
@@ -63,6 +64,7 @@ class Doctor:
         self.python, self._processes, self._log, self._most_seconds = python, processes, log, most_seconds
         self._command, self._folder = command, tempfile.mkdtemp(dir=scratch)
         self._variables = {**(python.variables if python else os.environ), "FMOE_STATE_DIR": self._folder}
+        self._timeline = Timeline()
 
     def run(self, subcommand: str, *words: str) -> int:
         program, *options = self._command
@@ -77,7 +79,8 @@ class Doctor:
         return self._wait(self._processes.start_module(self._log, self.python, "floor", request))
 
     def _wait(self, process: subprocess.Popen[str]) -> int:
-        with ending_after(self._most_seconds, process):
+        self._timeline = Timeline()
+        with ending_after(self._most_seconds, process), self._timeline.watching(process.pid):
             return process.wait()
 
     def report(self, *words: str) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -87,6 +90,13 @@ class Doctor:
         report = json.loads(path.read_bytes()) if path.exists() else {}
         path.unlink(missing_ok=True)
         return {"command": self.shown(*words), **timing}, report
+
+    def keep_profile(self, name: str, report: dict[str, Any]) -> None:
+        """Leaves the last command's timeline among the logs, with its report if it has one."""
+        logs = self._processes.logs
+        (logs / f"{name}.timeline.txt").write_text(self._timeline.text(report.get("cases", ())))
+        if report:
+            (logs / f"{name}.report.json").write_text(json.dumps(report))
 
     def shown(self, *words: str) -> list[str]:
         return [*words, "--python", "python3" if self.python else "none"]
@@ -126,6 +136,7 @@ def time_check(name: str, doctor: Doctor, checkpoints: Checkpoints) -> Iterator[
     timing, report = doctor.report("check", *check.words)
     cases = [case for case in report.get("cases", ()) if case["status"] != "skip"]
     yield name, {**timing, "results": len(cases), "verdict": report.get("verdict")}
+    doctor.keep_profile(name, report)
     if not cases:
         return
     for words in check.then:
@@ -136,6 +147,7 @@ def time_check(name: str, doctor: Doctor, checkpoints: Checkpoints) -> Iterator[
         folder = floor_checkpoint(check, python, checkpoints)
         request = {"folder": folder, "ranks": sizes_by_rank(cases, check.ranks)}
         yield f"{name}, floor", timed(lambda: doctor.run_floor(request))
+        doctor.keep_profile(f"{name}-floor", {})
 
 
 def bench_options(backend: str) -> list[str]:

@@ -12,6 +12,19 @@ from typing import Any, Iterator
 from .runtime.protocol import Header, Message, describe, receive, send
 
 
+def _show_activity(request: Header) -> None:
+    """Names this process after the request, so that `top` shows what each worker is at."""
+    verb = request["do"]
+    # These go on with a case that has begun. Only a layer's capture has sizes.
+    if verb in ("call", "capture", "end") and "sizes" not in request:
+        return
+    activity = request.get("op") or request.get("probe") or request.get("engine") or verb
+    if verb == "load":
+        activity = f"load {request['rank']}"
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
+        name.write(f"fmoe:{'compiled' if request.get('compiled') else activity}")
+
+
 def _answer_probe(stream: io.BufferedIOBase, request: Header) -> None:
     try:
         probe = importlib.import_module(f"{__package__}.probes.{request['probe']}").probe
@@ -66,6 +79,7 @@ def _serve_session(stream: io.BufferedIOBase, open_request: Header) -> None:
     send(stream, Message({"status": "pass", **session.loaded(), "footprint": watcher.news()}))
     while True:
         request = receive(stream)
+        _show_activity(request.header)
         try:
             reply = session.answer(request)
         except Exception as error:
@@ -77,6 +91,7 @@ def _serve_session(stream: io.BufferedIOBase, open_request: Header) -> None:
 
 
 def serve(stream: io.BufferedIOBase, first_request: Header) -> None:
+    _show_activity(first_request)
     with contextlib.suppress(EOFError, ConnectionError):
         (_answer_probe if first_request["do"] == "probe" else _serve_session)(stream, first_request)
     # Unloading torch takes a second, and nothing is left to save.

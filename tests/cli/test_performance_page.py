@@ -143,6 +143,25 @@ def test_an_engine_that_does_not_import_leaves_a_reason_for_each_peer(doctor):
     assert [one["reason"] for one in outcomes] == ["its process ended with status 7"] * 6
 
 
+def test_a_timed_check_leaves_its_report_and_what_each_process_was_at(tmp_path):
+    case = {"id": "router/tuned/eager/T=1", "status": "pass", "seconds": 0.5, "calls": 4}
+    program = tmp_path / "doctor"
+    program.write_text(
+        f"""#!/bin/sh
+for last; do :; done
+echo '{json.dumps({"cases": [case]})}' > "$last"
+sh -c 'printf fmoe:router > /proc/$$/comm; sleep 3; :'
+"""
+    )
+    program.chmod(0o755)
+    options = ("--program", program, "--parts", "quick", "--warm", "quick", "--allow-busy")
+    assert script("measure_performance.py", tmp_path / "results.json", *options).returncode == 0
+    assert json.loads((tmp_path / "results.logs/quick.report.json").read_text()) == {"cases": [case]}
+    timeline = (tmp_path / "results.logs/quick.timeline.txt").read_text()
+    assert " router (0.0)" in timeline
+    assert "0.50      1       4 router/tuned" in timeline
+
+
 def test_nothing_is_timed_before_the_signal_and_a_command_that_hangs_is_ended(tmp_path):
     program, signal, path = tmp_path / "doctor", tmp_path / "idle", tmp_path / "results.json"
     program.write_text(
