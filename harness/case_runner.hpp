@@ -28,14 +28,16 @@ class CaseRunner {
   struct Reply {
     Status status;
     std::string detail;
-    Tensors outputs;
-    Json declares;  // The fields of the rounding that only the worker knows.
     ErrorMap wrong_at;
+    size_t right_calls = 0;  // Of several, those before the one that this is about.
   };
 
-  Reply request(const Message& message);
-  Reply call(Trial& trial, size_t set, reference::Rounding rounding);
-  Reply make_calls(const Case& test, Trial& trial, reference::Rounding rounding, CaseResult& result);
+  static Reply reply_in(const Message& message);
+  Message request(const Message& message);
+  Message request_in_turn(const Message& calls);
+  Reply judge(Trial& trial, size_t set, const Tensors& outputs) const;
+  Reply call(Trial& trial, size_t first, size_t count);
+  Reply make_calls(const Case& test, Trial& trial, CaseResult& result);
 
   Worker& m_worker;
   std::string& m_resident_key;
@@ -45,6 +47,7 @@ class CaseRunner {
   const Case* m_case = nullptr;
   reference::Rounding m_rounding;
   bool m_will_compile = false;
+  size_t m_most_calls = 1;  // That the worker can queue before it must wait for the device.
   // A handshake keeps the GPU from its first call to its last, or each call would wait for the others anew.
   std::optional<GpuTurns::Turn> m_handshakes_turn;
 };

@@ -42,7 +42,7 @@ bool is_of_shared_plan(const Track& track) { return track.front().front().in_sha
 class Run {
  public:
   Run(const RunOptions& options, size_t jobs)
-      : m_options(options), m_state(options, jobs), m_merger(options) {}
+      : m_options(options), m_state(options, jobs), m_merger(options), m_trials(options.seed) {}
 
   RunResults perform(std::vector<Track> tracks, const std::vector<Target>& targets) {
     std::vector<Track> shared;
@@ -65,7 +65,7 @@ class Run {
     RunResults notes;
     for (Phase& phase : track) {
       choose_handshakes(phase);
-      TrialPool pool(phase, m_options.seed);
+      TrialPool pool(phase, m_trials);
       std::vector<LaneResults> lanes(phase.size());
       std::vector<bool> is_shared;
       for (const Lane& lane : phase) is_shared.push_back(lane.process != nullptr);
@@ -135,6 +135,7 @@ class Run {
   const RunOptions& m_options;
   RunState m_state;
   Merger m_merger;
+  LiveTrials m_trials;
 };
 
 }  // namespace

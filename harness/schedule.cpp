@@ -4,6 +4,7 @@
 #include "core/parallel.hpp"
 #include "core/text.hpp"
 #include "harness/fork_server.hpp"
+#include "harness/trial_pool.hpp"
 #include "harness/warm_processes.hpp"
 
 namespace fmoe {
@@ -22,8 +23,18 @@ bool has_model_weights(const Job& job) {
 }
 bool is_handshake(const Job& job) { return job.test->op == "handshake"; }
 
-// Roughly, in small calls. Beginning and ending a case is worth a few, and so is each megabyte.
-size_t cost_of(const Job& job) { return 8 + job.test->calls + (job.test->signature.bytes() >> 18); }
+// Roughly, in small calls. Beginning and ending a case is worth a few, and so is each megabyte of a call. A
+// call that waits for the CPU is worth two.
+size_t cost_of(const Job& job) {
+  const Signature& signature = job.test->signature;
+  const size_t calls = std::max(job.test->calls, 4);
+  const size_t moved_bytes = calls * (signature.bytes() - fixed_bytes(signature));
+  return 8 + calls * (job.test->handshakes > 0 ? 2 : 1) + (moved_bytes >> 19) +
+         (fixed_bytes(signature) >> 23);
+}
+
+// Sending them, which the cases that share them pay for once.
+size_t cost_of_weights(const Job& job) { return fixed_bytes(job.test->signature) >> 20; }
 
 // Gives each case, the costliest first, to the shard that has least. Cases that share their weights stay
 // together.
@@ -35,7 +46,7 @@ std::vector<Lane> shards_of(const Lane& whole, size_t count) {
     const std::string& weights = job.test->signature.fixed_key;
     const auto [named, is_new] =
         group_named.emplace(weights.empty() ? std::to_string(job.case_index) : weights, group_named.size());
-    if (is_new) costs_of_groups.emplace_back(0, named->second);
+    if (is_new) costs_of_groups.emplace_back(cost_of_weights(job), named->second);
     costs_of_groups[named->second].first += cost_of(job);
     group_of_job.push_back(named->second);
   }
@@ -67,9 +78,9 @@ Lane waiting_of(const Lane& lane) {
   return waiting;
 }
 
-Lane kernels_of(const Lane& lane) {
-  return with_jobs(lane, [](const Job& job) { return !is_handshake(job) && !waits_for_cpu(job); });
-}
+bool uses_executor(const Job& job) { return is_handshake(job) || waits_for_cpu(job); }
+
+Lane kernels_of(const Lane& lane) { return with_jobs(lane, std::not_fn(uses_executor)); }
 
 bool compiles(const Lane& lane) { return !lane.jobs.empty() && engine_named(lane.engine).compiles; }
 
@@ -232,10 +243,20 @@ class Schedule {
   // Importing an engine takes seconds, so of its cases only the handshakes repeat in fresh processes.
   void add_engines(const std::vector<Lane>& lanes) {
     const size_t sharing = std::ranges::count_if(lanes, compiles);
-    for (const Lane& lane : lanes) {
-      add_shards(engines_track, 0, lane,
-                 compiles(lane) ? compiling_workers(m_target, m_cores, m_host_bytes, sharing) : 1);
+    for (Lane lane : lanes) {
       add_repeats(engine_repeats_track, 0, with_jobs(lane, is_handshake));
+      // A further worker costs a fork and a context, where there is memory to spare for those.
+      const size_t spare = lane.may_fork ? std::min(m_shares / 2, share_of_cores(5, 3)) : 0;
+      if (spare > 0) {
+        // An executor's threads spin, so few may run at once: a stream that waits for one holds the GPU.
+        add_shards(engines_track, 0, with_jobs(lane, uses_executor), spare);
+        std::erase_if(lane.jobs, uses_executor);
+      }
+      // A worker costs about as much to start as this many jobs.
+      constexpr size_t kFewestJobs = 100;
+      add_shards(engines_track, 0, lane,
+                 compiles(lane) ? compiling_workers(m_target, m_cores, m_host_bytes, sharing)
+                                : std::max<size_t>(std::min(spare, lane.jobs.size() / kFewestJobs), 1));
     }
   }
 

@@ -18,23 +18,39 @@ constexpr int kNiceness = 10;
 
 }  // namespace
 
-TrialPool::TrialPool(const Phase& phase, uint64_t seed)
-    : m_seed(seed),
+size_t fixed_bytes(const Signature& signature) {
+  size_t bytes = 0;
+  for (const TensorSpec& spec : signature.fixed) bytes += spec.bytes();
+  return bytes;
+}
+
+std::shared_ptr<Trial> LiveTrials::find_or_prepare(const Case& test) {
+  std::unique_lock lock(m_mutex);
+  Slot& slot = m_slots[&test];
+  lock.unlock();
+  const std::lock_guard preparing(slot.preparing);
+  std::shared_ptr<Trial> trial = slot.trial.lock();
+  if (!trial) slot.trial = trial = test.prepare(m_seed, test.parameters);
+  return trial;
+}
+
+TrialPool::TrialPool(const Phase& phase, LiveTrials& trials)
+    : m_trials(trials),
       m_positions(phase.size(), 0),
       m_started(phase.size()),
       m_cases_of_lane(phase.size()),
       m_looked_ahead(phase.size(), 0) {
-  // Sessions wait while handshakes have the GPU, and the cores would be idle. A trial is several times its
-  // signature, with its input sets and references.
-  const bool is_shared = phase.front().process != nullptr;
-  if (is_shared) m_most_early_bytes = std::min(m_budget_bytes / 32, size_t{512} << 20);
+  // On an idle GPU, the cores would be idle while handshakes have it or an engine is imported.
+  const bool works_far_ahead =
+      std::ranges::any_of(phase, [](const Lane& lane) { return lane.process || lane.may_fork; });
+  if (works_far_ahead) m_most_early_bytes = std::min(m_budget_bytes / 2, size_t{8} << 30);
   for (size_t lane = 0; lane < phase.size(); ++lane) {
     for (const Job& job : phase[lane].jobs) {
       std::shared_ptr<Entry>& entry = m_entries[job.case_index];
       if (!entry) entry = std::make_shared<Entry>();
       entry->test = job.test;
-      // An engine's worker may declare another.
-      if (job.implementation.engine.empty())
+      // An engine's worker may decline the case or declare another rounding, which wastes this reference.
+      if (job.implementation.engine.empty() || works_far_ahead)
         entry->roundings.insert(declared_rounding(job.implementation, job.test->shape));
       if (contains(entry->lanes, lane)) continue;
       entry->lanes.push_back(lane);
@@ -42,10 +58,10 @@ TrialPool::TrialPool(const Phase& phase, uint64_t seed)
     }
   }
   try {
-    for (int i = 0; i < std::clamp(usable_cores() / 4, 1, 4) * (is_shared ? 2 : 1); ++i)
-      m_threads.emplace_back([this, is_shared] {
+    for (int i = 0; i < std::clamp(usable_cores() / 4, 1, 4) * (works_far_ahead ? 2 : 1); ++i)
+      m_threads.emplace_back([this, works_far_ahead] {
         // A handshake's threads must run on time. This lowers only this thread, and those that it starts.
-        if (is_shared) [[maybe_unused]]
+        if (works_far_ahead) [[maybe_unused]]
           const int niceness = nice(kNiceness);
         work_ahead();
       });
@@ -70,7 +86,7 @@ void TrialPool::advance(size_t lane, size_t case_index) {
     const bool finished =
         std::ranges::all_of(entry.lanes, [&](size_t user) { return m_positions[user] > it->first; });
     if (finished && entry.admitted) m_held_bytes -= entry.test->signature.bytes();
-    if (finished && entry.taken_early) m_early_bytes -= entry.test->signature.bytes();
+    if (finished) m_early_bytes -= entry.early_bytes;
     it = finished ? m_entries.erase(it) : std::next(it);
   }
   m_changed.notify_all();
@@ -108,7 +124,7 @@ std::shared_ptr<Trial> TrialPool::prepare(Entry& entry) const {
     throw OutOfMemory(fmt::format("too large for the host's memory: it needs {} MiB, and {} MiB are free",
                                   needed >> 20, free >> 20));
   }
-  return entry.trial = entry.test->prepare(m_seed, entry.test->parameters);
+  return entry.trial = m_trials.find_or_prepare(*entry.test);
 }
 
 // The case that some lane will need soonest.
@@ -126,10 +142,15 @@ std::shared_ptr<TrialPool::Entry> TrialPool::take_early() {
     }
     if (!nearest) return nullptr;
     const std::shared_ptr<Entry>& entry = m_entries.at(m_cases_of_lane[*nearest][m_looked_ahead[*nearest]++]);
-    const size_t bytes = entry->test->signature.bytes();
-    const bool is_small = bytes <= std::max(kMostEarlyBytes, m_most_early_bytes / 8);
-    if (!is_small || std::exchange(entry->taken_early, true)) continue;
-    m_early_bytes += bytes;
+    const Signature& signature = entry->test->signature;
+    const size_t weights = fixed_bytes(signature);
+    // A trial has several input sets, and their references.
+    const size_t bytes =
+        4 * (signature.bytes() - weights) + (m_early_weights.contains(signature.fixed_key) ? 0 : weights);
+    const bool fits = signature.bytes() <= kMostEarlyBytes || m_early_bytes + bytes <= m_most_early_bytes;
+    if (!fits || std::exchange(entry->taken_early, true)) continue;
+    m_early_weights.insert(signature.fixed_key);
+    m_early_bytes += entry->early_bytes = bytes;
     return entry;
   }
 }

@@ -10,12 +10,32 @@
 
 namespace fmoe {
 
+size_t fixed_bytes(const Signature& signature);
+
+// Lets the pools of tracks that run side by side share a trial, if one still holds it. Thread-safe.
+class LiveTrials {
+ public:
+  explicit LiveTrials(uint64_t seed) : m_seed(seed) {}
+
+  std::shared_ptr<Trial> find_or_prepare(const Case& test);
+
+ private:
+  struct Slot {
+    std::mutex preparing;
+    std::weak_ptr<Trial> trial;
+  };
+
+  uint64_t m_seed;
+  std::mutex m_mutex;
+  std::map<const Case*, Slot> m_slots;
+};
+
 // Prepares each case once for all the lanes of a phase, and frees it when the last has moved on.
 // A fast lane waits once too much memory is held; the slowest never does, so none can deadlock.
-// Threads of its own prepare the small cases just ahead of each lane, references included.
+// Threads of its own prepare the cases ahead of each lane, references included.
 class TrialPool {
  public:
-  TrialPool(const Phase& phase, uint64_t seed);
+  TrialPool(const Phase& phase, LiveTrials& trials);
   TrialPool(const TrialPool&) = delete;
   TrialPool& operator=(const TrialPool&) = delete;
   ~TrialPool();
@@ -32,6 +52,7 @@ class TrialPool {
     std::vector<size_t> lanes;
     bool admitted = false;
     bool taken_early = false;
+    size_t early_bytes = 0;
     std::set<reference::Rounding> roundings;
     std::mutex preparing;
     std::shared_ptr<Trial> trial;
@@ -42,7 +63,7 @@ class TrialPool {
   void work_ahead();
   bool is_hindmost(size_t case_index) const;
 
-  uint64_t m_seed;
+  LiveTrials& m_trials;
   std::mutex m_mutex;
   std::condition_variable m_changed;
   std::vector<size_t> m_positions;
@@ -53,7 +74,8 @@ class TrialPool {
   size_t m_held_bytes = 0;
   size_t m_budget_bytes = available_host_memory().value_or(size_t{16} << 30) / 8;
   size_t m_early_bytes = 0;
-  size_t m_most_early_bytes = 0;  // Below this, cases are prepared however far ahead.
+  std::set<std::string> m_early_weights;  // By their keys. Cases share them, so they count once.
+  size_t m_most_early_bytes = 0;          // Below this, cases are prepared however large and far ahead.
   bool m_stopping = false;
   std::vector<std::jthread> m_threads;
 };

@@ -55,11 +55,20 @@ void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t byt
   std::copy_n(on_host(source), bytes, static_cast<std::byte*>(destination));
 }
 
-void GuardedBuffer::snapshot() {
+GuardedBuffer GuardedBuffer::snapshot(const std::optional<MirroredArena::Trip>& trip) const {
+  GuardedBuffer later = *this;
   const size_t bytes = m_spec.bytes() + 2 * m_guard_bytes;
-  std::byte* copy = m_host_side != nullptr ? nullptr : m_staging.take(bytes);
-  if (copy != nullptr) m_stream.copy(copy, m_start, bytes);
-  m_snapshot = copy;
+  if (!m_memory && trip) {
+    later.m_snapshot = trip->carrier + (m_host_side - trip->mirror);
+  } else if (std::byte* copy = m_host_side != nullptr ? nullptr : m_staging.take(bytes)) {
+    m_stream.copy(copy, m_start, bytes);
+    later.m_snapshot = copy;
+  }
+  return later;
+}
+
+size_t GuardedBuffer::staged_bytes() const {
+  return m_host_side != nullptr ? 0 : 2 * (m_spec.bytes() + m_guard_bytes);
 }
 
 void GuardedBuffer::poison(int turn) {

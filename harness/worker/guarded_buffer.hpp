@@ -19,6 +19,7 @@ class GuardedBuffer {
                 MirroredArena* arena = nullptr);
 
   const std::string& name() const { return m_spec.name; }
+  bool is_pinned() const { return m_spec.pinned; }
   std::byte* address() const { return m_start + m_guard_bytes; }
 
   // All three renew the guards. The poison differs between `turn`s, so no one value can pass for it.
@@ -28,9 +29,12 @@ class GuardedBuffer {
   // kept.
   void load(const std::function<void(std::span<std::byte>)>& next);
 
-  // Queues a copy into the staging memory, if it fits, for the two below to use once the stream has
-  // finished. With several workers on a GPU, each wait for a download costs a time slice.
-  void snapshot();
+  // The buffer as the work queued so far will leave it, for `read` and `find_damage` once the stream has
+  // finished. It is in `trip`, or is queued into the staging memory if it fits: with several workers on a
+  // GPU, each wait for a download costs a time slice. Otherwise it holds only until the next call.
+  GuardedBuffer snapshot(const std::optional<MirroredArena::Trip>& trip) const;
+  // The most that a call takes of the staging memory for it, both ways.
+  size_t staged_bytes() const;
   Buffer read() const;
   // The first sign of a write outside it, or of a change since write() or load().
   std::optional<std::string> find_damage() const;

@@ -25,13 +25,16 @@ std::optional<MirroredArena::Place> MirroredArena::take(size_t bytes) {
   return Place{m_on_device.get() + offset, m_mirror.get() + offset};
 }
 
-void MirroredArena::send() {
+MirroredArena::Trip MirroredArena::send(std::byte* carrier) {
   std::memcpy(m_mirror.get(), &++m_sends, sizeof m_sends);
-  m_stream.upload(m_on_device.get(), m_mirror.get(), m_used);
+  if (carrier != nullptr) std::memcpy(carrier, m_mirror.get(), m_used);
+  const Trip trip{m_mirror.get(), carrier != nullptr ? carrier : m_mirror.get(), m_sends};
+  m_stream.upload(m_on_device.get(), trip.carrier, m_used);
+  return trip;
 }
 
-void MirroredArena::fetch() { m_stream.copy(m_mirror.get(), m_on_device.get(), m_used); }
+void MirroredArena::fetch(const Trip& trip) { m_stream.copy(trip.carrier, m_on_device.get(), m_used); }
 
-bool MirroredArena::is_stale() const { return std::memcmp(m_mirror.get(), &m_sends, sizeof m_sends) != 0; }
+bool MirroredArena::Trip::is_stale() const { return std::memcmp(carrier, &number, sizeof number) != 0; }
 
 }  // namespace fmoe

@@ -21,11 +21,22 @@ class MirroredArena {
   std::optional<Place> take(size_t bytes);
   void clear() { m_used = kAlignment; }
 
-  // Both only queue their copy.
-  void send();
-  void fetch();
-  // Once the stream has finished: whether what came back is older than what was last sent.
-  bool is_stale() const;
+  size_t used_bytes() const { return m_used; }
+
+  // The mirror's way to the device and back, for one call.
+  struct Trip {
+    const std::byte* mirror;
+    std::byte* carrier;
+    uint64_t number;
+
+    // Once the stream has finished: whether what came back is older than what was sent.
+    bool is_stale() const;
+  };
+
+  // Both only queue their copy. With a pinned `carrier` of `used_bytes`, the mirror is free for the next call
+  // at once; otherwise it is its own carrier.
+  Trip send(std::byte* carrier);
+  void fetch(const Trip& trip);
 
  private:
   static constexpr size_t kAlignment = 256;

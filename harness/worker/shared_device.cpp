@@ -1,5 +1,8 @@
 #include "harness/worker/shared_device.hpp"
 
+#include <algorithm>
+
+#include "core/environment.hpp"
 #include "harness/worker/memory_pool.hpp"
 #include "runtime/gpu/gpu_stream.hpp"
 #include "runtime/signals.hpp"
@@ -9,6 +12,11 @@ namespace {
 
 // NaN in every float format, and a signal that no wait stops at.
 constexpr uint32_t kDroppedMemory = 0xFFFFFFFF;
+
+// Freeing a model's weights holds up every session, so a large memory keeps those of a standard check.
+size_t most_idle_bytes(size_t memory_bytes) {
+  return std::clamp(memory_bytes / 32, size_t{1} << 30, size_t{4} << 30);
+}
 
 }  // namespace
 
@@ -130,17 +138,16 @@ SharedDevice::SharedDevice() = default;
 SharedDevice::~SharedDevice() = default;
 
 std::unique_ptr<SharedDevice::View> SharedDevice::view(const DeviceRequest& request) {
-  constexpr size_t kMostIdleBytes = size_t{1} << 30;
   const std::lock_guard lock(m_mutex);
   if (!m_device) {
     // ROCm's signals are not pinned memory.
     if (request.backend == "hip") throw Unsupported("the sessions of a worker cannot share a HIP device");
     gpu::drive_streams_from_many_threads();
     m_device = open_device(request);
-    m_on_device =
-        std::make_unique<MemoryPool>(std::bind_front(&Device::allocate, m_device.get()), kMostIdleBytes);
+    m_on_device = std::make_unique<MemoryPool>(std::bind_front(&Device::allocate, m_device.get()),
+                                               most_idle_bytes(m_device->info().memory_bytes));
     m_pinned = std::make_unique<MemoryPool>(std::bind_front(&Device::allocate_pinned, m_device.get()),
-                                            kMostIdleBytes);
+                                            most_idle_bytes(available_host_memory().value_or(0)));
   }
   return std::make_unique<SessionsView>(*this);
 }

@@ -24,6 +24,7 @@ class Staging {
     return memory() + kPieceBytes + std::exchange(m_taken, m_taken + bytes);
   }
   void clear() { m_taken = 0; }
+  size_t room_bytes() const { return m_room_bytes; }
 
  private:
   static constexpr size_t kRoomBytes = size_t{8} << 20;

@@ -96,7 +96,7 @@ class Session {
       m_device = open_device(request.at("device"));
     }
     m_stream = plant_fault(m_device->create_stream(), fault.runtime);
-    m_staging.emplace(*m_device, m_stream->native_handle() != nullptr);
+    m_staging.emplace(*m_device, m_stream->native_handle() != nullptr || shared != nullptr);
     // Without guard bands, each buffer is an allocation for compute-sanitizer to watch.
     if (m_guard_bytes > 0) m_arena = std::make_unique<MirroredArena>(*m_device, *m_stream);
     if (request.contains("plugin")) {
@@ -150,34 +150,43 @@ class Session {
     recycle();
   }
 
-  Tensors call(const Tensors& inputs) {
+  // How many calls of this case can be queued before one wait. Sessions wait for each other's kernels. A
+  // worker that is alone makes one at a time, so that a crash or a hang cannot hide an earlier wrong answer.
+  size_t most_calls() {
+    const Call& call = current_call();
+    if (m_view == nullptr || !m_arena) return 1;
+    size_t bytes = m_arena->used_bytes();
+    for (const auto* group : {&std::as_const(m_fixed), &call.inputs, &call.outputs, &call.scratch}) {
+      for (const GuardedBuffer& buffer : *group) {
+        // The host takes part in such a call.
+        if (buffer.is_pinned()) return 1;
+        if (group != &m_fixed) bytes += buffer.staged_bytes();
+      }
+    }
+    return std::max<size_t>(m_staging->room_bytes() / bytes, 1);
+  }
+
+  // `inputs` are those of `count` calls, in order. Adds to `reply` the outputs of each that it does not
+  // refuse, and their number.
+  void call(std::span<const Buffer> inputs, size_t count, Message& reply) {
     Call& call = current_call();
-    const int turn = call.turns++;
-    size_t index = 0;
+    if (count > most_calls() || inputs.size() != count * call.inputs.size())
+      throw std::logic_error("the calls do not fit their case");
     m_staging->clear();
-    for (GuardedBuffer& buffer : call.inputs) buffer.write(inputs.at(index++), turn);
-    for (auto* group : {&call.outputs, &call.scratch}) {
-      for (GuardedBuffer& buffer : *group) buffer.poison(turn);
-    }
-    if (m_arena) m_arena->send();
-    // A plug-in may use streams of its own.
-    if (m_plugin) m_stream->synchronize();
-    call.binding->call();
-    if (m_plugin) m_device->finish_foreign_work();
-    if (m_arena) m_arena->fetch();
-    // The stream has sent the inputs by the time that it overwrites them.
-    m_staging->clear();
-    for (auto* group : {&call.outputs, &call.scratch, &call.inputs}) {
-      for (GuardedBuffer& buffer : *group) buffer.snapshot();
-    }
+    std::vector<QueuedCall> queued;
+    queued.reserve(count);
+    for (size_t i = 0; i < count; ++i)
+      queued.push_back(queue(call, inputs.subspan(i * call.inputs.size(), call.inputs.size()), count == 1));
     m_stream->synchronize();
     call.binding->verify();
-    if (m_arena && m_arena->is_stale())
-      throw Refusal(Status::fail, "the new inputs did not reach the device");
-    for (const auto* group : {&call.outputs, &call.scratch, &call.inputs}) require_intact(*group);
-    Tensors outputs;
-    for (const GuardedBuffer& buffer : call.outputs) outputs.push_back(buffer.read());
-    return outputs;
+    for (const QueuedCall& one : queued) {
+      if (one.trip && one.trip->is_stale())
+        throw Refusal(Status::fail, "the new inputs did not reach the device");
+      require_intact(one.buffers);
+      std::transform(one.buffers.begin(), std::next(one.buffers.begin(), std::ssize(call.outputs)),
+                     std::back_inserter(reply.blobs), std::mem_fn(&GuardedBuffer::read));
+      reply.header["outputs"].push_back(call.outputs.size());
+    }
   }
 
   std::string end() {
@@ -209,6 +218,33 @@ class Session {
     std::unique_ptr<Binding> binding;
     int turns = 0;
   };
+
+  struct QueuedCall {
+    std::optional<MirroredArena::Trip> trip;
+    std::list<GuardedBuffer> buffers;  // Snapshots, the outputs first.
+  };
+
+  QueuedCall queue(Call& call, std::span<const Buffer> inputs, bool is_alone) {
+    const int turn = call.turns++;
+    size_t index = 0;
+    for (GuardedBuffer& buffer : call.inputs) buffer.write(inputs[index++], turn);
+    for (auto* group : {&call.outputs, &call.scratch}) {
+      for (GuardedBuffer& buffer : *group) buffer.poison(turn);
+    }
+    QueuedCall queued;
+    if (m_arena) queued.trip = m_arena->send(is_alone ? nullptr : m_staging->take(m_arena->used_bytes()));
+    // A plug-in may use streams of its own.
+    if (m_plugin) m_stream->synchronize();
+    call.binding->call();
+    if (m_plugin) m_device->finish_foreign_work();
+    if (queued.trip) m_arena->fetch(*queued.trip);
+    // The stream has sent the inputs by the time that it overwrites them.
+    if (is_alone) m_staging->clear();
+    for (const auto* group : {&call.outputs, &call.scratch, &call.inputs}) {
+      for (const GuardedBuffer& buffer : *group) queued.buffers.push_back(buffer.snapshot(queued.trip));
+    }
+    return queued;
+  }
 
   Call& current_call() {
     if (!m_call || !m_call->binding) throw std::logic_error("no case has begun");
@@ -324,11 +360,18 @@ Message Server::answer(const Json& request) {
   } else if (!m_session) {
     throw std::logic_error("no device is open");
   } else if (verb == "begin") {
+    // `top -H` then shows what each session is at.
+    if (m_shared != nullptr) prctl(PR_SET_NAME, ("fmoe:" + request.at("op").get<std::string>()).c_str());
     m_session->begin(request, m_channel);
+    reply.header["most_calls"] = m_session->most_calls();
   } else if (verb == "capture") {
     m_session->capture();
   } else if (verb == "call") {
-    reply.blobs = m_session->call(m_channel.receive_blobs());
+    try {
+      m_session->call(m_channel.receive_blobs(), request.at("calls"), reply);
+    } catch (const Refusal& refusal) {
+      reply.header.update({{"status", refusal.status}, {"detail", refusal.what()}});
+    }
   } else if (verb == "end") {
     reply.header["detail"] = m_session->end();
     reply.header["footprint"] = loaded_libraries();

@@ -24,6 +24,16 @@ TEST_F(Engine, AHealthyOneIsSafeAndQuiet) {
   EXPECT_TRUE(results.findings.empty());
 }
 
+TEST_F(Engine, OfTheCallsThatAreQueuedTogetherTheFirstFaultIsReported) {
+  for (const auto& [behaviours, failure] :
+       {std::pair("third-is-wrong,fourth-raises", "*: call 3: token *"),
+        std::pair("third-changes-its-input", "*: call 3: the input logits does not hold*"),
+        std::pair("fourth-raises", "*: call 4: ValueError: the fourth*")}) {
+    run(STAND_INS, {"freetoken"}, behaviours, "router/freetoken.topk/eager/*");
+    EXPECT_TRUE(glob_match(failure, first_failure())) << first_failure();
+  }
+}
+
 // Its hybrid layer has a lane of its own, which makes two.
 class ForkedEngine : public EngineFixture {
  protected:

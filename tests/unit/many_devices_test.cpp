@@ -60,7 +60,8 @@ TEST_F(EightDevices, NeedNoMoreReferencesThanOne) {
 TEST_F(EightDevices, AreGivenTheSameTrialOfACase) {
   const RunOptions options{.level = Level::quick, .only = {"router/tuned/*"}};
   const Phase phase = plan_run(targets, options).at(0).at(0);
-  TrialPool pool(phase, 0);
+  LiveTrials trials(0);
+  TrialPool pool(phase, trials);
   const size_t first = phase[0].jobs[0].case_index;
   std::map<std::string, std::shared_ptr<Trial>> of_device;
   for (size_t lane = 0; lane < phase.size(); ++lane) {

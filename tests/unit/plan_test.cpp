@@ -1,10 +1,12 @@
 #include <future>
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include "core/text.hpp"
 #include "harness/gpu_turns.hpp"
 #include "harness/schedule.hpp"
+#include "harness/trial_pool.hpp"
 #include "suites/catalog.hpp"
 
 namespace fmoe {
@@ -206,6 +208,37 @@ TEST(SharedPlan, AnEnginesShardsForkAndItsRepeatsDoNot) {
   for (const Lane* lane : lanes_of(tracks)) ++lanes_of_server[lane->fork_server.get()];
   EXPECT_EQ(lanes_of_server.size(), 2U);
   EXPECT_EQ(lanes_of_server[nullptr], 7);
+}
+
+TEST(SharedPlan, AnEnginesExecutorHasLanesOfItsOwn) {
+  const RunOptions options{
+      .only = {"*/freetoken.*", "*/torch.*"}, .python = "python3", .engines = {"freetoken", "torch"}};
+  const std::vector<Track> tracks = plan_on_large_host(idle_gpu(80), options);
+  EXPECT_EQ(planned_ids(tracks), planned_ids(plan_run({gpu()}, options)));
+  const auto uses_executor = [](const Job& job) {
+    return matches_any({"handshake", "cpu_experts_*", "hybrid"}, job.test->op);
+  };
+  int of_torch = 0;
+  for (const Lane* lane : lanes_of(tracks)) {
+    EXPECT_EQ(std::ranges::any_of(lane->jobs, uses_executor), std::ranges::all_of(lane->jobs, uses_executor));
+    of_torch += lane->engine == "torch" ? 1 : 0;
+  }
+  EXPECT_EQ(of_torch, 2);
+}
+
+TEST(LiveTrials, ShareATrialAndItsWeightsOnlyWhileTheyAreHeld) {
+  const auto hybrid = [](int tokens) {
+    return suite_of("hybrid").parse(
+        fmt::format("format=bf16,split=cpu,E=4,T={},k=2,H=64,I=32,act=silu,ids=uniform", tokens));
+  };
+  const std::array cases = {hybrid(1), hybrid(2)};
+  LiveTrials trials(0);
+  std::shared_ptr<Trial> first = trials.find_or_prepare(cases[0]);
+  EXPECT_EQ(trials.find_or_prepare(cases[0]), first);
+  EXPECT_EQ(trials.find_or_prepare(cases[1])->fixed.at(0).data(), first->fixed.at(0).data());
+  EXPECT_NE(LiveTrials(1).find_or_prepare(cases[0])->fixed.at(0).data(), first->fixed.at(0).data());
+  const std::weak_ptr<Trial> watched = std::exchange(first, nullptr);
+  EXPECT_TRUE(watched.expired());
 }
 
 constexpr GpuTurns::Party kOthers = GpuTurns::kAllButHandshakes;

@@ -5,11 +5,13 @@
 #include <gtest/gtest.h>
 
 #include "core/text.hpp"
+#include "harness/case_runner.hpp"
 #include "harness/shared_failures.hpp"
 #include "harness/shared_process.hpp"
 #include "harness/worker/memory_pool.hpp"
 #include "harness/worker/shared_device.hpp"
 #include "harness/worker/worker.hpp"
+#include "suites/catalog.hpp"
 
 namespace fmoe {
 namespace {
@@ -80,6 +82,50 @@ TEST(SharedProcess, EverySessionIsToldOfACrash) {
       ADD_FAILURE() << "a dead process answered";
     } catch (const WorkerLost& lost) {
       EXPECT_EQ(lost.signal, SIGKILL);
+    }
+  }
+}
+
+// Passes requests on to a session, and turns over the output of one call.
+class SpoilingWorker final : public Worker {
+ public:
+  SpoilingWorker(Worker& real, int spoilt_call) : m_real(real), m_calls_left(spoilt_call) {}
+
+  Message request(const Message& message, Deadline& deadline) override {
+    Message reply = m_real.request(message, deadline);
+    most_calls = std::max(most_calls, reply.blobs.size());
+    for (const Buffer& output : reply.blobs) {
+      if (--m_calls_left == 0) std::ranges::fill(output.as<uint8_t>(), 0x7F);
+    }
+    return reply;
+  }
+  pid_t pid() const override { return m_real.pid(); }
+
+  size_t most_calls = 0;
+
+ private:
+  Worker& m_real;
+  int m_calls_left;
+};
+
+TEST(SharedProcess, EachOfTheCallsThatASessionQueuesIsJudged) {
+  SharedProcess process;
+  const std::unique_ptr<Worker> session = process.add_session();
+  Deadline deadline(kStartSeconds);
+  session->request({{{"do", "open"}, {"device", DeviceRequest{.backend = "cpu"}}}}, deadline);
+  // The second has weights that are too large for the mirrored arena.
+  for (const char* sizes : {"E=2,T=1,k=1,H=32,I=32", "E=96,T=1,k=1,H=32,I=32"}) {
+    const Case test = suite_of("experts_bf16").parse(sizes + std::string(",act=silu,ids=uniform,calls=40"));
+    const std::unique_ptr<Trial> trial = test.prepare(0, test.parameters);
+    for (const int spoilt_call : {0, 7, 40}) {
+      SpoilingWorker worker(*session, spoilt_call);
+      std::string nothing_resident;
+      CaseResult result{.mode = Mode::eager};
+      CaseRunner(worker, nothing_resident, 60).run(test, {.op = test.op, .name = "portable"}, *trial, result);
+      EXPECT_GT(worker.most_calls, 1U);
+      EXPECT_EQ(result.status, spoilt_call == 0 ? Status::pass : Status::fail) << result.detail;
+      EXPECT_EQ(result.calls, spoilt_call == 0 ? 40 : spoilt_call);
+      EXPECT_EQ(result.detail.starts_with("call " + std::to_string(spoilt_call) + ":"), spoilt_call != 0);
     }
   }
 }

@@ -114,8 +114,8 @@ class InAnArena : public testing::Test {
     return {*device, *stream, staging, {"w", DType::uint8, {bytes}}, 64, &arena};
   }
 
-  void fetch() {
-    arena.fetch();
+  void fetch(const MirroredArena::Trip& trip) {
+    arena.fetch(trip);
     stream->synchronize();
   }
 
@@ -134,27 +134,46 @@ TEST_F(InAnArena, DamageOnTheDeviceShowsInThatBufferAlone) {
                                    std::pair(7, "wrote w[7], outside its 7 elements")}) {
     first.write(content, 0);
     second.write(content, 1);
-    arena.send();
+    const MirroredArena::Trip trip = arena.send(nullptr);
     stream->synchronize();
     EXPECT_EQ(std::memcmp(second.address(), content.data(), content.size()), 0);
     second.address()[at] ^= std::byte{1};
-    fetch();
+    fetch(trip);
     EXPECT_EQ(first.find_damage(), std::nullopt);
     EXPECT_EQ(second.find_damage(), damage);
   }
 }
 
 TEST_F(InAnArena, ALostUploadShows) {
-  arena.send();
-  fetch();
-  EXPECT_FALSE(arena.is_stale());
+  MirroredArena::Trip trip = arena.send(nullptr);
+  fetch(trip);
+  EXPECT_FALSE(trip.is_stale());
   std::byte* number = arena.take(1)->on_device - 256;
   const std::byte before = *number;
-  arena.send();
+  trip = arena.send(nullptr);
   stream->synchronize();
   *number = before;
-  fetch();
-  EXPECT_TRUE(arena.is_stale());
+  fetch(trip);
+  EXPECT_TRUE(trip.is_stale());
+}
+
+TEST_F(InAnArena, EachQueuedCallKeepsItsOwnDamage) {
+  // The second is too large to mirror.
+  for (const int64_t bytes : {7, 300'000}) {
+    GuardedBuffer buffer = buffer_of(bytes);
+    std::vector<GuardedBuffer> snapshots;
+    snapshots.reserve(3);
+    for (int turn = 0; turn < 3; ++turn) {
+      buffer.write(random_bytes(bytes), turn);
+      const MirroredArena::Trip trip = arena.send(staging.take(arena.used_bytes()));
+      stream->synchronize();
+      if (turn == 1) buffer.address()[bytes] ^= std::byte{1};
+      arena.fetch(trip);
+      snapshots.push_back(buffer.snapshot(trip));
+    }
+    stream->synchronize();
+    for (int turn = 0; turn < 3; ++turn) EXPECT_EQ(snapshots[turn].find_damage().has_value(), turn == 1);
+  }
 }
 
 TEST_F(InAnArena, WhatDoesNotFitHasMemoryOfItsOwn) {
@@ -163,8 +182,7 @@ TEST_F(InAnArena, WhatDoesNotFitHasMemoryOfItsOwn) {
   buffers.reserve(16);
   for (int i = 0; i < 16; ++i) buffers.emplace_back(buffer_of(200'000)).write(content, i);
   EXPECT_EQ(arena.take(200'000), std::nullopt);
-  arena.send();
-  fetch();
+  fetch(arena.send(nullptr));
   for (const GuardedBuffer& buffer : buffers) {
     EXPECT_EQ(buffer.find_damage(), std::nullopt);
     EXPECT_EQ(std::memcmp(buffer.address(), content.data(), content.size()), 0);

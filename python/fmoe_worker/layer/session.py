@@ -50,6 +50,7 @@ class LayerSession:
         ).load
         self._version = str(getattr(sys.modules[request["engine"]], "__version__", ""))
         self._request: Header = {}
+        self._readback = bytearray()
         self._release()
 
     def loaded(self) -> Header:
@@ -144,7 +145,8 @@ class LayerSession:
                 output = forward(self._graph_input[:size].clone())
             self._graphs[size] = graph, output
 
-    def _call(self, request: Header, rows: torch.Tensor) -> bytearray:
+    def _call(self, request: Header, rows: torch.Tensor) -> memoryview:
+        """The output holds until the next call."""
         x = self._pool[rows.to(self._device).long()]
         for workspace in self._block.workspaces():
             workspace.view(torch.uint8).fill_(POISON)
@@ -159,7 +161,11 @@ class LayerSession:
                 y = self._eager_function(request)(x)
         if y.shape != x.shape:
             raise Violation(f"its output has the shape {list(y.shape)}, not {list(x.shape)}")
-        content = bytearray(x.numel() * x.element_size())
+        size = x.numel() * x.element_size()
+        # A long batch is hundreds of megabytes, and new pages take longer to get than to fill.
+        if len(self._readback) < size:
+            self._readback = bytearray(size)
+        content = memoryview(self._readback)[:size]
         torch.frombuffer(content, dtype=x.dtype).copy_(y.reshape(-1))
         return content
 

@@ -9,12 +9,14 @@ from typing import Any, Callable, NamedTuple, NoReturn, Sequence
 import torch
 
 from .protocol import Violation
+from .staging import Download, Staging
 
 GUARD_BYTES = 16384
 # Repeated, this byte is NaN in every float format.
 POISON = 0xFF
 # As an integer that would be -1, which some engines must write. Repeated, this byte is far below any id.
 INTEGER_POISON = 0xA5
+BANDS = {poison: bytes([poison]) * GUARD_BYTES for poison in (POISON, INTEGER_POISON)}
 CHANGED = "the input {} does not hold what was written to it"
 
 
@@ -39,20 +41,25 @@ class Guarded:
         self._memory = torch.full(
             (size + -size % store_bytes + 2 * GUARD_BYTES,), self._poison, dtype=torch.uint8, **where
         )
+        self._front, self._rear = self._memory[:GUARD_BYTES], self._memory[-GUARD_BYTES:]
         self.bytes = self._memory[GUARD_BYTES : GUARD_BYTES + size]
         self.tensor = self.bytes.view(dtype).view(tuple(shape))
         self._written: bytearray | None = None
 
-    def write(self, content: bytearray, *, watch: bool) -> None:
-        if content:
+    def write(self, content: bytearray, *, watch: bool, uploaded: torch.Tensor | None = None) -> None:
+        """`uploaded` holds the content already, on the device."""
+        if uploaded is not None and uploaded.device == self.bytes.device:
+            # Unlike `copy_`, this is sure to be a kernel.
+            torch.add(uploaded, 0, out=self.bytes)
+        elif content:
             self.bytes.copy_(torch.frombuffer(content, dtype=torch.uint8), non_blocking=True)
         self._written = content if watch else None
 
     def watches(self) -> list[Watch]:
-        band = bytes([self._poison]) * GUARD_BYTES
+        band = BANDS[self._poison]
         watches = [
-            Watch(self, self._memory[:GUARD_BYTES], band, "wrote before the start of {}"),
-            Watch(self, self._memory[-GUARD_BYTES:], band, "wrote past the end of {}"),
+            Watch(self, self._front, band, "wrote before the start of {}"),
+            Watch(self, self._rear, band, "wrote past the end of {}"),
         ]
         if self._written is not None:
             watches.append(Watch(self, self.bytes, self._written, CHANGED))
@@ -80,40 +87,33 @@ class Resident:
         self._copies = [buffer.bytes.clone() for buffer in buffers]
 
     def require_intact(self) -> None:
-        read_checked((), self.buffers)
+        Snapshot((), self.buffers).read_checked()
         for buffer, copy in zip(self.buffers, self._copies):
             if not torch.equal(buffer.bytes, copy):
                 buffer.fail(CHANGED)
 
 
-def read_checked(outputs: Sequence[torch.Tensor], buffers: Sequence[Guarded]) -> list[bytearray]:
-    """The bytes of `outputs`, provided that `buffers` are intact."""
-    watches = [watch for buffer in buffers for watch in buffer.watches()]
-    contents = _read([*(watch.part for watch in watches), *outputs])
-    for watch, content in zip(watches, contents):
-        if content != watch.expected:
-            watch.buffer.fail(watch.damage)
-    return contents[len(watches) :]
+class Snapshot:
+    """A call's outputs and guarded buffers, as the work that is queued so far will leave them."""
 
+    def __init__(
+        self, outputs: Sequence[torch.Tensor], buffers: Sequence[Guarded], staging: Staging | None = None
+    ) -> None:
+        self.dtypes = [output.dtype for output in outputs]
+        self._watches = [watch for buffer in buffers for watch in buffer.watches()]
+        # A single element counts as contiguous whatever its stride.
+        flat = [one.detach().contiguous().as_strided((one.numel(),), (1,)) for one in outputs]
+        self.download = Download(
+            [*(watch.part for watch in self._watches), *(one.view(torch.uint8) for one in flat)], staging
+        )
 
-def _read(tensors: Sequence[torch.Tensor]) -> list[bytearray]:
-    """In one copy from each device: with several workers on a GPU, each wait for it costs a time slice."""
-    contents = [bytearray() for _ in tensors]
-    for device in {tensor.device for tensor in tensors}:
-        parts = {
-            # A single element counts as contiguous whatever its stride.
-            index: tensor.detach().contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
-            for index, tensor in enumerate(tensors)
-            if tensor.device == device and tensor.numel()
-        }
-        whole = bytearray(sum(part.numel() for part in parts.values()))
-        if whole:
-            torch.frombuffer(whole, dtype=torch.uint8).copy_(torch.cat(list(parts.values())))
-        start = 0
-        for index, part in parts.items():
-            contents[index] = whole[start : start + part.numel()]
-            start += part.numel()
-    return contents
+    def read_checked(self) -> list[bytearray]:
+        """Once the device has finished: the bytes of the outputs, provided that the buffers are intact."""
+        contents = self.download.contents()
+        for watch, content in zip(self._watches, contents):
+            if content != watch.expected:
+                watch.buffer.fail(watch.damage)
+        return contents[len(self._watches) :]
 
 
 class GuardedAllocations(torch.overrides.TorchFunctionMode):

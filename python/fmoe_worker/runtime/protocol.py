@@ -23,7 +23,7 @@ class Violation(Exception):
 @dataclass
 class Message:
     header: Header
-    blobs: list[bytearray] = field(default_factory=list)
+    blobs: list[Any] = field(default_factory=list)  # Each is a bytearray, or in a reply a view of one.
 
 
 def describe(error: BaseException) -> str:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import gc
+import math
 import random
-from typing import Sequence
+from typing import Iterator, Sequence
 
 import torch
 
 from .adapter import Bound, Tensors, require
-from .memory import POISON, Guarded, GuardedAllocations, Resident, read_checked
+from .memory import GUARD_BYTES, POISON, Guarded, GuardedAllocations, Resident, Snapshot
 from .obstacles import failed_build
 from .paths import LoadedPaths
 from .protocol import Header, Message, Skip, Violation, describe
+from .staging import ROOM_BYTES, Staging
 from .timing import Timer
 from .trace import trace_call
 
 MOST_IDLE_BYTES = 1 << 30
+# About as many guard bands as a call has, with those of the engine's own buffers.
+BANDS_OF_CALL = 32
 
 
 def _key(request: Header) -> str:
@@ -43,6 +47,8 @@ class Session:
             self._paths.load(request["needed"])
         # An engine's own constants are many, and a plug-in's result is as often `zeros` as `empty`.
         self._guards_filled = "builtin" not in request["source"]
+        # A user's code may leave work on streams of its own, so nothing is queued behind its calls.
+        self._staging = Staging(self._device) if "builtin" in request["source"] and not out_of_scope else None
 
         self._fixed = Resident()
         self._inputs: list[Guarded] = []
@@ -64,9 +70,10 @@ class Session:
         verb = request.header["do"]
         reply = Message({"status": "pass"})
         if verb == "call":
-            return Message(reply.header, self._run(request.blobs))
+            return self._call(request)
         if verb == "begin":
             self._begin(request)
+            reply.header["most_calls"] = self._most_calls(request.header["signature"])
             reply.header["declares"] = {
                 name: value for name, value in self._bound.declares.items() if value is not None
             }
@@ -189,9 +196,59 @@ class Session:
         self._capturing = False
         self._graphs = graphs
 
-    def _run(self, contents: list[bytearray]) -> list[bytearray]:
-        for buffer, content in zip(self._inputs, contents):
-            buffer.write(content, watch=buffer.name not in self._overwrites)
+    def _most_calls(self, signature: Header) -> int:
+        """How many calls can be queued before one wait."""
+        # The host would overwrite a pinned input before the call that reads it had run.
+        if not self._staging or any(spec["pinned"] for spec in signature["inputs"]):
+            return 1
+        values = sum(math.prod(spec["shape"]) for spec in signature["outputs"])
+        inputs = sum(buffer.bytes.numel() for buffer in self._inputs)
+        return max(ROOM_BYTES // (2 * inputs + 4 * values + BANDS_OF_CALL * GUARD_BYTES), 1)
+
+    def _call(self, request: Message) -> Message:
+        """The request has the inputs of each call in turn, and the reply their outputs."""
+        reply = Message({"status": "pass", "outputs": []})
+        try:
+            for outputs in self._run(request.blobs, request.header.get("calls", 1)):
+                reply.header["outputs"].append(len(outputs))
+                reply.blobs += outputs
+        except Exception as error:
+            if not reply.header["outputs"]:
+                raise
+            # One of the earlier calls may be wrong, which this must not hide.
+            reply.header.update(self.refusal(error))
+        return reply
+
+    def _run(self, contents: list[bytearray], count: int) -> Iterator[list[bytearray]]:
+        uploads: list[torch.Tensor | None] = [None] * len(contents)
+        if self._staging:
+            self._staging.clear()
+            uploads = self._staging.upload(contents)
+        inputs = zip(contents, uploads)
+        snapshots: list[Snapshot] = []
+        raised = None
+        try:
+            for _ in range(count):
+                for buffer, (content, uploaded) in zip(self._inputs, inputs):
+                    buffer.write(content, watch=buffer.name not in self._overwrites, uploaded=uploaded)
+                snapshots.append(self._queue_call())
+        except Exception as error:
+            if not snapshots:
+                raise
+            raised = error
+        for snapshot in snapshots:
+            snapshot.download.queue()
+        self._finish_calls()
+        for snapshot in snapshots:
+            outputs = snapshot.read_checked()
+            for spec, dtype in zip(self._output_specs, snapshot.dtypes):
+                if dtype != getattr(torch, spec["dtype"]):
+                    raise Violation(f"{spec['name']} is {dtype}, expected {spec['dtype']}")
+            yield outputs
+        if raised:
+            raise raised
+
+    def _queue_call(self) -> Snapshot:
         for output in self._bound.outputs:
             output.view(torch.uint8).fill_(POISON)
         self._bound.prepare()
@@ -203,13 +260,18 @@ class Session:
                 self._graphs[part].replay()
             else:
                 self._launch(part)
-        self._synchronize()
-        self._bound.verify()
+        if not self._staging:
+            self._synchronize()
         for spec, output in zip(self._output_specs, self._outputs):
             if not isinstance(output, torch.Tensor):
                 raise Violation(f"{spec['name']} is {type(output).__name__}, expected a tensor")
-        results = read_checked(self._outputs, self._allocated + self._inputs)
-        for spec, output in zip(self._output_specs, self._outputs):
-            if output.dtype != getattr(torch, spec["dtype"]):
-                raise Violation(f"{spec['name']} is {output.dtype}, expected {spec['dtype']}")
-        return results
+        return Snapshot(self._outputs, self._allocated + self._inputs, self._staging)
+
+    def _finish_calls(self) -> None:
+        if self._on_gpu and self._staging:
+            # `synchronize` spins, and would take a core from the other workers while they have the GPU.
+            finished = torch.cuda.Event(blocking=True)
+            finished.record()
+            finished.synchronize()
+        self._synchronize()
+        self._bound.verify()

@@ -30,6 +30,7 @@ from .common import FORMATS, activation_of, banks, require_ds_fp4_decode_sizes
 
 EXECUTOR = "freetoken.moe.cpu_executor"
 THREADS = 2
+OWN_THREADS = "/proc/self/task"
 # Its workers cannot be made to sleep, so they are given this many zero activations to compute.
 SLOW_INTERMEDIATE = 8192
 SLOW_GPU_CYCLES = 2_000_000
@@ -53,15 +54,22 @@ def _load_executor(weight_format: str = "bf16") -> Function:
 
 
 @contextlib.contextmanager
-def _on_few_cores() -> Iterator[int]:
-    """It pins spinning workers to the first cores that it may use, and several of our workers run at once."""
-    allowed = os.sched_getaffinity(0)
-    chosen = random.sample(sorted(allowed), min(len(allowed), 2 * THREADS))
-    os.sched_setaffinity(0, chosen)
+def _sharing_cores(spins: bool) -> Iterator[int]:
+    """Makes an executor fit beside our other workers, and gives its number of threads.
+
+    It pins its threads to the first cores that it may use, where they would wait for another executor's
+    while the stream holds the GPU. So they are set free afterwards. They spin between tasks only if it sees
+    two cores to spare.
+    """
+    allowed, earlier = os.sched_getaffinity(0), set(os.listdir(OWN_THREADS))
+    threads = max(1, min(len(allowed) // 2, THREADS))
+    os.sched_setaffinity(0, random.sample(sorted(allowed), min(len(allowed), threads + (2 if spins else 0))))
     try:
-        yield max(1, len(chosen) // 2)
+        yield threads
     finally:
-        os.sched_setaffinity(0, allowed)
+        for thread in {"0", *os.listdir(OWN_THREADS)} - earlier:
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), allowed)
 
 
 def _is_timed(shape: Header) -> bool:
@@ -81,7 +89,9 @@ def _create(executor: Function, shape: Header, layers: Sequence[Tensors], device
     options = {}
     if name == "ds_fp4" and accepts(executor, "layer_formats"):
         options["layer_formats"] = [(name, {"act_block": 128})] * len(layers)
-    with contextlib.nullcontext(shape["threads"]) if _is_timed(shape) else _on_few_cores() as threads:
+    # A server's threads spin or sleep, by its cores. Only a handshake has cores to spin on.
+    sharing = _sharing_cores(spins="stress" in shape)
+    with contextlib.nullcontext(shape["threads"]) if _is_timed(shape) else sharing as threads:
         return executor(
             cache,
             top_k=shape["top_k"],

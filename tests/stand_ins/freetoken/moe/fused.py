@@ -1,3 +1,5 @@
+import itertools
+
 import torch
 from torch.nn import functional
 
@@ -10,11 +12,19 @@ GATES = {
     "gelu": functional.gelu,
     "gelu_tanh": lambda g: functional.gelu(g, approximate="tanh"),
 }
+_router_calls = itertools.count(1)
 
 
 def fused_topk(hidden_states, gating_output, topk, renormalize, num_token_non_padded=None):
     compile_once(f"topk-{gating_output.shape[1]}-{topk}")
     weights, ids = gating_output.softmax(-1).topk(topk)
+    call = next(_router_calls)
+    if call == 3 and "third-is-wrong" in BEHAVIOURS:
+        ids = (ids + 1) % gating_output.shape[1]
+    if call == 3 and "third-changes-its-input" in BEHAVIOURS:
+        gating_output.neg_()
+    if call == 4 and "fourth-raises" in BEHAVIOURS:
+        raise ValueError("the fourth")
     if num_token_non_padded is not None:
         ids[int(num_token_non_padded) :] = -1
     return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids.int()
