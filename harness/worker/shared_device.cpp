@@ -1,6 +1,7 @@
 #include "harness/worker/shared_device.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/environment.hpp"
 #include "harness/worker/memory_pool.hpp"

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include "core/text.hpp"
+#include "doctor/setup.hpp"
 #include "harness/gpu_turns.hpp"
 #include "harness/schedule.hpp"
 #include "harness/trial_pool.hpp"
