@@ -42,12 +42,12 @@ void launch_tiled(Launcher& launcher, const std::string& program, const std::str
                   tiling.start);
 }
 
-enum class Kernels { portable, decode, narrow, wide };
+enum class Kernels { portable, decode, narrow, wide, sparse };
 
 // The size of the blocks that the routes are aligned to.
 int block_routes(const ExpertsShape& shape, Kernels kernels) {
   if (kernels == Kernels::portable) return kPortableRoutes;
-  if (kernels == Kernels::decode) return kTile;
+  if (kernels == Kernels::decode || kernels == Kernels::sparse) return kTile;
   return kernels == Kernels::narrow ? kNarrowPrefill.routes : wide_block_routes(shape);
 }
 
@@ -104,7 +104,6 @@ class Layer {
     const auto stage = [&](const char* name, const Tiling& tiling) {
       launch_tiled(launcher, "experts_" + format, format + "_" + path + name, tiling, a);
     };
-    const bool portable = path == "portable";
     const auto arrange = [&](const bf16* values, int rows, int depth) {
       constexpr int kThreads = 256;
       if (arranged_bytes() == 0) return;
@@ -114,29 +113,30 @@ class Layer {
                       kThreads, 0, ArrangeArguments{values, arranged, rows, depth}, Start::early);
       a.arranged = arranged;
     };
-    a.x = quantized_x(launcher, portable, a, workspace);
+    a.x = quantized_x(launcher, a, workspace);
     arrange(a.x, a.tokens, a.hidden);
     stage("_gate_up", gate_up);
-    quantize(launcher, portable, a.activations, a.activations, int64_t{a.routes} * a.intermediate, workspace);
+    quantize(launcher, a.activations, a.activations, int64_t{a.routes} * a.intermediate, workspace);
     arrange(a.activations, a.routes, a.intermediate);
     stage("_down", down);
   }
 
   // The same on Hopper's wide kernel.
   void project_wide(Launcher& launcher, ExpertsArguments a, std::byte* workspace) const {
-    a.x = quantized_x(launcher, false, a, workspace);
+    if (m_own.inputs == InputType::int8) a.x = quantized_x(launcher, a, workspace);
     const WideScratch scratch{reinterpret_cast<bf16*>(workspace + m_arranged),
                               reinterpret_cast<int*>(workspace + m_counters)};
     fmoe::project_wide(launcher, m_shape, a, most_blocks(), scratch, [&](int64_t count) {
-      quantize(launcher, false, a.activations, a.activations, count, workspace);
+      quantize(launcher, a.activations, a.activations, count, workspace);
     });
   }
 
  private:
   // Does nothing for a format that takes its inputs as they are.
-  void quantize(Launcher& launcher, bool portable, const bf16* values, bf16* quantized, int64_t count,
+  void quantize(Launcher& launcher, const bf16* values, bf16* quantized, int64_t count,
                 std::byte* workspace) const {
     if (m_own.input_block == 0) return;
+    const bool portable = m_kernels == Kernels::portable;
     const int threads = m_kernels == Kernels::wide ? 256 : 64;
     const std::string format = name_of(m_shape.format);
     launcher.launch(
@@ -146,11 +146,10 @@ class Layer {
         portable ? Start::in_order : Start::early);
   }
 
-  const bf16* quantized_x(Launcher& launcher, bool portable, const ExpertsArguments& a,
-                          std::byte* workspace) const {
+  const bf16* quantized_x(Launcher& launcher, const ExpertsArguments& a, std::byte* workspace) const {
     if (m_own.input_block == 0) return a.x;
     auto* quantized = reinterpret_cast<bf16*>(workspace + m_quantized_x);
-    quantize(launcher, portable, a.x, quantized, static_cast<int64_t>(m_x_count), workspace);
+    quantize(launcher, a.x, quantized, static_cast<int64_t>(m_x_count), workspace);
     return quantized;
   }
 
@@ -203,6 +202,7 @@ bool is_decode(const ExpertsShape& shape) {
 }
 
 Kernels tuned_kernels(const ExpertsShape& shape, bool is_hopper) {
+  if (is_hopper && is_sparse(shape)) return Kernels::sparse;
   if (is_hopper) return is_decode(shape) && !wide_beats_decode(shape) ? Kernels::decode : Kernels::wide;
   return is_decode(shape) ? Kernels::decode : Kernels::narrow;
 }
@@ -210,6 +210,7 @@ Kernels tuned_kernels(const ExpertsShape& shape, bool is_hopper) {
 // Without it there is a block for every route, and most are idle where experts repeat. They take issue slots
 // from unpacking.
 bool needs_alignment(const ExpertsShape& shape, Kernels kernels) {
+  if (kernels == Kernels::sparse) return false;
   const int most = own_format(shape.format).packed
                        ? std::clamp(shape.experts / 2, kTile, kMostUnalignedRoutes)
                        : kMostUnalignedRoutes;
@@ -266,6 +267,8 @@ void launch_tuned(Launcher& launcher, const ExpertsShape& shape, const ExpertsBu
     layer.project(
         launcher, "decode", decode_tiling(wave, shape.format, groups, a.intermediate, kTile, a.hidden),
         decode_tiling(wave, shape.format, groups, a.hidden, 2 * kTile, a.intermediate), a, workspace);
+  } else if (kernels == Kernels::sparse) {
+    project_sparse(launcher, shape, a);
   } else if (kernels == Kernels::wide) {
     layer.project_wide(launcher, a, workspace);
   } else {

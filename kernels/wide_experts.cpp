@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/names.hpp"
+#include "kernels/device/sparse_arguments.cuh"
 #include "kernels/device/wide_arguments.cuh"
 #include "kernels/formats.hpp"
 
@@ -29,7 +30,53 @@ const WideShape& wide_shape(Format format) {
   }
 }
 
+// A sparse kernel's blocks, for one projection.
+struct SparseTiling {
+  int rows;
+  size_t shared_bytes;
+  int wave_chunks = 0;
+  int depth_waves = 1;
+};
+
+// A block with short rows takes more of them, which share the work of quantising its inputs.
+SparseTiling q4_0_tiling(const MatrixShape& matrix) {
+  constexpr int kRowsAtOnce = 2 * kSparseThreads / kQ4RowLanes;
+  constexpr int kWantedBytes = 25 << 10;
+  const auto blocks = static_cast<int>(matrix.depth / 32);
+  const int rows = std::clamp(kWantedBytes / (blocks * kQ4BlockBytes * kRowsAtOnce), 1, 4) * kRowsAtOnce;
+  return {rows, blocks * (sizeof(Q4Inputs) + static_cast<size_t>(rows) * kQ4BlockBytes)};
+}
+
+// Two waves share a tile's depth, unless there are tiles enough to fill the GPU twice.
+SparseTiling ds_fp4_tiling(const MatrixShape& matrix, int routes) {
+  constexpr int kEnoughTiles = 2 * 32 * kMostMultiprocessors;
+  const auto chunks = static_cast<int>(matrix.depth / kDecodeDepth);
+  const int depth_waves = routes * matrix.rows / kTile < kEnoughTiles && chunks > kChunksAtOnce ? 2 : 1;
+  return {kSparseThreads / 32 / depth_waves * kTile, sizeof(SparseControl) + chunks * sizeof(SparseChunk),
+          ceil_div(chunks, depth_waves * kChunksAtOnce) * kChunksAtOnce, depth_waves};
+}
+
 }  // namespace
+
+bool is_sparse(const ExpertsShape& shape) {
+  return own_format(shape.format).input_block > 0 &&
+         shape.routes() <= std::min(shape.experts, kMostSparseRoutes) &&
+         std::max(shape.hidden, shape.intermediate) <= kMostSparseDepth;
+}
+
+void project_sparse(Launcher& launcher, const ExpertsShape& shape, const ExpertsArguments& a) {
+  const std::string format = name_of(shape.format);
+  const auto project = [&](const char* stage, const MatrixShape& matrix, int rows_of_unit) {
+    const SparseTiling tiling =
+        shape.format == Format::q4_0 ? q4_0_tiling(matrix) : ds_fp4_tiling(matrix, a.routes);
+    SparseArguments s{a, tiling.rows / rows_of_unit, tiling.wave_chunks, tiling.depth_waves};
+    s.layer.tiles = ceil_div(static_cast<int>(matrix.rows), tiling.rows);
+    launcher.launch("experts_" + format, format + "_wide_sparse_" + stage, a.routes * s.layer.tiles,
+                    kSparseThreads, tiling.shared_bytes, s, Start::early);
+  };
+  project("gate_up", shape.gate_up(), 2);
+  project("down", shape.down(), 1);
+}
 
 bool wide_beats_decode(const ExpertsShape& shape) {
   const int64_t tasks =
@@ -42,8 +89,8 @@ bool wide_beats_decode(const ExpertsShape& shape) {
 // are still large enough for an expert with well over its share of the routes.
 int wide_block_routes(const ExpertsShape& shape) {
   const int share = ceil_div(shape.routes(), shape.experts);
-  if (own_format(shape.format).packed && std::min(share + share / 2, shape.routes()) <= kFewWideRoutes)
-    return kFewWideRoutes;
+  const int busiest = std::max(std::min(share + share / 2, shape.routes()), 2 * kTile);
+  if (busiest <= wide_shape(shape.format).few_routes) return ceil_div(busiest, kTile) * kTile;
   return std::min((2 * ceil_div(share, kTile) + 1) * kTile, wide_shape(shape.format).most_routes);
 }
 
@@ -90,7 +137,7 @@ void project_wide(Launcher& launcher, const ExpertsShape& shape, const ExpertsAr
                   .pieces_stored = scratch.counters + kTaskCounters,
                   .block_routes = wide_block_routes(shape)};
   w.stage_bytes = wide.weight_bytes + static_cast<int>(sizeof(bf16)) * w.block_routes * wide.depth;
-  const bool few = w.block_routes <= kFewWideRoutes;
+  const bool few = w.block_routes <= wide.few_routes;
   const int resident = few ? 2 : 1;
   w.stages =
       std::min((kWideSharedBytes / resident - 1024 - kWideControlBytes) / w.stage_bytes, kMostWideStages);
@@ -103,7 +150,7 @@ void project_wide(Launcher& launcher, const ExpertsShape& shape, const ExpertsAr
                     kWideThreads, kWideControlBytes + w.stages * w.stage_bytes, w, Start::early);
     ++w.tasks_taken;
   };
-  if (own_format(shape.format).input_block == 0) return project(gate_up, down);
+  if (own_format(shape.format).inputs != InputType::int8) return project(gate_up, down);
   project(gate_up, {});
   quantize(int64_t{a.routes} * a_pitch);
   project(down, {});

@@ -1,6 +1,7 @@
 #pragma once
 
-// The launcher of kernels/device/wide_experts.cuh: both projections of an aligned batch, on Hopper.
+// Launches both projections on Hopper: of an aligned batch with kernels/device/wide_experts.cuh, and of a
+// sparse one with the kernels that sparse_arguments.cuh describes.
 
 #include <functional>
 
@@ -9,6 +10,12 @@
 #include "spec/shapes.hpp"
 
 namespace fmoe {
+
+// Whether the sparse kernels take the batch.
+bool is_sparse(const ExpertsShape& shape);
+
+// `a` needs no alignment, and has x as the caller gave it.
+void project_sparse(Launcher& launcher, const ExpertsShape& shape, const ExpertsArguments& a);
 
 // Where the decode kernels could take the batch too. It must have tasks enough to fill the GPU.
 bool wide_beats_decode(const ExpertsShape& shape);
@@ -27,8 +34,8 @@ struct WideScratch {
   int* counters;
 };
 
-// `a` has the alignment, of at most `blocks`, and x already quantised. If the format quantises, that also
-// comes between the projections, and gets the number of activations.
+// `a` has the alignment, of at most `blocks`. Int8 inputs have launches of their own: x is already quantised,
+// and `quantize` comes between the projections, with the number of activations.
 void project_wide(Launcher& launcher, const ExpertsShape& shape, const ExpertsArguments& a, int blocks,
                   const WideScratch& scratch, const std::function<void(int64_t)>& quantize);
 

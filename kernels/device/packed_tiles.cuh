@@ -33,11 +33,13 @@ FMOE_DEVICE Pack paired(const Pack& values) {
            high_halves(words[1], words[3])}};
 }
 
-// Nibbles i and i + 4, times 2^-126. One product copies each to both the sign's place and the exponent's.
+// Nibbles i and i + 4, times 2^-126. A sign must end up six places further from its magnitude, and one
+// selection does that for both nibbles of a byte.
 FMOE_DEVICE u32 tiny_fp4_pair(u32 word, int i) {
+  constexpr u32 kSigns = 0x88008800;
   if (planted(KernelFault::nibbles_swapped)) i ^= 1;
-  const u32 bytes = i < 2 ? word : word >> 8;
-  return (i % 2 == 0 ? (bytes & 0x000F000F) * 0x1040 : (bytes & 0x00F000F0) * 0x104) & 0x81C081C0;
+  const u32 both = i < 2 ? select_bits(kSigns, word << 8, word << 2) : select_bits(kSigns, word, word >> 6);
+  return (i % 2 == 0 ? both << 4 : both) & 0x81C081C0;
 }
 
 // With `Small`, the scale must be below two, and one product does.

@@ -17,6 +17,10 @@ FMOE_DEVICE u32 fma_pairs(u32 a, u32 b, u32 c) {
 FMOE_DEVICE u32 low_halves(u32 first, u32 second) { return (first & 0xFFFF) | second << 16; }
 FMOE_DEVICE u32 high_halves(u32 first, u32 second) { return first >> 16 | (second & 0xFFFF0000); }
 
+FMOE_DEVICE u32 select_bits(u32 mask, u32 where_set, u32 where_clear) {
+  return (where_set & mask) | (where_clear & ~mask);
+}
+
 FMOE_DEVICE bf16 narrow(float value);
 
 FMOE_DEVICE u32 narrow_pair(float low, float high) { return narrow(low) | u32{narrow(high)} << 16; }

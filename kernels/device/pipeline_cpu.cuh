@@ -47,6 +47,25 @@ FMOE_DEVICE u32 alternate_bytes(u32 first, u32 second) {
 
 FMOE_DEVICE u32 masked_into(u32 word, u32 mask, u32 others) { return (word & mask) | others; }
 
+FMOE_DEVICE u32 chosen_byte(u32 word, u32 index) { return word >> 8 * index & 0xFF; }
+
+FMOE_DEVICE int dot_bytes(u32 unsigned_bytes, u32 signed_bytes, int sum) {
+  for (int i = 0; i < 4; ++i)
+    sum += static_cast<u8>(unsigned_bytes >> 8 * i) * static_cast<signed char>(signed_bytes >> 8 * i);
+  return sum;
+}
+
+FMOE_DEVICE void round_to_fp8(float& low, float& high) {
+  for (float* value : {&low, &high}) {
+    const float size = std::min(std::abs(*value), 448.0F);
+    const float step = float_from_bits(bits_of(std::max(size, 0x1p-6F)) & 0x7F800000) / 8;
+    *value = std::copysign(std::nearbyint(size / step) * step, *value);
+  }
+}
+
+FMOE_DEVICE Pack load_once(const void* source) { return load_streaming(source); }
+FMOE_DEVICE u32 load_byte_of_line(const u8* source) { return *source; }
+
 struct Barrier {
   u32 parity;
   u16 arrivals;
@@ -84,7 +103,7 @@ struct Routes {
   int count;
 };
 
-template <int Most, typename Work, typename... Arguments>
+template <int Least, int Most, typename Work, typename... Arguments>
 FMOE_DEVICE void with_routes(int count, Arguments&... arguments) {
   Work::run(Routes{count}, arguments...);
 }
@@ -106,6 +125,13 @@ FMOE_DEVICE SharedRows moved(SharedRows rows, int down, int deeper) {
 
 FMOE_DEVICE const Pack& pack_of(SharedRows rows, int row, int pack) {
   return rows.first[shared_pack(row, rows.depth / 8 + pack)];
+}
+
+FMOE_DEVICE Pack read_operand(SharedRows first, int down, int deeper) {
+  Pack pack;
+  for (int i = 0; i < 4; ++i)
+    pack.words[i] = pack_of(moved(first, down, deeper), lane_index() / 4, i).words[lane_index() % 4];
+  return pack;
 }
 
 struct PostedProduct {

@@ -81,6 +81,38 @@ FMOE_DEVICE u32 masked_into(u32 word, u32 mask, u32 others) {
   return result;
 }
 
+// byte_of() in one instruction, where the index is no constant.
+FMOE_DEVICE u32 chosen_byte(u32 word, u32 index) { return pick_bytes(word, 0, 0x4440 + index); }
+
+// Adds the four products of an unsigned byte and a signed one.
+FMOE_DEVICE int dot_bytes(u32 unsigned_bytes, u32 signed_bytes, int sum) {
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(unsigned_bytes), "r"(signed_bytes));
+  return sum;
+}
+
+// Each to the nearest value of E4M3, or to the largest. A NaN stays one.
+FMOE_DEVICE void round_to_fp8(float& low, float& high) {
+  asm("{ .reg .b16 codes, l, h; .reg .b32 halves; cvt.rn.satfinite.e4m3x2.f32 codes, %1, %0; "
+      "cvt.rn.f16x2.e4m3x2 halves, codes; mov.b32 {l, h}, halves; cvt.f32.f16 %0, l; cvt.f32.f16 %1, h; }"
+      : "+f"(low), "+f"(high));
+}
+
+// load_streaming() fetches further ahead. If the rest is not wanted at once, L2 drops it unread.
+FMOE_DEVICE Pack load_once(const void* source) {
+  Pack pack;
+  asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3])
+               : "l"(source));
+  return pack;
+}
+
+// For a byte whose whole cache line will be wanted.
+FMOE_DEVICE u32 load_byte_of_line(const u8* source) {
+  u32 byte;
+  asm volatile("ld.global.nc.L2::128B.u8 %0, [%1];" : "=r"(byte) : "l"(source));
+  return byte;
+}
+
 struct Barrier {
   u64 state;
 };
@@ -139,10 +171,10 @@ struct Routes {
 };
 
 // Calls Work::run(routes, arguments...). NVRTC would take a generic lambda for host code.
-template <int Most, typename Work, typename... Arguments>
+template <int Least, int Most, typename Work, typename... Arguments>
 FMOE_DEVICE void with_routes(int count, Arguments&... arguments) {
-  if constexpr (Most > kTile) {
-    if (count < Most) return with_routes<Most - kTile, Work>(count, arguments...);
+  if constexpr (Most > Least) {
+    if (count < Most) return with_routes<Least, Most - kTile, Work>(count, arguments...);
   }
   Work::run(Routes<Most>{}, arguments...);
 }
@@ -163,6 +195,18 @@ FMOE_DEVICE SharedRows moved(SharedRows rows, int down, int deeper) {
   return {rows.start + down * kStagePacks + deeper / 8};
 }
 FMOE_DEVICE u64 descriptor(SharedRows rows) { return u64{1} << 62 | u64{1024 / 16} << 32 | rows.start; }
+
+// Eight of the rows, through 32 of the depth, as one pack of an Operand.
+FMOE_DEVICE Pack read_operand(SharedRows first, int down, int deeper) {
+  const u32 row = lane_index() % 8;
+  const u32 mine = (row * kStagePacks + (lane_index() / 8 ^ row)) * 16;
+  Pack pack;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.words[0]), "=r"(pack.words[1]), "=r"(pack.words[2]), "=r"(pack.words[3])
+               : "r"((mine ^ 2 * deeper) + ((first.start & 0xFFFF) + down * kStagePacks) * 16)
+               : "memory");
+  return pack;
+}
 
 // The operands of N routes' sums, and their places in the instruction.
 #define FMOE_FOUR(c, i) c(sums[i]), c(sums[i + 1]), c(sums[i + 2]), c(sums[i + 3])

@@ -233,6 +233,13 @@ FMOE_DEVICE u32 pick_bytes(u32 first, u32 second, u32 selector) {
 FMOE_DEVICE u32 low_halves(u32 first, u32 second) { return pick_bytes(first, second, 0x5410); }
 FMOE_DEVICE u32 high_halves(u32 first, u32 second) { return pick_bytes(first, second, 0x7632); }
 
+// The compiler would merge the mask with later ones, and so lose what their results share.
+FMOE_DEVICE u32 select_bits(u32 mask, u32 where_set, u32 where_clear) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(result) : "r"(where_set), "r"(where_clear), "r"(mask));
+  return result;
+}
+
 FMOE_DEVICE u32 narrow_pair(float low, float high) {
   u32 result;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));

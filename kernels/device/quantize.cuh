@@ -15,11 +15,13 @@ FMOE_DEVICE float input_scale(float largest, bool floors = false) {
   return float_from_bits((bits + (floors ? 0 : 0x7FFFFF)) & 0x7F800000);
 }
 
+// FP8's scale is a power of two, so negating its exponent spares a division.
+FMOE_DEVICE float inverse_of_power(float power) { return float_from_bits(0x7F000000 - bits_of(power)); }
+
 template <InputCodes Codes>
 FMOE_DEVICE bf16 quantized(float value, float scale, bool truncates = false) {
   const float magnitude = float_from_bits(bits_of(value) & 0x7FFFFFFF);
-  // FP8's scale is a power of two, so negating its exponent spares a division.
-  const float size = Codes == InputCodes::fp8 ? magnitude * float_from_bits(0x7F000000 - bits_of(scale))
+  const float size = Codes == InputCodes::fp8 ? magnitude * inverse_of_power(scale)
                      : scale > 0              ? magnitude / scale
                                               : 0.0F;
   const u32 sign = bits_of(value) >> 16 & 0x8000;
@@ -54,6 +56,21 @@ FMOE_DEVICE void portable_quantize(const QuantizeArguments& a) {
   if (Codes == InputCodes::int8) a.scales[global_index()] = scale;
 }
 
+// Of the largest magnitude. Compared as bits, a NaN is the largest.
+FMOE_DEVICE u32 largest_bits(const Pack& values) {
+  u32 largest = 0;
+  FMOE_UNROLL
+  for (int i = 0; i < 8; ++i) largest = larger(largest, bits_of(element(values, i)) & 0x7FFFFFFF);
+  return largest;
+}
+
+template <int Lanes>
+FMOE_DEVICE float largest_of_lanes(u32 bits) {
+  FMOE_UNROLL
+  for (int step = 1; step < Lanes; step *= 2) bits = larger(bits, shuffle(bits, lane_index() ^ step));
+  return float_from_bits(bits);
+}
+
 // A thread for each eight values.
 template <InputCodes Codes>
 FMOE_DEVICE void tuned_quantize(const QuantizeArguments& a) {
@@ -61,15 +78,9 @@ FMOE_DEVICE void tuned_quantize(const QuantizeArguments& a) {
   take_turn();
   const bool present = global_index() * 8 < a.count;
   const Pack values = present ? reinterpret_cast<const Pack*>(a.values)[global_index()] : Pack{};
-  u32 largest = 0;
-  FMOE_UNROLL
-  for (int i = 0; i < 8; ++i) largest = larger(largest, bits_of(element(values, i)) & 0x7FFFFFFF);
-  FMOE_UNROLL
-  for (int step = 1; step < kLanes; step *= 2)
-    largest = larger(largest, shuffle(largest, lane_index() ^ step));
+  const float largest = largest_of_lanes<kLanes>(largest_bits(values));
   if (!present) return;
-  const float scale =
-      input_scale<Codes>(float_from_bits(largest), planted(KernelFault::scale_ceiling_is_floor));
+  const float scale = input_scale<Codes>(largest, planted(KernelFault::scale_ceiling_is_floor));
   Pack result = {};
   FMOE_UNROLL
   for (int i = 0; i < 8; ++i) {

@@ -24,25 +24,26 @@ constexpr int kWideTasks = 3;
 constexpr int kMostWideStages = 8;
 constexpr int kMostWideRoutes = 160;
 
-// With no more routes than this in a task, unpacking is most of the work. The registers then have room for
-// two blocks on a multiprocessor, which hide its waits better.
-constexpr int kFewWideRoutes = 32;
+// With few routes in a task, unpacking is most of the work. The registers then have room for two blocks on a
+// multiprocessor, which hide its waits better. No format has room for more than this many.
+constexpr int kMostFewRoutes = 48;
 
 // One format's stages. Each holds a chunk of the depth: first of the weights, and then of the inputs.
 struct WideShape {
   int depth;
   int weight_bytes;    // With every scale. A multiple of 1024, which the inputs' swizzle needs.
   int most_routes;     // In a task: what the registers have room for.
+  int few_routes;      // Likewise, where two blocks share them.
   bool arranged;       // The inputs of a chunk must be in the order in which the weights unpack.
   float least_routes;  // Of the average expert. With fewer, the decode kernels are faster on an H200.
 };
 
-constexpr WideShape kWideBf16 = {64, 32 << 10, 160, false, 9};
-constexpr WideShape kWideMxfp4 = {128, 20 << 10, 160, false, 10};
-constexpr WideShape kWideDsFp4 = {128, 20 << 10, 160, true, 6};
-constexpr WideShape kWideNvfp4 = {128, 20 << 10, 160, true, 0.5};
-constexpr WideShape kWideFp8 = {128, 33 << 10, 144, true, 0.5};
-constexpr WideShape kWideQ4 = {128, 30 << 10, 96, false, 4};
+constexpr WideShape kWideBf16 = {64, 32 << 10, 160, 0, false, 9};
+constexpr WideShape kWideMxfp4 = {128, 20 << 10, 160, 48, false, 5};
+constexpr WideShape kWideDsFp4 = {128, 20 << 10, 160, 48, true, 0.5};
+constexpr WideShape kWideNvfp4 = {128, 20 << 10, 160, 48, true, 0.5};
+constexpr WideShape kWideFp8 = {128, 33 << 10, 144, 32, true, 0.5};
+constexpr WideShape kWideQ4 = {128, 30 << 10, 96, 32, false, 4};
 
 struct WideProjection {
   MatrixArguments matrix;

@@ -13,7 +13,7 @@ template <>
 struct Wide<Bf16> : WideFormat {
   static constexpr WideShape kShape = kWideBf16;
 
-  FMOE_DEVICE void fetch(const MatrixArguments& m, const Fetch& fetch) {
+  FMOE_DEVICE void fetch(const MatrixArguments& m, const Sources&, const Fetch& fetch) {
     const u32 pack = fetch.thread % kStagePacks;
     const int at = fetch.chunk * kStageDepth + pack * 8;
     for_my_rows<kWideRows, kStagePacks>(fetch.rows, fetch.thread, [&](int further, u32 row) {

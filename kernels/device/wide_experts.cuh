@@ -19,6 +19,46 @@ FMOE_DEVICE u8* stage_at(const WideArguments& w, Turn turn) {
   return shared_memory<u8>() + kWideControlBytes + turn.index * w.stage_bytes;
 }
 
+// Where each of for_my_routes() starts in the inputs, in packs; -1 for padding.
+template <int MostRoutes>
+struct InputSources {
+  static constexpr int kCount = (MostRoutes + kRoutesApart - 1) / kRoutesApart * 2;
+  int packs[kCount];
+};
+
+template <int MostRoutes>
+FMOE_DEVICE InputSources<MostRoutes> input_sources(const WideProjection& p, const WideTask& task,
+                                                   u32 thread) {
+  InputSources<MostRoutes> sources;
+  FMOE_UNROLL
+  for (int i = 0; i < InputSources<MostRoutes>::kCount; ++i) {
+    const int slot = static_cast<int>(thread) / 8 * 2 + i % 2 + i / 2 * kRoutesApart;
+    const int row = slot < MostRoutes ? task.input_rows[slot] : -1;
+    sources.packs[i] = row < 0 ? -1 : row * (p.input_pitch / 8) + static_cast<int>(thread % kStagePacks);
+  }
+  return sources;
+}
+
+// fetch_inputs() for a format that keeps its sources. Its inputs are arranged, so every chunk is whole.
+template <typename F, int MostRoutes>
+FMOE_DEVICE void fetch_kept_inputs(const WideArguments& w, const WideProjection& p,
+                                   const InputSources<MostRoutes>& sources, const Fetch& fetch) {
+  constexpr WideShape kShape = Wide<F>::kShape;
+  static_assert(kShape.arranged);
+  const Pack* first = reinterpret_cast<const Pack*>(p.inputs + fetch.chunk * kShape.depth);
+  Pack* rows = reinterpret_cast<Pack*>(fetch.weights + kShape.weight_bytes);
+  const u32 upper = swizzled(fetch.thread / 8 * 2, 0, fetch.thread % kStagePacks);
+  FMOE_UNROLL
+  for (int i = 0; i < InputSources<MostRoutes>::kCount; ++i) {
+    if (sources.packs[i] < 0) break;
+    Pack* mine = rows + (i % 2 == 0 ? upper : (upper ^ 1) + kStagePacks) + i / 2 * kRoutesApart * kStagePacks;
+    FMOE_UNROLL
+    for (int half = 0; half < kShape.depth / kStageDepth; ++half)
+      copy_pack(mine + half * w.block_routes * kStagePacks,
+                first + static_cast<u32>(sources.packs[i]) + half * kStagePacks, true);
+  }
+}
+
 // Padding is left out: whatever its place in the stage holds reaches only its own sums.
 template <typename F, int MostRoutes>
 FMOE_DEVICE void fetch_inputs(const WideArguments& w, const WideProjection& p, const WideTask& task,
@@ -61,14 +101,26 @@ FMOE_DEVICE void fetch_tasks(const WideArguments& w) {
     const u8* scales = m.scales + task.expert * m.scale_bytes;
     const int piece = task.piece;
     const int chunks = divide_up(m.depth, Wide<F>::kShape.depth);
+    const u32 thread = fresh_thread_index() % 128;
+    const typename Wide<F>::Sources weights = Wide<F>::sources(m, task.weight_rows, thread);
+    [[maybe_unused]] const InputSources<MostRoutes> inputs = input_sources<MostRoutes>(p, task, thread);
     FMOE_KEEP_ROLLED
     for (int chunk = 0; chunk < chunks; ++chunk, move_on(stage, w.stages)) {
       if (chunk == larger(chunks - kPlanningChunks, 0)) arrive_as_wave(control().task_wanted);
-      const Fetch fetch = {data,  scales, task.weight_rows,          stage_at(w, stage),
-                           piece, chunk,  fresh_thread_index() % 128};
+      const Fetch fetch = {data,
+                           scales,
+                           task.weight_rows,
+                           stage_at(w, stage),
+                           piece,
+                           chunk,
+                           Wide<F>::kKeepsSources ? thread : fresh_thread_index() % 128};
       wait_for_phase(control().stage_used[stage.index], stage.lap ^ 1);
-      Wide<F>::fetch(m, fetch);
-      fetch_inputs<F, MostRoutes>(w, p, task, fetch);
+      Wide<F>::fetch(m, weights, fetch);
+      if constexpr (Wide<F>::kKeepsSources) {
+        fetch_kept_inputs<F>(w, p, inputs, fetch);
+      } else {
+        fetch_inputs<F, MostRoutes>(w, p, task, fetch);
+      }
       arrive_with_copies(control().stage_filled[stage.index]);
     }
   }
@@ -84,7 +136,6 @@ FMOE_DEVICE void use_chunks(const WideArguments& w, int depth, Turn& stage, Use 
   FMOE_KEEP_ROLLED
   for (int chunk = 0; chunk * kShape.depth < depth; ++chunk, move_on(stage, w.stages)) {
     wait_for_phase(control().stage_filled[stage.index], stage.lap);
-    WideTiles::publish_copies();
     const u8* weights = stage_at(w, stage);
     use(Chunk{weights, shared_rows(weights + kShape.weight_bytes), w.block_routes, chunk});
     arrive_as_wave(control().stage_used[stage.index]);
@@ -97,6 +148,7 @@ struct MultiplyChunks {
   FMOE_DEVICE void run(Count routes, const WideArguments& w, int depth, Turn& stage,
                        typename Wide<F>::Task& task, float (&sums)[2][Sums]) {
     use_chunks<F>(w, depth, stage, [&](const Chunk& chunk) {
+      publish_inputs(routes);
       hold_sums(sums[0], routes);
       hold_sums(sums[1], routes);
       Wide<F>::multiply(task, chunk, routes, sums);
@@ -105,6 +157,18 @@ struct MultiplyChunks {
     });
   }
 };
+
+// Calls MultiplyChunks for the task's routes, which are that many times eight.
+template <typename F, int MostRoutes, typename... Arguments>
+FMOE_DEVICE void multiply_routes(int eights, Arguments&... arguments) {
+  constexpr bool kByWaves = Wide<F>::kTakesWaveRoutes && MostRoutes <= kMostFewRoutes;
+  if constexpr (kByWaves) {
+    if (eights == 1) return MultiplyChunks<F>::run(WaveRoutes<8>{}, arguments...);
+    if (eights == 2) return MultiplyChunks<F>::run(WaveRoutes<16>{}, arguments...);
+  }
+  with_routes<kByWaves ? 2 * kTile : kTile, MostRoutes, MultiplyChunks<F>>(round_up(8 * eights, kTile),
+                                                                           arguments...);
+}
 
 template <typename F, int MostRoutes>
 FMOE_DEVICE void multiply_tasks(const WideArguments& w) {
@@ -115,18 +179,19 @@ FMOE_DEVICE void multiply_tasks(const WideArguments& w) {
     if (projection == kNoTask) return;
     const WideProjection& p = w.projections[projection];
     const int depth = p.matrix.depth;
-    const int first_slot = lane_index() * kTile;
+    const int first_slot = lane_index() * 8;
     // Four waves multiply together, and have nothing to do if the outputs end before their first.
     const int first_column = (task.piece * kWideRows + wave_index() / 4 * kHalfSlots) >> (p.is_down ? 0 : 1);
-    const int tiles = count_bits(ballot(first_column < p.output_pitch && first_slot < kMostWideRoutes &&
-                                        task.routes[first_slot] < w.layer.routes));
+    const int eights = count_bits(ballot(first_column < p.output_pitch && first_slot < kMostWideRoutes &&
+                                         task.routes[first_slot] < w.layer.routes));
+    const int tiles = (eights + 1) / 2;
     if (tiles == 0) {
       use_chunks<F>(w, depth, stage, [](const Chunk&) {});
       wait_for_phase(control().task_complete[turn.index], turn.lap);
     } else {
       typename Wide<F>::Task mine = Wide<F>::begin(p, task.expert, task.piece);
       float sums[2][MostRoutes / 2] = {};
-      with_routes<MostRoutes, MultiplyChunks<F>>(tiles * kTile, w, depth, stage, mine, sums);
+      multiply_routes<F, MostRoutes>(eights, w, depth, stage, mine, sums);
       wait_for_phase(control().task_complete[turn.index], turn.lap);
       if (p.is_down) {
         store_down<F>(w.layer, task, tiles, sums);
@@ -153,19 +218,20 @@ FMOE_DEVICE void wide_project(const WideArguments& w) {
   sync_block();
   take_turn();
   // Each thread starts with 168 registers where the block is alone, and otherwise with 80.
-  constexpr bool kIsAlone = MostRoutes > kFewWideRoutes;
+  constexpr bool kIsAlone = MostRoutes > kMostFewRoutes;
+  constexpr int kServing = !kIsAlone ? 48 : Wide<F>::kKeepsSources ? 56 : 40;
   const u32 wave = shuffle(wave_index(), 0);
   if (wave < kMultiplyingWaves) {
-    take_registers<kIsAlone ? 232 : 96>();
+    take_registers<(3 * (kIsAlone ? 168 : 80) - kServing) / 2>();
     multiply_tasks<F, MostRoutes>(w);
   } else {
-    give_up_registers<kIsAlone ? 40 : 48>();
+    give_up_registers<kServing>();
     wave < kMultiplyingWaves + kFetchingThreads / kWave ? fetch_tasks<F, MostRoutes>(w) : plan_tasks<F>(w);
   }
 }
 
-// Zeroes the counters, and arranges the tokens. Every format's order takes a thread's 32 positions from four
-// runs of eight values.
+// Zeroes the counters, and arranges the tokens, which DS-FP4 also quantises here. Every format's order takes
+// a thread's 32 positions from four runs of eight values.
 template <typename F>
 FMOE_DEVICE void wide_prepare(const WidePrepareArguments& p) {
   take_turn();
@@ -174,15 +240,18 @@ FMOE_DEVICE void wide_prepare(const WidePrepareArguments& p) {
   const int chunks = divide_up(a.depth, kDecodeDepth);
   const u32 chunk = static_cast<u32>(global_index() / (kDecodeDepth / kArrangedByThread));
   const u32 row = chunk / chunks;
-  if (row >= static_cast<u32>(a.rows)) return;
+  const bool present = row < static_cast<u32>(a.rows);
   const int first = (chunk - row * chunks) * kDecodeDepth +
                     Wide<F>::depth_at(thread_index() * kArrangedByThread % kDecodeDepth);
   Pack runs[4];
   FMOE_UNROLL
   for (int run = 0; run < 4; ++run) {
     const int at = first + Wide<F>::depth_at(2 * run);
-    runs[run] = at < a.depth ? *reinterpret_cast<const Pack*>(a.values + i64{row} * a.depth + at) : Pack{};
+    runs[run] =
+        present && at < a.depth ? *reinterpret_cast<const Pack*>(a.values + i64{row} * a.depth + at) : Pack{};
   }
+  if (F::kInputs == InputCodes::fp8) fp8_round_trip(runs);
+  if (!present) return;
   FMOE_UNROLL
   for (int pack = 0; pack < 4; ++pack) {
     Pack arranged = {};
@@ -206,7 +275,7 @@ FMOE_DEVICE void wide_prepare(const WidePrepareArguments& p) {
 #define FMOE_PACKED_WIDE_KERNELS(format, F)                                          \
   FMOE_WIDE_KERNELS(format, F)                                                       \
   FMOE_KERNEL(format##_wide_few, FMOE_RESIDENT(kWideThreads, 2), WideArguments, w) { \
-    wide_project<F, kFewWideRoutes>(w);                                              \
+    wide_project<F, Wide<F>::kShape.few_routes>(w);                                  \
   }
 
 #endif

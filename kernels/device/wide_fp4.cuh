@@ -16,7 +16,7 @@ template <int Sums, typename Count, typename Unpack, typename Factors>
 FMOE_DEVICE void multiply_unpacked(const Chunk& chunk, Count routes, float (&sums)[2][Sums], Unpack unpack,
                                    bool needs_more, Factors further_factors) {
   // With few routes the products are too short to hide anything, and longer batches mean fewer waits.
-  constexpr int kSteps = 2 * Sums == kFewWideRoutes ? 4 : 1;
+  constexpr int kSteps = 2 * Sums <= kMostFewRoutes ? 2 : 1;
   FMOE_UNROLL
   for (int first = 0; first < kDecodeDepth / kTile; first += kSteps) {
     Pack weights[2 * kSteps];
@@ -42,11 +42,49 @@ FMOE_DEVICE void multiply_unpacked(const Chunk& chunk, Count routes, float (&sum
   if (kSteps == 1) finish_batches<0>();
 }
 
+template <int Count, int Sums, typename Unpack>
+FMOE_DEVICE void multiply_by_wave(const Chunk& chunk, float (&sums)[2][Sums], Unpack unpack) {
+  FMOE_UNROLL
+  for (int depth = 0; depth < kDecodeDepth; depth += kTileDepth) {
+    Operand routes = {};
+    FMOE_UNROLL
+    for (int pack = 0; pack < Count / 8; ++pack)
+      routes.packs[pack] =
+          read_operand(chunk.inputs, depth / kStageDepth * chunk.half_rows + 8 * pack, depth % kStageDepth);
+    FMOE_UNROLL
+    for (int tile = 0; tile < 2; ++tile) {
+      Operand weights;
+      Result result = {};
+      FMOE_UNROLL
+      for (int i = 0; i < 8; ++i)
+        weights.packs[i % 2].words[i / 2] = unpack(depth / kTile + i / 4, tile, i % 4);
+      FMOE_UNROLL
+      for (int i = 0; i < Count / 2; ++i) result.values[i] = sums[tile][i];
+      multiply_columns<Count>(result, weights, routes);
+      FMOE_UNROLL
+      for (int i = 0; i < Count / 2; ++i) sums[tile][i] = result.values[i];
+    }
+  }
+}
+
+// The same with no wgmma, so that no wave waits for another or for its own products.
+template <int Sums, int Count, typename Unpack, typename Factors>
+FMOE_DEVICE void multiply_unpacked(const Chunk& chunk, WaveRoutes<Count>, float (&sums)[2][Sums],
+                                   Unpack unpack, bool needs_more, Factors further_factors) {
+  if (!needs_more) return multiply_by_wave<Count>(chunk, sums, unpack);
+  multiply_by_wave<Count>(chunk, sums, [&](int step, int tile, int word) {
+    return times(unpack(step, tile, word), further_factors(step, tile, word));
+  });
+}
+
+// Whether a lane of the wave has an E8M0 scale of two or more, in any byte.
+FMOE_DEVICE bool has_large_scale(u32 scales) { return ballot((scales & 0x80808080) != 0) != 0; }
+
 // An E8M0 scale is applied as two factors. The first also makes up for tiny_pair()'s 2^-126, which leaves it
-// room only for scales up to two. The second is the rest, which is left out unless a byte of `all_scales` may
-// need it.
+// room only for scales up to two. The second is the rest, which is left out unless the wave
+// has_large_scale().
 template <int Sums, typename Count, typename Scale, typename TinyPair>
-FMOE_DEVICE void multiply_e8m0(const Chunk& chunk, Count routes, float (&sums)[2][Sums], u32 all_scales,
+FMOE_DEVICE void multiply_e8m0(const Chunk& chunk, Count routes, float (&sums)[2][Sums], bool has_large,
                                Scale scale, TinyPair tiny_pair) {
   const auto unpack = [&](int step, int tile, int word) {
     const u32 code = scale(step, tile, word) - (planted(KernelFault::scale_bias) ? 1 : 0);
@@ -55,7 +93,7 @@ FMOE_DEVICE void multiply_e8m0(const Chunk& chunk, Count routes, float (&sums)[2
   const auto second_factors = [&](int step, int tile, int word) {
     return twice((larger(scale(step, tile, word), 128U) - 1) << 7);
   };
-  multiply_unpacked(chunk, routes, sums, unpack, ballot((all_scales & 0x80808080) != 0) != 0, second_factors);
+  multiply_unpacked(chunk, routes, sums, unpack, has_large, second_factors);
 }
 
 // DS-FP4 and NVFP4. As in the other kernels, a lane owns 32 consecutive weights of a row, and pairs each with
@@ -66,20 +104,55 @@ struct WideFp4Rows : WideFormat {
   static constexpr int kCodeBytes = kDecodeDepth / 2;
   static constexpr int kScalesAt = kWideRows * kCodeBytes;
   static constexpr int kScaledChunks = sizeof(Pack) * ValuesOfScale / kDecodeDepth;
+  static constexpr bool kTakesWaveRoutes = true;
 
   FMOE_DEVICE u32 depth_at(u32 position) {
     return position / 2 % 4 * 32 + position / 32 * 8 + position / 8 % 4 + position % 2 * 4;
   }
 
+  // Where a thread's packs of an array start, if it copies `Width` bytes of each row at a time. Unpacking
+  // leaves the fetching waves few turns, so they work these out only once for a task.
+  template <int Width>
+  struct Offsets {
+    static constexpr int kPacks = kWideRows * Width / sizeof(Pack);
+    static constexpr int kCount = (kPacks + kFetchingThreads - 1) / kFetchingThreads;
+    u32 bytes[kCount];
+  };
+
+  static constexpr bool kKeepsSources = true;
+  struct Sources {
+    Offsets<kCodeBytes> codes;
+    Offsets<16> scales;
+  };
+
+  template <int Width>
+  FMOE_DEVICE Offsets<Width> offsets_of(const int* rows, u32 pitch, u32 thread) {
+    Offsets<Width> offsets;
+    FMOE_UNROLL
+    for (int i = 0; i < offsets.kCount; ++i) {
+      const u32 at = 16 * (thread + i * kFetchingThreads);
+      offsets.bytes[i] = rows[at / Width % kWideRows] * pitch + at % Width;
+    }
+    return offsets;
+  }
+
+  FMOE_DEVICE Sources sources(const MatrixArguments& m, const int* rows, u32 thread) {
+    return {offsets_of<kCodeBytes>(rows, m.depth / 2, thread),
+            offsets_of<16>(rows, m.depth / ValuesOfScale, thread)};
+  }
+
   // `Width` bytes of each row of an array, from byte `first` on.
   template <int Width>
-  FMOE_DEVICE void fetch_array(const Fetch& fetch, const u8* array, u32 pitch, u32 first, u8* slots) {
-    constexpr int kSharers = Width / sizeof(Pack);
+  FMOE_DEVICE void fetch_array(const Fetch& fetch, const Offsets<Width>& offsets, const u8* array, u32 pitch,
+                               u32 first, u8* slots) {
     if (pitch % sizeof(Pack) == 0) {
-      const u32 at = first + fetch.thread % kSharers * 16;
-      for_my_rows<kWideRows, kSharers>(fetch.rows, fetch.thread, [&](int further, u32 row) {
-        copy_pack(slots + fetch.thread * 16 + further * Width, row_of(array + at, row, pitch), at < pitch);
-      });
+      const bool present = first + 16 * fetch.thread % Width < pitch;
+      FMOE_UNROLL
+      for (int i = 0; i < offsets.kCount; ++i) {
+        if (i + 1 < offsets.kCount || fetch.thread < offsets.kPacks % kFetchingThreads)
+          copy_pack(slots + 16 * fetch.thread + 16 * i * kFetchingThreads, array + first + offsets.bytes[i],
+                    present);
+      }
     } else if (pitch % 4 == 0) {
       fetch_unaligned<Width, 4>(fetch, array, pitch, first, slots);
     } else {
@@ -102,17 +175,18 @@ struct WideFp4Rows : WideFormat {
     }
   }
 
-  FMOE_DEVICE void fetch(const MatrixArguments& m, const Fetch& fetch) {
+  FMOE_DEVICE void fetch(const MatrixArguments& m, const Sources& sources, const Fetch& fetch) {
     const u32 depth = m.depth;
     const u32 chunk = fetch.chunk;
-    fetch_array<kCodeBytes>(fetch, fetch.data, depth / 2, chunk * kCodeBytes, fetch.weights);
+    fetch_array(fetch, sources.codes, fetch.data, depth / 2, chunk * kCodeBytes, fetch.weights);
     if (chunk % kScaledChunks != 0) return;
-    fetch_array<16>(fetch, fetch.scales, depth / ValuesOfScale, chunk / kScaledChunks * 16,
-                    fetch.weights + kScalesAt);
+    fetch_array(fetch, sources.scales, fetch.scales, depth / ValuesOfScale, chunk / kScaledChunks * 16,
+                fetch.weights + kScalesAt);
   }
 
   struct Task {
-    u32 scales[2][2];  // Of the lane's rows. Each chunk moves the next one's down by a byte.
+    u32 scales[2][2];  // Of the lane's rows, for kScaledChunks.
+    bool has_large;    // DS-FP4 only.
   };
 
   FMOE_DEVICE Task begin(const WideProjection&, int, int) { return {}; }
@@ -125,11 +199,9 @@ struct WideFp4Rows : WideFormat {
   template <typename Pick>
   FMOE_DEVICE void read_rows(Task& task, const Chunk& chunk, Pack (&codes)[2][2], Pick pick) {
     FMOE_UNROLL
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < 4; ++i)
       codes[i / 2][i % 2] =
           reinterpret_cast<const Pack*>(chunk.weights)[my_slot(i / 2, i % 2) * 4 + lane_index() % 4];
-      task.scales[i / 2][i % 2] >>= 8;
-    }
     if (chunk.index % kScaledChunks != 0) return;
     FMOE_UNROLL
     for (int i = 0; i < 4; ++i)
@@ -145,10 +217,15 @@ struct Wide<DsFp4> : WideFp4Rows<32> {
   template <int Sums, typename Count>
   FMOE_DEVICE void multiply(Task& task, const Chunk& chunk, Count routes, float (&sums)[2][Sums]) {
     Pack codes[2][2];
-    read_rows(task, chunk, codes, [](const Pack& scales) { return column_of(scales, lane_index() % 4); });
-    const auto scale = [&](int, int tile, int word) { return byte_of(task.scales[tile][word % 2], 0); };
-    const u32 all_scales = task.scales[0][0] | task.scales[0][1] | task.scales[1][0] | task.scales[1][1];
-    multiply_e8m0(chunk, routes, sums, all_scales, scale,
+    read_rows(task, chunk, codes, [](Pack scales) { return column_of(scales, lane_index() % 4); });
+    const u32 place = static_cast<u32>(chunk.index) % kScaledChunks;
+    if (place == 0)
+      task.has_large =
+          has_large_scale(task.scales[0][0] | task.scales[0][1] | task.scales[1][0] | task.scales[1][1]);
+    const auto scale = [&](int, int tile, int word) {
+      return chosen_byte(task.scales[tile][word % 2], place);
+    };
+    multiply_e8m0(chunk, routes, sums, task.has_large, scale,
                   [&](int step, int tile, int word) { return tiny_pair(codes, step, tile, word); });
   }
 };
@@ -166,7 +243,7 @@ struct Wide<Nvfp4> : WideFp4Rows<16> {
       return alternate_bytes(mine[0], mine[4]);
     });
     const auto unpack = [&](int step, int tile, int word) {
-      const u32 both = Nvfp4Row::factors(extended_fp8_pair(task.scales[tile][word % 2], 0));
+      const u32 both = Nvfp4Row::factors(extended_fp8_pair(task.scales[tile][word % 2], chunk.index & 1));
       return times(tiny_pair(codes, step, tile, word),
                    step < 4 ? low_halves(both, both) : high_halves(both, both));
     };
@@ -179,10 +256,11 @@ struct Wide<Nvfp4> : WideFp4Rows<16> {
 template <>
 struct Wide<Mxfp4> : WideFormat {
   static constexpr WideShape kShape = kWideMxfp4;
+  static constexpr bool kTakesWaveRoutes = true;
   static constexpr int kCodeLines = kDecodeDepth / 2;
   static constexpr int kPitch = kWideRows + 32;  // Spreads a wave's four lines over the banks.
 
-  FMOE_DEVICE void fetch(const MatrixArguments& m, const Fetch& fetch) {
+  FMOE_DEVICE void fetch(const MatrixArguments& m, const Sources&, const Fetch& fetch) {
     constexpr int kPacks = kWideRows / 16;
     const int first_line = fetch.thread / kPacks;
     const int place = fetch.thread % kPacks * 16;
@@ -218,7 +296,8 @@ struct Wide<Mxfp4> : WideFormat {
       const u32 bytes = codes[2 * step + word / 2];
       return extend_bytes(bytes << 4, bytes, word % 2 * 2 + tile) << 2 & 0x81C081C0;
     };
-    multiply_e8m0(chunk, routes, sums, scales[0] | scales[1] | scales[2] | scales[3], scale, tiny_pair);
+    multiply_e8m0(chunk, routes, sums, has_large_scale(scales[0] | scales[1] | scales[2] | scales[3]), scale,
+                  tiny_pair);
   }
 };
 

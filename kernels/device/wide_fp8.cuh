@@ -32,7 +32,7 @@ struct Wide<Fp8Block> : WideFormat {
   // Eight lanes read from two rows at once.
   FMOE_DEVICE u32 pack_at(u32 slot, u32 pack) { return slot * kStagePacks + (pack ^ slot % 2 * 4); }
 
-  FMOE_DEVICE void fetch(const MatrixArguments& m, const Fetch& fetch) {
+  FMOE_DEVICE void fetch(const MatrixArguments& m, const Sources&, const Fetch& fetch) {
     const u32 pack = fetch.thread % kStagePacks;
     const u8* first = fetch.data + fetch.chunk * kDecodeDepth + 16 * pack;
     Pack* mine = reinterpret_cast<Pack*>(fetch.weights) + pack_at(fetch.thread / kStagePacks, pack);

@@ -22,7 +22,7 @@ struct Wide<Q4> : WideFormat {
   FMOE_DEVICE u32 row_bytes(const MatrixArguments& m) { return m.depth / 32 * Q4::kBlockBytes; }
 
   // Packs past the expert's end repeat its last. No block that is multiplied lies in them.
-  FMOE_DEVICE void fetch(const MatrixArguments& m, const Fetch& fetch) {
+  FMOE_DEVICE void fetch(const MatrixArguments& m, const Sources&, const Fetch& fetch) {
     constexpr int kPacks = 6;
     const u32 pack = fetch.thread % kPacks;
     const u32 first = fetch.chunk * kChunkBytes + 16 * pack;

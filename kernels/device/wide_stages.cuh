@@ -5,13 +5,8 @@
 // A task's 256 weight rows have a slot each: all of the waves' first tiles, and then their second tiles.
 
 #include "experts_common.cuh"
+#include "pipeline.cuh"
 #include "wide_arguments.cuh"
-
-#ifdef FMOE_EMULATED
-#include "pipeline_cpu.cuh"
-#else
-#include "pipeline_hopper.cuh"
-#endif
 
 namespace fmoe::device {
 namespace {
@@ -86,28 +81,29 @@ FMOE_DEVICE void for_my_rows(const int* rows, u32 thread, Copy copy) {
   }
 }
 
+constexpr int kRoutesApart = kFetchingThreads / 4;
+
 // For this thread's share of the routes that are not padding, where eight lanes share each. A wave takes
 // eight slots at a time, so that a lane meets only two of the swizzle's rows. copy(slot, further, row) gets
 // one of those, and how many slots further on the route is.
 template <int Slots, typename Copy>
 FMOE_DEVICE void for_my_routes(const int* rows, u32 thread, Copy copy) {
-  constexpr int kApart = kFetchingThreads / 4;
   constexpr int kAtOnce = 4;
   const u32 mine = thread / 8 * 2;
   FMOE_UNROLL
-  for (int first = 0; first < Slots; first += kAtOnce * kApart) {
+  for (int first = 0; first < Slots; first += kAtOnce * kRoutesApart) {
     u64 found[kAtOnce];
     FMOE_UNROLL
     for (int i = 0; i < kAtOnce; ++i) {
-      const int further = first + i * kApart;
-      const bool exists = further + kApart <= Slots || (further < Slots && further + mine < Slots);
+      const int further = first + i * kRoutesApart;
+      const bool exists = further + kRoutesApart <= Slots || (further < Slots && further + mine < Slots);
       found[i] = exists ? *reinterpret_cast<const u64*>(rows + further + mine) : ~u64{0};
     }
     FMOE_UNROLL
     for (int i = 0; i < 2 * kAtOnce; ++i) {
       const int row = static_cast<int>(found[i / 2] >> i % 2 * 32);
       if (row < 0) return;
-      copy(mine + i % 2, first + i / 2 * kApart, row);
+      copy(mine + i % 2, first + i / 2 * kRoutesApart, row);
     }
   }
 }
@@ -130,6 +126,20 @@ FMOE_DEVICE SharedRows inputs_at(const Chunk& chunk, int depth) {
   return moved(chunk.inputs, depth / kStageDepth * chunk.half_rows, depth % kStageDepth);
 }
 
+// In place of Routes, where they are so few that each wave does better to multiply by itself.
+template <int Count>
+struct WaveRoutes {
+  static constexpr int count = Count;
+};
+
+// wgmma reads shared memory by another path than copies write it.
+template <typename Count>
+FMOE_DEVICE void publish_inputs(Count) {
+  WideTiles::publish_copies();
+}
+template <int Count>
+FMOE_DEVICE void publish_inputs(WaveRoutes<Count>) {}
+
 template <typename Count>
 FMOE_DEVICE void hold_sums(float* sums, Count routes) {
   FMOE_UNROLL
@@ -137,10 +147,18 @@ FMOE_DEVICE void hold_sums(float* sums, Count routes) {
 }
 
 // What the formats share, unless they say otherwise. Each adds its kShape, and
-//   fetch(matrix, fetch), which starts this thread's copies of a chunk;
+//   fetch(matrix, sources, fetch), which starts this thread's copies of a chunk;
 //   multiply(task, chunk, routes, sums), which has finished with the stage when it returns.
 struct WideFormat {
   static constexpr float kTermScale = 1;  // Makes up for a factor that the operands leave out.
+
+  static constexpr bool kTakesWaveRoutes = false;  // As the `routes` of multiply().
+
+  // Whether a fetching thread keeps its rows' places in registers through a task, and what those of the
+  // weights are. Otherwise it looks them up for each chunk.
+  static constexpr bool kKeepsSources = false;
+  struct Sources {};
+  FMOE_DEVICE Sources sources(const MatrixArguments&, const int* /*rows*/, u32 /*thread*/) { return {}; }
 
   // Which of a chunk's depth the matrix units meet at this position.
   FMOE_DEVICE u32 depth_at(u32 position) { return position; }

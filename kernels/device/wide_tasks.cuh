@@ -3,7 +3,7 @@
 
 // A wide block's tasks, and the wave that takes them and describes them to the others.
 
-#include "weight_formats.cuh"
+#include "fp8_inputs.cuh"
 #include "wide_stages.cuh"
 
 namespace fmoe::device {
@@ -77,8 +77,32 @@ FMOE_DEVICE bool is_awaited(const WideArguments& w, const HeldTasks& held) {
   return held.count > 0 && w.projections[1].pieces > 0 && control().tasks[held.oldest.index].projection == 0;
 }
 
+// A task of gate_up stores exactly one of the quantiser's blocks for each route. The planning wave has time
+// to quantise those while the others multiply the next task.
+FMOE_DEVICE void quantize_stored(const WideArguments& w, const WideTask& task) {
+  const ExpertsArguments& a = w.layer;
+  const u32 lane = fresh_thread_index() % kWave;
+  FMOE_KEEP_ROLLED
+  for (int first = 0; first < w.block_routes && task.routes[first] < a.routes; first += kWave / 4) {
+    const int route = task.routes[first + lane / 4];
+    Pack* mine =
+        reinterpret_cast<Pack*>(output_row<Stage::gate_up>(a, route) + task.piece * kHalfSlots) + lane % 4;
+    Pack values[4];
+    FMOE_UNROLL
+    for (int i = 0; i < 4; ++i) values[i] = route < a.routes ? mine[4 * i] : Pack{};
+    fp8_round_trip(values);
+    if (route >= a.routes) continue;
+    FMOE_UNROLL
+    for (int i = 0; i < 4; ++i) mine[4 * i] = values[i];
+  }
+  sync_wave();
+}
+
+template <typename F>
 FMOE_DEVICE void retire_oldest(const WideArguments& w, HeldTasks& held) {
   wait_for_phase(control().task_stored[held.oldest.index], held.oldest.lap);
+  if (F::kInputs == InputCodes::fp8 && is_awaited(w, held))
+    quantize_stored(w, control().tasks[held.oldest.index]);
   if (lane_index() == 0 && is_awaited(w, held))
     count_and_release(w.pieces_stored + control().tasks[held.oldest.index].block);
   move_on(held.oldest, kWideTasks);
@@ -87,10 +111,11 @@ FMOE_DEVICE void retire_oldest(const WideArguments& w, HeldTasks& held) {
 
 // Tasks are taken in order, so each that this waits for is with a block that is running. Such a block retires
 // its own before it waits, so no two wait for each other.
+template <typename F>
 FMOE_DEVICE void wait_for_activations(const WideArguments& w, HeldTasks& held, int block) {
   while (ballot(static_cast<u32>(acquired(w.pieces_stored + block)) <
                 static_cast<u32>(w.projections[0].pieces)) != 0) {
-    if (is_awaited(w, held)) retire_oldest(w, held);
+    if (is_awaited(w, held)) retire_oldest<F>(w, held);
   }
 }
 
@@ -140,7 +165,7 @@ FMOE_DEVICE void plan_tasks(const WideArguments& w) {
   HeldTasks held;
   Turn turn;
   for (u32 taken = 0;; ++taken, ++held.count, move_on(turn, kWideTasks)) {
-    while (held.count >= (is_awaited(w, held) ? 2 : kWideTasks)) retire_oldest(w, held);
+    while (held.count >= (is_awaited(w, held) ? 2 : kWideTasks)) retire_oldest<F>(w, held);
     // A task that is taken early may leave another block idle at the end.
     wait_for_phase(control().task_wanted, (taken + 1) % 2);
     const u32 number = shuffle(lane_index() == 0 ? global_fetch_add(w.tasks_taken, 1) : 0, 0);
@@ -153,14 +178,14 @@ FMOE_DEVICE void plan_tasks(const WideArguments& w) {
     WideTask& task = control().tasks[turn.index];
     task.projection = projection;
     describe_task<F>(w, p, task, block, static_cast<int>(within % p.pieces));
-    if (projection == 1) wait_for_activations(w, held, block);
+    if (projection == 1) wait_for_activations<F>(w, held, block);
     arrive(control().task_described[turn.index]);
     fetch_factors<F>(w, p, task);
     arrive_with_copies(control().task_complete[turn.index]);
   }
   control().tasks[turn.index].projection = kNoTask;
   arrive(control().task_described[turn.index]);
-  while (held.count > 0) retire_oldest(w, held);
+  while (held.count > 0) retire_oldest<F>(w, held);
 }
 
 }  // namespace

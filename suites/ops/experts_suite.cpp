@@ -105,7 +105,7 @@ std::vector<Case> packed_cases(Format format) {
   add(Level::quick,
       {.E = 3, .T = 2, .k = 2, .H = 256, .I = unit == 128 ? 256 : std::max(unit, 64), .fresh = true});
   add(Level::quick, {.E = 1, .T = 25, .k = 1, .H = wide, .I = narrow});
-  // Hopper has one wide kernel for up to 32 routes, and one for more.
+  // Past 32 routes, Hopper's wide kernels take other instructions.
   add(Level::quick, {.E = 1, .T = 35, .k = 1, .H = wide, .I = narrow, .pool = 7}, Reach::not_emulated);
   add(Level::standard, {.E = 1, .T = 18, .k = 1, .H = wide, .I = narrow});
   add(Level::standard, {.E = 40, .T = 18, .k = 1, .H = unit, .I = unit, .ids = same});

@@ -1,5 +1,6 @@
 #include "suites/ops/experts_sweep.hpp"
 
+#include "kernels/formats.hpp"
 #include "suites/ops/layer_case.hpp"
 #include "suites/ops/packed_data.hpp"
 #include "suites/sweep.hpp"
@@ -107,6 +108,56 @@ void add_packed_sweep(int unit, const std::function<void(const LayerSpec&, Reach
       Audience::not_engines);
 }
 
+using AddAtLevel = std::function<void(Level, const LayerSpec&, Reach)>;
+
+// On Hopper the FP4 formats have one kernel for up to 48 routes of an expert, whose instructions differ for
+// up to 8 and up to 16, and one kernel for more.
+void add_few_fp4_routes(Format format, const AddAtLevel& add) {
+  using enum Routing;
+  add(Level::quick, {.E = 1, .T = 51, .k = 1, .H = 256, .I = 128, .pool = 7}, Reach::not_emulated);
+  add(Level::quick, {.E = 4, .T = 100, .k = 1, .H = 256, .I = 128, .ids = skewed, .pool = 7},
+      Reach::not_emulated);
+  add(Level::standard, {.E = 4, .T = 100, .k = 1, .H = 1024, .I = 512, .ids = skewed, .pool = 7}, Reach::gpu);
+  const int unit = case_unit(format);
+  add(Level::standard,
+      {.E = 4,
+       .T = 100,
+       .k = 1,
+       .H = unit,
+       .I = unit,
+       .ids = skewed,
+       .spread = takes_spread(format) ? 70 : 0,
+       .pool = 7},
+      Reach::everywhere);
+}
+
+// On Hopper the formats that quantise their inputs have kernels for batches with no more routes than experts.
+void add_sparse_batches(Format format, const AddAtLevel& add) {
+  using enum Routing;
+  const int unit = case_unit(format);
+  const bool spreads = takes_spread(format);
+  add(Level::quick, {.E = 10, .T = 5, .k = 2, .H = 384, .I = 128, .ids = same}, Reach::not_emulated);
+  add(Level::standard, {.E = 9, .T = 3, .k = 3, .H = 384 + unit, .I = unit, .ids = dropped},
+      Reach::everywhere);
+  add(Level::standard,
+      {.E = 6,
+       .T = 6,
+       .k = 1,
+       .H = unit,
+       .I = 256 + unit,
+       .ids = skewed,
+       .weight_on_input = !spreads,
+       .spread = spreads ? 70 : 0},
+      Reach::everywhere);
+  add(Level::standard,
+      {.E = 8, .T = 7, .k = 1, .H = unit, .I = unit, .ids = skewed, .values = RowValues::nonfinite},
+      Reach::not_emulated);
+  // The most routes that they take, and the longest rows.
+  add(Level::standard, {.E = 256, .T = 32, .k = 8, .H = unit, .I = unit, .ids = skewed}, Reach::gpu);
+  add(Level::standard, {.E = 2, .T = 1, .k = 2, .H = 8192, .I = unit}, Reach::gpu);
+  add(Level::standard, {.E = 2, .T = 1, .k = 2, .H = unit, .I = 8192}, Reach::gpu);
+}
+
 }  // namespace
 
 void add_experts_sweep(const std::string& op, Format format, std::vector<Case>& all) {
@@ -115,12 +166,21 @@ void add_experts_sweep(const std::string& op, Format format, std::vector<Case>& 
   };
   format == Format::bf16 ? add_bf16_sweep(add) : add_packed_sweep(case_unit(format), add);
   // Hopper's wide kernel has separate instructions for each number of tiles of routes. The last of these
-  // leave one tile and two tiles over.
-  for (int tokens = 27; tokens < 192; tokens += 16) {
+  // leave one to three tiles over.
+  for (int tokens = 27; tokens < 208; tokens += 16) {
     add({.E = 1, .T = tokens, .k = 1, .H = 256, .I = 128, .pool = 23}, Reach::gpu, Audience::not_engines);
   }
   // With few routes for each expert it runs only where it has tasks for two blocks on every multiprocessor.
   add({.E = 132, .T = 180, .k = 8, .H = 128, .I = 256, .pool = 3}, Reach::gpu, Audience::not_engines);
+
+  const auto add_ours = [&](Level level, const LayerSpec& spec, Reach reach) {
+    add_unless_listed(layer_case(op, in_format(spec, format), level, reach), reach, Audience::not_engines,
+                      all);
+  };
+  if (format == Format::mxfp4 || format == Format::ds_fp4 || format == Format::nvfp4)
+    add_few_fp4_routes(format, add_ours);
+  if (const OwnFormat* own = find_own_format(format); own != nullptr && own->input_block > 0)
+    add_sparse_batches(format, add_ours);
 }
 
 }  // namespace fmoe
