@@ -58,7 +58,8 @@ CaseRunner::Reply CaseRunner::judge(Trial& trial, size_t set, const Tensors& out
   return {Status::fail, *problem, trial.locate(set, outputs, m_rounding)};
 }
 
-// Makes `count` calls in one request, with the input sets in turn, and tells of the first that is not right.
+// Makes up to `count` calls in one request, with the input sets in turn, and tells of the first that is not
+// right.
 CaseRunner::Reply CaseRunner::call(Trial& trial, size_t first, size_t count) {
   const size_t sets = trial.input_sets.size();
   Message calls{{{"do", "call"}, {"calls", count}}};
@@ -76,7 +77,7 @@ CaseRunner::Reply CaseRunner::call(Trial& trial, size_t first, size_t count) {
     blob += outputs;
     ++reply.right_calls;
   }
-  if (reply.status == Status::pass && reply.right_calls != count)
+  if (reply.status == Status::pass && (reply.right_calls == 0 || reply.right_calls > count))
     throw std::logic_error(fmt::format("a worker answered {} of {} calls", reply.right_calls, count));
   return reply;
 }

@@ -27,10 +27,20 @@ TEST_F(Engine, AHealthyOneIsSafeAndQuiet) {
 TEST_F(Engine, OfTheCallsThatAreQueuedTogetherTheFirstFaultIsReported) {
   for (const auto& [behaviours, failure] :
        {std::pair("third-is-wrong,fourth-raises", "*: call 3: token *"),
+        std::pair("third-is-wrong,fourth-finds-the-disk-full", "*: call 3: token *"),
         std::pair("third-changes-its-input", "*: call 3: the input logits does not hold*"),
         std::pair("fourth-raises", "*: call 4: ValueError: the fourth*")}) {
     run(STAND_INS, {"freetoken"}, behaviours, "router/freetoken.topk/eager/*");
     EXPECT_TRUE(glob_match(failure, first_failure())) << first_failure();
+  }
+}
+
+TEST_F(Engine, AQueuedCallThatLacksMemoryIsMadeAgain) {
+  run(STAND_INS, {"freetoken"}, "fourth-lacks-memory", "router/freetoken.topk/eager/*");
+  ASSERT_FALSE(results.cases.empty());
+  for (const CaseResult& result : results.cases) {
+    EXPECT_FALSE(result.failed()) << result.detail;
+    EXPECT_NE(result.detail, "the fourth");
   }
 }
 

@@ -216,7 +216,10 @@ class Session:
             if not reply.header["outputs"]:
                 raise
             # One of the earlier calls may be wrong, which this must not hide.
-            reply.header.update(self.refusal(error))
+            refusal = self.refusal(error)
+            # The rest are asked for again, and with fewer queued there may be memory for them.
+            if refusal["status"] != "skip":
+                reply.header.update(refusal)
         return reply
 
     def _run(self, contents: list[bytearray], count: int) -> Iterator[list[bytearray]]:

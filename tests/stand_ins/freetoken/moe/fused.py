@@ -25,6 +25,10 @@ def fused_topk(hidden_states, gating_output, topk, renormalize, num_token_non_pa
         gating_output.neg_()
     if call == 4 and "fourth-raises" in BEHAVIOURS:
         raise ValueError("the fourth")
+    if call == 4 and "fourth-lacks-memory" in BEHAVIOURS:
+        raise torch.cuda.OutOfMemoryError("the fourth")
+    if call == 4 and "fourth-finds-the-disk-full" in BEHAVIOURS:
+        raise OSError(28, "No space left on device")
     if num_token_non_padded is not None:
         ids[int(num_token_non_padded) :] = -1
     return weights / weights.sum(-1, keepdim=True) if renormalize else weights, ids.int()
