@@ -46,6 +46,8 @@ def test_a_plugins_fault_is_shrunk_and_its_script_follows_the_file(doctor):
     assert "Cannot run" in found.run(2, "gone.py")
     (doctor.home / "silent.py").write_text(PLUGIN.format(fault="return ()"))
     assert "expected 1 outputs, actual 0" in found.run(1, doctor.home / "silent.py")
+    (doctor.home / "wide.py").write_text(PLUGIN.format(fault="return y.float()"))
+    assert "actual torch.float32" in found.run(1, doctor.home / "wide.py")
 
     again = doctor("reproduce", "report.json", "--out", "again", expect=3)
     assert "did not fail again" in again.stdout and not list((doctor.home / "again").iterdir())
@@ -56,6 +58,8 @@ def test_a_plugins_fault_is_shrunk_and_its_script_follows_the_file(doctor):
     [
         ("len(x) == 1 and os.abort()", [1], "crashes", "CRASHED"),
         ("y.as_strided((y.numel() + 1,), (1,))[-1] = 0", [1], "fails", "wrote past the end"),
+        ("y = y[:-1]", [2], "fails", "actual torch.bfloat16 ["),
+        ("y = y.flatten()", [1], "y has the shape [", "actual torch.bfloat16 ["),
         (
             "y *= len(x) != 9 or 3 not in sizes",
             [2, 3, 4, 9],
@@ -63,7 +67,7 @@ def test_a_plugins_fault_is_shrunk_and_its_script_follows_the_file(doctor):
             "WRONG",
         ),
     ],
-    ids=["crash", "overrun", "sequence"],
+    ids=["crash", "overrun", "size", "shape", "sequence"],
 )
 def test_other_kinds_of_fault(doctor, fault, sizes, told, printed):
     found = Reproducer(

@@ -47,6 +47,8 @@ class Session:
             self._paths.load(request["needed"])
         # An engine's own constants are many, and a plug-in's result is as often `zeros` as `empty`.
         self._guards_filled = "builtin" not in request["source"]
+        # An adapter may pass on its engine's layout, but a plug-in's shapes are its contract.
+        self._judges_shapes = "plugin" in request["source"]
         # A user's code may leave work on streams of its own, so nothing is queued behind its calls.
         self._staging = Staging(self._device) if "builtin" in request["source"] and not out_of_scope else None
 
@@ -268,6 +270,10 @@ class Session:
         for spec, output in zip(self._output_specs, self._outputs):
             if not isinstance(output, torch.Tensor):
                 raise Violation(f"{spec['name']} is {type(output).__name__}, expected a tensor")
+            # The harness judges sizes.
+            shape = spec["shape"]
+            if self._judges_shapes and output.numel() == math.prod(shape) > 1 and list(output.shape) != shape:
+                raise Violation(f"{spec['name']} has the shape {list(output.shape)}, expected {shape}")
         return Snapshot(self._outputs, self._allocated + self._inputs, self._staging)
 
     def _finish_calls(self) -> None:

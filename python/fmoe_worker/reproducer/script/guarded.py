@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import sys
 from typing import Any
 
@@ -23,7 +24,9 @@ def contents(specs: list[dict[str, Any]], tensors: dict[str, torch.Tensor]) -> l
 
 
 def as_tensor(spec: dict[str, Any], blob: bytearray) -> torch.Tensor:
-    return torch.frombuffer(blob, dtype=getattr(torch, spec["dtype"])) if blob else torch.empty(0)
+    dtype = getattr(torch, spec["dtype"])
+    flat = torch.frombuffer(blob, dtype=dtype) if blob else torch.empty(0, dtype=dtype)
+    return flat.view(spec["shape"]) if flat.numel() == math.prod(spec["shape"]) else flat
 
 
 def is_right() -> bool:

@@ -14,6 +14,11 @@ def judge_values(outputs: Sequence[torch.Tensor], right: dict[str, torch.Tensor]
         return False
     for output, (name, bounds) in zip(outputs, sorted(right.items())):
         low, high = bounds.unbind(-1)
+        # Flat bounds say only how many values there are.
+        shape = output.shape if low.ndim > 1 else (output.numel(),)
+        if (output.dtype, shape) != (torch.bfloat16, low.shape):
+            print(f"expected torch.bfloat16 {list(low.shape)}, actual {output.dtype} {list(shape)}")
+            return False
         actual = output.float().reshape(low.shape)
         wrong = (~((low <= actual) & (actual <= high) | low.isnan())).nonzero()
         for place in map(tuple, wrong[:4].tolist()):
