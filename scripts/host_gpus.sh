@@ -14,6 +14,8 @@ has_nvidia_gpu() {
 # Whether the PCI bus shows NVIDIA GPUs, and all are Ampere or later. The numbers are probes/facts/nvidia_targets.cpp's.
 has_only_recent_nvidia_gpus() {
   local device number found=1
+  # Tegra's own GPU is not on that bus.
+  [[ ! -e $1/dev/nvmap ]] || return 1
   for device in "$1"/sys/bus/pci/devices/*; do
     # A GPU's sound and a machine's NVSwitches are NVIDIA's too.
     if ! grep -qsx 0x10de "$device/vendor" || ! grep -qs '^0x03' "$device/class"; then continue; fi

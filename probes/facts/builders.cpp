@@ -117,10 +117,12 @@ void add_unknown_target(const Builder& builder, const Json& nvcc, const Json& ta
 std::optional<std::string> missing_nvcc_part(const Installation& installation, const fs::path& home) {
   const Tree& tree = installation.tree;
   const fs::path bin = tree.resolve(home / "bin/nvcc").value_or("").parent_path();
-  if (!mentions(tree, bin / "nvcc.profile", "$(TOP)/nvvm/bin")) return std::nullopt;
+  const auto looks_in = [&](const char* folder) { return mentions(tree, bin / "nvcc.profile", folder); };
+  if (!looks_in("$(TOP)/nvvm/bin") && !looks_in("$(TOP)/$(_NVVM_BRANCH_)/bin")) return std::nullopt;
   std::vector<fs::path> tops = tree.list(bin.parent_path() / "targets");
   tops.push_back(bin.parent_path());
-  if (std::ranges::none_of(tops, [&](const fs::path& top) { return tree.exists(top / "nvvm/bin/cicc"); }))
+  if (std::ranges::none_of(tops, [&](const fs::path& top) { return tree.exists(top / "nvvm/bin/cicc"); }) &&
+      !tree.exists(bin / "cicc") && !find_tool(installation, "cicc"))
     return "cicc";
   if (!tree.exists(bin / "ptxas") && !find_tool(installation, "ptxas")) return "ptxas";
   return std::nullopt;

@@ -93,15 +93,32 @@ bool is_allocator_options(const std::string& value) {
   return !is_in_brackets;
 }
 
-// torch takes the names that it registers, and any module. A dotted name is taken on trust.
+// Only torch's own dotted names are looked up.
+bool may_be_module(const Installation& installation, std::string name) {
+  if (contains(name, '.') && !name.starts_with("torch.")) return true;
+  std::ranges::replace(name, '.', '/');
+  const Tree& tree = installation.package_tree;
+  const fs::path path = name;
+  return find_module(installation, path) ||
+         std::ranges::any_of(installation.python_path, [&](const fs::path& site) {
+           return !tree.list(site / path.parent_path(), path.filename().string() + ".*").empty();
+         });
+}
+
+// torch takes the names that it registers, and any module. Spaces may stand only after a comma.
 bool names_torch_logs(const Installation& installation, const std::string& value) {
-  return !value.ends_with(',') && std::ranges::all_of(split(value, ','), [&](const std::string& entry) {
-    std::string name = trim(entry);
+  const auto is_of_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; };
+  for (size_t start = 0, end = 0; end != value.npos; start = value.find_first_not_of(" \t\n", end + 1)) {
+    if (start == value.npos) return false;
+    end = value.find(',', start);
+    std::string name = value.substr(start, end - start);
     if (name.starts_with('+') || name.starts_with('-')) name.erase(0, 1);
-    if (name.empty() || name.find_first_of(" ;:=") != name.npos) return false;
-    return name == "all" || contains(name, '.') || find_module(installation, name) ||
-           shows(installation, {"torch", "_logging/_registrations.py", '"' + name + '"'});
-  });
+    if (name.empty() || name.ends_with('.') || !std::ranges::all_of(name, is_of_name)) return false;
+    if (name != "all" && !may_be_module(installation, name) &&
+        !shows(installation, {"torch", "_logging/_registrations.py", '"' + name + '"'}))
+      return false;
+  }
+  return true;
 }
 
 // A shell runs it, so only its first word is the program, and one that the shell would rewrite is not judged.

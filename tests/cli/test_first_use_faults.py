@@ -19,6 +19,7 @@ BUILDS = {**NVIDIA, **whole_toolkit("13.0.88")}
 FLASHINFER = {**BUILDS, **modules("flashinfer")}
 NO_CURAND = {f"{TOOLKIT}/include/curand_kernel.h": None}
 NVCC_PROFILE = {f"{TOOLKIT}/bin/nvcc.profile": "CICC_PATH = $(TOP)/nvvm/bin"}
+CUDA_12_PROFILE = {f"{TOOLKIT}/bin/nvcc.profile": "PATH += $(TOP)/$(_NVVM_BRANCH_)/bin:$(_HERE_):"}
 TORCH_LOG_NAMES = {**NVIDIA, f"{SITE}/torch/_logging/_registrations.py": 'register_artifact("recompiles")'}
 WHEEL_FALLBACK = {f"{SITE}/sglang/kernels/jit/utils/compile/toolchain.py": "_pip_cuda_home()"}
 
@@ -127,6 +128,7 @@ FAULTS = [
             ("bin/ptxas", {"usr/bin/ptxas": ""}, "running ptxas"),
         ]
     ),
+    ("nvcc-lacks-part", {**FLASHINFER, **CUDA_12_PROFILE}, {f"{TOOLKIT}/nvvm/bin/cicc": None}, {}, "cicc"),
     ("ninja-not-on-path", NO_NINJA, {"venv/bin/ninja": ""}, ACTIVE_NINJA, "export PATH=/venv/bin:$PATH"),
     *(
         ("triton-lacks-c-compiler", NVIDIA, {"$CC": value}, {"$CC": "gcc"}, "/usr/bin/gcc, run: unset CC")
@@ -363,8 +365,9 @@ FAULTS = [
                 "0",
                 "differs from HIP_VISIBLE_DEVICES",
             ),
-            (TORCH_LOG_NAMES, "TORCH_LOGS", "recompile", "+recompiles, -torch._dynamo,all", "imported"),
-            (TORCH_LOG_NAMES, "TORCH_LOGS", "torch.fx;recompiles", "", "commas"),
+            (TORCH_LOG_NAMES, "TORCH_LOGS", "recompile", "+recompiles, -vllm.config,all", "imported"),
+            (TORCH_LOG_NAMES, "TORCH_LOGS", "torch.dynamo", "torch._logging._registrations", "commas"),
+            (TORCH_LOG_NAMES, "TORCH_LOGS", "all ,recompiles", "", "commas"),
             (SGLANG, "TORCHINDUCTOR_COMPILE_THREADS", "", "4", "whole number"),
             ({**NVIDIA, **VLLM_TABLE}, "VLLM_PORT", "tcp://vllm:8000", "8000", "Kubernetes"),
             ({**NVIDIA, **VLLM_TABLE}, "VLLM_WORKER_MULTIPROC_METHOD", "Spawn", "spawn", '"spawn", "fork"'),

@@ -121,6 +121,7 @@ def kfd_nodes(*versions):
         ({"sys/bus/pci/devices/0000:00:00.0/vendor": "0x8086\n", **kfd_nodes(0)}, "11.0.0", []),
         ({"sys/bus/pci/devices/0000:01:00.0/vendor": "0x10de\n"}, "", ["nvidia"]),
         (nvidia_devices(H100, A100, NVSWITCH), "", ["ampere"]),
+        ({**nvidia_devices(A100), "dev/nvmap": ""}, "", ["nvidia"]),
         (nvidia_devices(H100, GTX_1660), "", ["nvidia"]),
         ({"dev/nvidiactl": "", **kfd_nodes(0, 120001)}, "", ["nvidia", "gfx1201"]),
         (kfd_nodes(0, 90010, 90402), "", ["gfx90a", "gfx942"]),
