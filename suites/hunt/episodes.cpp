@@ -191,7 +191,10 @@ class EpisodeDrawer {
   LayerSpec draw_layer(Format format) {
     LayerSpec s{.E = 1, .T = 1, .k = 1, .H = 1, .I = 1, .format = format};
     // Kernels have one path for aligned rows and another for the rest.
-    const int unit = case_unit(format) == 1 ? pick({1, 1, 8, 8, 64}) : case_unit(format);
+    int unit = case_unit(format) == 1 ? pick({1, 1, 8, 8, 64}) : case_unit(format);
+    // Some engines take only an even number of 128-wide blocks in both widths, which chance seldom gives.
+    s.H = s.I = 2 * unit;
+    if (unit == 128 && affords_layer(s) && one_in(2)) unit *= 2;
     draw_sizes(
         {{&s.E, most_experts()},
          {&s.T, kMostHuntedTokens},

@@ -28,6 +28,18 @@ TEST(HuntDraws, EveryCaseIsWithinItsContractAndIsPrintedAsItsSuiteWould) {
   }
 }
 
+TEST(HuntDraws, BlockFormatsOftenGetWidthsThatEveryEngineTakes) {
+  Random random(5);
+  int wide = 0;
+  for (int episode = 0; episode < 100; ++episode) {
+    const Json shape =
+        suite_of("experts_ds_fp4").parse(draw_episode("experts_ds_fp4", Pace::gpu, random).front()).shape;
+    wide += shape.value("hidden", 1) % 256 == 0 && shape.value("intermediate", 1) % 256 == 0 ? 1 : 0;
+  }
+  EXPECT_GT(wide, 35);
+  EXPECT_LT(wide, 75);
+}
+
 TEST(HuntDraws, SizesFavourEdgesAndLeaveNoneOut) {
   Random random(2);
   std::map<int, int> counts;
