@@ -2,8 +2,7 @@
 # container templates that its neighbours compile too, so the command is built from a few units that each merge several
 # layers. libfmoe still comes from the layers' own targets.
 
-set(computing_targets fmoe_core fmoe_formats fmoe_runtime fmoe_reference fmoe_kernels)
-set(suites_targets fmoe_suites)
+set(computing_targets fmoe_core fmoe_formats fmoe_runtime fmoe_reference fmoe_kernels fmoe_suites)
 set(facts_targets fmoe_spec fmoe_probes fmoe_behaviour fmoe_python fmoe_selection)
 set(commands_targets fmoe_harness fmoe_reports fmoe_doctor fmoe_cli fmoe-doctor)
 set(facts_and_commands_targets ${facts_targets} ${commands_targets})
@@ -12,8 +11,11 @@ set(least_optimised -Og -fno-lifetime-dse -fno-guess-branch-probability -fno-reo
     -fno-ipa-pure-const -fno-ipa-reference -fno-ipa-reference-addressable -fno-ipa-profile
     -fno-tree-fre -fno-tree-ccp -fno-tree-copy-prop -fno-tree-slsr -fno-tree-ch -fno-tree-sink
     -fno-forward-propagate -fno-cprop-registers -fno-compare-elim -fno-split-wide-types -fno-combine-stack-adjustments)
-# `computing` keeps the build type's level.
-set(suites_level -O1)
+# The build type's level, less the passes that cost most and do little for numerical loops.
+set(computing_level -fno-lifetime-dse -fno-inline-functions -fno-partial-inlining -fno-devirtualize-speculatively
+    -fno-ipa-icf -fno-ipa-cp -fno-ipa-bit-cp -fno-ipa-vrp -fno-ipa-sra -fno-thread-jumps -fno-tree-pre -fno-tree-vrp
+    -fno-tree-tail-merge -fno-gcse -fno-rerun-cse-after-loop -fno-crossjumping -fno-expensive-optimizations
+    -fno-schedule-insns2)
 set(facts_level ${least_optimised})
 set(commands_level ${least_optimised})
 set(facts_and_commands_level ${least_optimised})
@@ -68,15 +70,14 @@ function(build_command_from_merged_units)
   set(FMOE_BUILD_MEBIBYTES ${mebibytes} CACHE STRING "The memory that the quick build is planned for")
 
   # The longest come first, so that they start first.
-  set(units commands facts suites computing)
+  set(units commands facts computing)
   if(FMOE_BUILD_MEBIBYTES GREATER 12000)
     # GCC's garbage collector takes seconds and frees little.
     set(large_heap --param=ggc-min-heapsize=1048576)
     # One unit takes less processor time than two, but with many cores the user would wait for it alone.
     if(FMOE_BUILD_CORES LESS 4)
-      set(units facts_and_commands suites computing)
-      # So few compilers run at once that none need collect at all.
-      set(large_heap --param=ggc-min-heapsize=6291456)
+      set(units facts_and_commands computing)
+      set(large_heap --param=ggc-min-heapsize=2097152)
     endif()
   endif()
 

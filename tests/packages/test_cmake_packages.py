@@ -79,6 +79,6 @@ def test_the_quick_build_compiles_each_source_of_the_command_once(doctor, cores,
     _, ordinary = units_and_sources()
     host = [f"-DFMOE_BUILD_CORES={cores}", f"-DFMOE_BUILD_MEBIBYTES={mebibytes}"]
     assert units_and_sources("-DFMOE_QUICK_BUILD=ON", *host) == (
-        {"computing", "suites", *cold_units},
+        {"computing", *cold_units},
         ordinary,
     )
