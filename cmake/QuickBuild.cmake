@@ -2,8 +2,8 @@
 # container templates that its neighbours compile too, so the command is built from a few units that each merge several
 # layers. libfmoe still comes from the layers' own targets.
 
-set(computing_targets fmoe_core fmoe_formats fmoe_runtime fmoe_reference fmoe_kernels fmoe_suites)
-set(facts_targets fmoe_spec fmoe_probes fmoe_behaviour fmoe_python fmoe_selection)
+set(computing_targets fmoe_core fmoe_formats fmoe_reference fmoe_kernels fmoe_suites)
+set(facts_targets fmoe_runtime fmoe_spec fmoe_probes fmoe_behaviour fmoe_python fmoe_selection)
 set(commands_targets fmoe_harness fmoe_reports fmoe_doctor fmoe_cli fmoe-doctor)
 set(facts_and_commands_targets ${facts_targets} ${commands_targets})
 # For code that runs for milliseconds: -Og, less the passes that it can do without.
@@ -100,7 +100,7 @@ function(build_command_from_merged_units)
                                                LINKER_LANGUAGE CXX)
   # A host with a GPU seldom runs the emulated kernels.
   if(FMOE_GPUS)
-    set(emulated_level -Og)
+    set(emulated_level ${least_optimised})
   endif()
   foreach(wave 32 64)
     target_compile_options(fmoe_kernels_wave${wave} PRIVATE ${emulated_level} ${unchecked} ${large_heap})
