@@ -2,8 +2,8 @@
 # container templates that its neighbours compile too, so the command is built from a few units that each merge several
 # layers. libfmoe still comes from the layers' own targets.
 
-set(computing_targets fmoe_core fmoe_formats fmoe_reference fmoe_kernels fmoe_suites)
-set(facts_targets fmoe_runtime fmoe_spec fmoe_probes fmoe_behaviour fmoe_python fmoe_selection)
+set(computing_targets fmoe_core fmoe_formats fmoe_runtime fmoe_reference fmoe_kernels fmoe_suites)
+set(facts_targets fmoe_spec fmoe_probes fmoe_behaviour fmoe_python fmoe_selection)
 set(commands_targets fmoe_harness fmoe_reports fmoe_doctor fmoe_cli fmoe-doctor)
 set(facts_and_commands_targets ${facts_targets} ${commands_targets})
 # For code that runs for milliseconds: -Og, less the passes that it can do without.
@@ -21,7 +21,7 @@ set(commands_level ${least_optimised})
 set(facts_and_commands_level ${least_optimised})
 
 # Other builds give the warnings and check the format strings.
-set(unchecked -w -Wno-all -Wno-extra -DFMT_CONSTEVAL=)
+set(unchecked -w -Wno-all -Wno-extra -ftrack-macro-expansion=0 -DFMT_CONSTEVAL=)
 
 # Writes the unit's source. Sets `source`, `objects` (what its targets compile apart), `libraries`, `includes` and
 # `definitions`.
@@ -77,7 +77,8 @@ function(build_command_from_merged_units)
     # One unit takes less processor time than two, but with many cores the user would wait for it alone.
     if(FMOE_BUILD_CORES LESS 4)
       set(units facts_and_commands computing)
-      set(large_heap --param=ggc-min-heapsize=2097152)
+      # So few compilers run at once that none need collect at all.
+      set(large_heap --param=ggc-min-heapsize=6291456)
     endif()
   endif()
 
