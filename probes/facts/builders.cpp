@@ -182,6 +182,7 @@ Json builder_facts(const Installation& installation, const Json& facts) {
                  {"missing_programs", Json::array()}};
   std::vector<std::string> names;
   std::vector<std::string> without_nvcc;
+  bool runs_nvcc = false;
   for (const Builder& builder : known_builders()) {
     // Of the entries for a builder's releases, the first that fits describes it.
     if (contains(names, builder.name) || !is_in_use(installation, builder, facts["targets"])) continue;
@@ -189,7 +190,7 @@ Json builder_facts(const Installation& installation, const Json& facts) {
     if (is_prebuilt(installation, builder)) continue;
     if (has_nvcc) {
       add_missing_parts(installation, builder, toolkit.home, result);
-      set_if_known(result, "missing_nvcc_part", missing_nvcc_part(installation, toolkit.home));
+      runs_nvcc = true;
       add_unknown_target(builder, facts["toolchain"].value("nvcc", Json()), facts["targets"], result);
     } else if (toolkit.is_named || !(builder.is_optional || falls_back_to_wheels(installation, builder))) {
       without_nvcc.emplace_back(builder.name);
@@ -197,6 +198,7 @@ Json builder_facts(const Installation& installation, const Json& facts) {
   }
   if (names.empty()) return nullptr;
   result["names"] = join(names, ", ");
+  if (runs_nvcc) set_if_known(result, "missing_nvcc_part", missing_nvcc_part(installation, toolkit.home));
   if (without_nvcc.empty()) return result;
   result["without_nvcc"] = join(without_nvcc, ", ");
   if (contains(without_nvcc, "FlashInfer") &&
