@@ -6,28 +6,18 @@ It draws no weights, computes no reference, reads nothing back, and leaves torch
 from __future__ import annotations
 
 import gc
-import importlib
 import json
 import os
 import sys
 
-from fmoe_worker.runtime import bytecode
+import torch
+from fmoe_worker.engines.vllm.layer import load
+from fmoe_worker.layer.block import Built
 
-
-def share_the_checks_bytecode() -> None:
-    """Where Python keeps none, the floor would compile all that it imports, which flatters the check."""
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = os.environ.get("FMOE_CACHE_DIR") or os.path.join(caches, "fmoe-doctor")
-    bytecode.keep_in(os.path.join(cache, "bytecode"))
+from .load_request import load_request
 
 
 def run_rank(folder: str, ranks: int, rank: int, sizes: dict[str, list[int]]) -> None:
-    import torch
-    from fmoe_worker.engines.vllm.layer import load
-    from fmoe_worker.layer.block import Built
-
-    from .load_request import load_request
-
     request = load_request(folder, tp=ranks, rank=rank)
     built = Built()
     block = load(request, torch.device("cuda:0"), built)
@@ -49,12 +39,7 @@ def run_rank(folder: str, ranks: int, rank: int, sizes: dict[str, list[int]]) ->
     torch.cuda.synchronize()
 
 
-def main() -> None:
-    # So nothing large is imported at the top of this file.
-    share_the_checks_bytecode()
-    import torch
-
-    importlib.import_module("fmoe_worker.engines.vllm.layer")
+if __name__ == "__main__":
     os.environ["HF_HUB_OFFLINE"] = "1"
     given = json.loads(sys.argv[1])
     torch.cuda.set_stream(torch.cuda.Stream())
@@ -66,7 +51,3 @@ def main() -> None:
         gc.collect()
     # The doctor's worker does not wait for torch to unload either.
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()

@@ -79,7 +79,7 @@ class Processes:
         """One of the package `peers`, with its argument as JSON."""
         folders = [python.variables.get("PYTHONPATH"), str(ROOT / "benchmarks"), str(ROOT / "python")]
         path = os.pathsep.join(filter(None, folders))
-        command = [python.executable, "-m", f"peers.{module}", json.dumps(argument)]
+        command = [python.executable, "-m", "peers", module, json.dumps(argument)]
         return self.start(log, command, {**python.variables, "PYTHONPATH": path}, pipes)
 
     def stop(self) -> None:
