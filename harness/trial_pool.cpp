@@ -25,13 +25,7 @@ size_t fixed_bytes(const Signature& signature) {
 }
 
 std::shared_ptr<Trial> LiveTrials::find_or_prepare(const Case& test) {
-  std::unique_lock lock(m_mutex);
-  Slot& slot = m_slots[&test];
-  lock.unlock();
-  const std::lock_guard preparing(slot.preparing);
-  std::shared_ptr<Trial> trial = slot.trial.lock();
-  if (!trial) slot.trial = trial = test.prepare(m_seed, test.parameters);
-  return trial;
+  return m_trials.find_or_make(&test, [&] { return test.prepare(m_seed, test.parameters); });
 }
 
 TrialPool::TrialPool(const Phase& phase, LiveTrials& trials)

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "core/weak_cache.hpp"
 #include "harness/plan.hpp"
 
 namespace fmoe {
@@ -20,14 +21,8 @@ class LiveTrials {
   std::shared_ptr<Trial> find_or_prepare(const Case& test);
 
  private:
-  struct Slot {
-    std::mutex preparing;
-    std::weak_ptr<Trial> trial;
-  };
-
   uint64_t m_seed;
-  std::mutex m_mutex;
-  std::map<const Case*, Slot> m_slots;
+  WeakCache<const Case*, Trial> m_trials;
 };
 
 // Prepares each case once for all the lanes of a phase, and frees it when the last has moved on.

@@ -7,6 +7,7 @@
 
 #include "core/hash.hpp"
 #include "core/random.hpp"
+#include "core/weak_cache.hpp"
 #include "kernels/formats.hpp"
 #include "reference/experts.hpp"
 #include "suites/ops/layer_parameters.hpp"
@@ -41,31 +42,16 @@ int distinct_tokens(const LayerSpec& s) {
   return static_cast<int>(std::clamp<int64_t>(kBudget / (s.E * pair_cost), kOneOfEachSize, kDistinctTokens));
 }
 
-struct ResidentWeights {
-  std::mutex drawing;
-  Tensors tensors;
-};
-
 // The cases of one model differ only in their batches, so trials that live at the same time share these.
-std::shared_ptr<const ResidentWeights> resident_weights(const LayerSpec& spec, ExpertsData data,
-                                                        uint64_t run_seed) {
-  static std::mutex mutex;
-  static std::map<std::string, std::weak_ptr<ResidentWeights>> live;
+std::shared_ptr<const Tensors> resident_weights(const LayerSpec& spec, ExpertsData data, uint64_t run_seed) {
+  static WeakCache<std::pair<uint64_t, std::string>, const Tensors> live;
   const std::string key = weights_key(spec);
-  std::unique_lock lock(mutex);
-  std::erase_if(live, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<ResidentWeights>& known = live[fmt::format("{},{}", run_seed, key)];
-  std::shared_ptr<ResidentWeights> weights = known.lock();
-  if (!weights) known = weights = std::make_shared<ResidentWeights>();
-  lock.unlock();
-  const std::lock_guard drawing(weights->drawing);
-  if (weights->tensors.empty()) {
+  return live.find_or_make({run_seed, key}, [&] {
     Tensors drawn = draw_gate_up(spec.shape(), data, derive_seed(run_seed, "gate_up," + key));
     std::ranges::copy(draw_down(spec.shape(), data, derive_seed(run_seed, "down," + key)),
                       std::back_inserter(drawn));
-    weights->tensors = std::move(drawn);
-  }
-  return weights;
+    return std::make_shared<const Tensors>(std::move(drawn));
+  });
 }
 
 class LayerTrial final : public Trial {
@@ -77,7 +63,7 @@ class LayerTrial final : public Trial {
     m_order = draw_pool_order(spec.T, m_shape.tokens, m_random);
     if (spec.resident) {
       m_resident = resident_weights(spec, *spec.resident, run_seed);
-      fixed = m_resident->tensors;
+      fixed = *m_resident;
       // With more calls, there are enough routings to turn a cache over.
       for (int set = 0; set < (spec.calls > 0 ? 7 : 2); ++set) add_set(*spec.resident);
     } else if (spec.calls > 0) {
@@ -208,7 +194,7 @@ class LayerTrial final : public Trial {
   LayerSpec m_spec;
   ExpertsShape m_shape;  // Of the pool.
   Random m_random;
-  std::shared_ptr<const ResidentWeights> m_resident;
+  std::shared_ptr<const Tensors> m_resident;
   std::vector<int> m_order;
   std::array<Tensors, 5> m_last;  // x, weights, ids, gate_up and down.
   std::vector<Set> m_sets;
