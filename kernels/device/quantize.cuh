@@ -18,25 +18,29 @@ FMOE_DEVICE float input_scale(float largest, bool floors = false) {
 // FP8's scale is a power of two, so negating its exponent spares a division.
 FMOE_DEVICE float inverse_of_power(float power) { return float_from_bits(0x7F000000 - bits_of(power)); }
 
+// Adding this rounds a small float to a whole number, and leaves that number in the sum's lowest bits.
+constexpr float kWholeShift = 0x1.8p23F;
+
+// A value's int8 code, plus kWholeShift. The factor is a shade over 127, so that a tie goes away from zero.
+FMOE_DEVICE float shifted_int8(float value, float largest, bool truncates) {
+  const float boost = largest < 0x1p-64F ? 0x1p64F : 1.0F;  // Keeps the reciprocal finite.
+  const float inverse = largest == 0 ? 0 : 127.00002F * reciprocal(largest * boost);
+  float code = value * boost * inverse;
+  if (truncates) code -= code < 0 ? -0.5F : 0.5F;
+  return code + kWholeShift;
+}
+
+// `largest` and `scale` are of the value's block. A NaN stays one. Neither kind of result has more bits than
+// bf16, so neither is rounded again.
 template <InputCodes Codes>
-FMOE_DEVICE bf16 quantized(float value, float scale, bool truncates = false) {
-  const float magnitude = float_from_bits(bits_of(value) & 0x7FFFFFFF);
-  const float size = Codes == InputCodes::fp8 ? magnitude * inverse_of_power(scale)
-                     : scale > 0              ? magnitude / scale
-                                              : 0.0F;
-  const u32 sign = bits_of(value) >> 16 & 0x8000;
-  // A NaN stays one.
+FMOE_DEVICE bf16 quantized(float value, float largest, float scale, bool truncates = false) {
+  if (Codes == InputCodes::int8) return bits_of(shifted_int8(value, largest, truncates) - kWholeShift) >> 16;
+  const float size = float_from_bits(bits_of(value) & 0x7FFFFFFF) * inverse_of_power(scale);
   if (size != size) return 0x7FFF;
-  // Neither kind of result has more bits than bf16, so neither is rounded again.
-  if (Codes == InputCodes::int8) {
-    return sign |
-           bits_of(static_cast<float>(static_cast<int>(smaller(size, 127.0F) + (truncates ? 0.0F : 0.5F)))) >>
-               16;
-  }
   // Adding 2^20 times the binade leaves three bits after the leading one, rounded to even.
   const float clamped = smaller(size, 448.0F);
   const float shift = float_from_bits(bits_of(larger(clamped, 0x1p-6F)) & 0x7F800000) * 0x1p20F;
-  return sign | bits_of((clamped + shift - shift) * scale) >> 16;
+  return (bits_of(value) >> 16 & 0x8000) | bits_of((clamped + shift - shift) * scale) >> 16;
 }
 
 template <InputCodes Codes>
@@ -52,7 +56,7 @@ FMOE_DEVICE void portable_quantize(const QuantizeArguments& a) {
     largest = larger(largest, widen(a.values[i] & 0x7FFF));
   const float scale = input_scale<Codes>(largest);
   for (i64 i = first; i < first + kInputBlock<Codes>; ++i)
-    a.quantized[i] = quantized<Codes>(widen(a.values[i]), scale);
+    a.quantized[i] = quantized<Codes>(widen(a.values[i]), largest, scale);
   if (Codes == InputCodes::int8) a.scales[global_index()] = scale;
 }
 
@@ -85,7 +89,7 @@ FMOE_DEVICE void tuned_quantize(const QuantizeArguments& a) {
   FMOE_UNROLL
   for (int i = 0; i < 8; ++i) {
     result.words[i / 2] |=
-        u32{quantized<Codes>(element(values, i), scale, planted(KernelFault::q4_truncates_inputs))}
+        u32{quantized<Codes>(element(values, i), largest, scale, planted(KernelFault::q4_truncates_inputs))}
         << (i % 2 * 16);
   }
   reinterpret_cast<Pack*>(a.quantized)[global_index()] = result;

@@ -12,28 +12,18 @@
 namespace fmoe::device {
 namespace {
 
-// A byte for each value. The factor is a shade over 127, so that a tie goes away from zero.
-FMOE_DEVICE void to_int8(const Pack& values, float largest, u32 (&words)[2]) {
-  const float boost = largest < 0x1p-64F ? 0x1p64F : 1.0F;  // Keeps the reciprocal finite.
-  const float inverse = largest == 0 ? 0 : 127.00002F * reciprocal(largest * boost);
-  words[0] = words[1] = 0;
-  FMOE_UNROLL
-  for (int i = 0; i < 8; ++i) {
-    float code = element(values, i) * boost * inverse;
-    if (planted(KernelFault::q4_truncates_inputs)) code -= code < 0 ? -0.5F : 0.5F;
-    // The sum's last bit is worth one.
-    words[i / 4] |= (bits_of(code + 0x1.8p23F) & 0xFF) << i % 4 * 8;
-  }
-}
-
 // A thread for each eight values.
 FMOE_DEVICE void share_q4_inputs(const bf16* row, int depth) {
   for (int first = wave_index() * kWave; first < depth / 8; first += thread_count()) {
     const int index = first + lane_index();
     const Pack values = index < depth / 8 ? reinterpret_cast<const Pack*>(row)[index] : Pack{};
     const float largest = largest_of_lanes<4>(largest_bits(values));
-    u32 words[2];
-    to_int8(values, largest, words);
+    u32 words[2] = {};
+    FMOE_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      const float code = shifted_int8(element(values, i), largest, planted(KernelFault::q4_truncates_inputs));
+      words[i / 4] |= (bits_of(code) & 0xFF) << i % 4 * 8;
+    }
     int offset = -dot_bytes(0x08080808, words[0], dot_bytes(0x08080808, words[1], 0));
     FMOE_UNROLL
     for (int step = 1; step < 4; step *= 2) offset += static_cast<int>(shuffle(offset, lane_index() ^ step));
