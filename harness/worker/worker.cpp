@@ -190,7 +190,12 @@ class Session {
   }
 
   std::string end() {
-    require_intact(m_fixed);
+    // Small weights and their guard bands come back in one wait.
+    m_staging->clear();
+    std::list<GuardedBuffer> weights;
+    for (const GuardedBuffer& buffer : m_fixed) weights.push_back(buffer.snapshot(std::nullopt));
+    m_stream->synchronize();
+    require_intact(weights);
     std::string note = current_call().binding->finish();
     m_call.reset();
     return note;
