@@ -46,13 +46,10 @@ void GuardedBuffer::store(std::byte* where, std::span<const std::byte> content) 
   std::ranges::copy(content, m_host_side + (where - m_start));
 }
 
-const std::byte* GuardedBuffer::on_host(const std::byte* source) const {
-  return (m_snapshot != nullptr ? m_snapshot : m_host_side) + (source - m_start);
-}
-
-void GuardedBuffer::fetch(void* destination, const std::byte* source, size_t bytes) const {
-  if (!is_on_host()) return m_stream.download(destination, source, bytes);
-  std::copy_n(on_host(source), bytes, static_cast<std::byte*>(destination));
+std::span<const std::byte> GuardedBuffer::fetch(const std::byte* source, size_t bytes) const {
+  if (is_on_host()) return {(m_snapshot != nullptr ? m_snapshot : m_host_side) + (source - m_start), bytes};
+  m_stream.download(m_staging.piece(), source, bytes);
+  return {m_staging.piece(), bytes};
 }
 
 GuardedBuffer GuardedBuffer::snapshot(const std::optional<MirroredArena::Trip>& trip) const {
@@ -108,7 +105,8 @@ void GuardedBuffer::load(const std::function<void(std::span<std::byte>)>& next) 
 
 Buffer GuardedBuffer::read() const {
   Buffer content(m_spec.bytes());
-  fetch(content.data(), address(), content.size());
+  for (size_t at = 0; at < content.size(); at += kPieceBytes)
+    std::ranges::copy(fetch(address() + at, std::min(kPieceBytes, content.size() - at)), content.data() + at);
   return content;
 }
 
@@ -119,13 +117,13 @@ std::optional<std::string> GuardedBuffer::find_damage() const {
 }
 
 std::optional<std::string> GuardedBuffer::find_guard_damage(int64_t offset) const {
-  std::vector<uint8_t> band(m_guard_bytes);
-  fetch(band.data(), address() + offset, m_guard_bytes);
+  std::span<const std::byte> band = fetch(address() + offset, m_guard_bytes);
   const auto element_bytes = static_cast<int64_t>(m_spec.element_bytes());
   // A band that repeats its first word needs only that word checked.
-  if (band.size() > 4 && std::equal(band.begin() + 4, band.end(), band.begin())) band.resize(4);
-  for (const uint8_t byte : band) {
-    if (byte != static_cast<uint8_t>(m_guard_word >> 8 * (offset & 3))) {
+  if (band.size() > 4 && std::memcmp(band.data() + 4, band.data(), band.size() - 4) == 0)
+    band = band.first(4);
+  for (const std::byte byte : band) {
+    if (byte != static_cast<std::byte>(m_guard_word >> 8 * (offset & 3))) {
       const int64_t index = (offset < 0 ? offset - element_bytes + 1 : offset) / element_bytes;
       return fmt::format("wrote {}[{}], outside its {} elements", name(), index,
                          m_spec.bytes() / element_bytes);
@@ -142,8 +140,7 @@ std::optional<std::string> GuardedBuffer::find_change() const {
   parallel_for(ceil_div(m_spec.bytes(), kPieceBytes), threads, [&](size_t piece) {
     const size_t at = piece * kPieceBytes;
     const size_t bytes = std::min(kPieceBytes, m_spec.bytes() - at);
-    if (!is_on_host()) fetch(m_staging.piece(), address() + at, bytes);
-    const std::byte* now = is_on_host() ? on_host(address() + at) : m_staging.piece();
+    const std::byte* now = fetch(address() + at, bytes).data();
     if (m_digests.empty() ? std::memcmp(now, m_written.data() + at, bytes) != 0
                           : digest_of(now, bytes) != m_digests[piece])
       changed = true;

@@ -43,8 +43,8 @@ class GuardedBuffer {
   void fill(std::byte* where, uint32_t word, size_t words);
   void store(std::byte* where, std::span<const std::byte> content);
   bool is_on_host() const { return m_host_side != nullptr || m_snapshot != nullptr; }
-  const std::byte* on_host(const std::byte* source) const;
-  void fetch(void* destination, const std::byte* source, size_t bytes) const;
+  // At most one of the staging memory's pieces. It holds until the next is fetched.
+  std::span<const std::byte> fetch(const std::byte* source, size_t bytes) const;
   void renew_guards(int turn);
   std::optional<std::string> find_guard_damage(int64_t offset) const;
   std::optional<std::string> find_change() const;

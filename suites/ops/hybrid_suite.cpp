@@ -14,6 +14,8 @@ namespace {
 enum class Split { mixed, device, cpu };
 FMOE_NAMES(Split, "mixed", "device", "cpu")
 
+constexpr size_t kLandingBytes = size_t{1} << 20;
+
 class HybridBinding final : public GraphBinding {
  public:
   HybridBinding(const BindContext& context, bool tuned)
@@ -26,7 +28,8 @@ class HybridBinding final : public GraphBinding {
                 {.slots = context.shape.at("slots"),
                  .most_fetches = context.shape.at("fetches"),
                  .tuned = tuned}),
-        m_workspace(context.scratch(m_layer.workspace_bytes())) {}
+        m_workspace(context.scratch(m_layer.workspace_bytes())),
+        m_landing(context.launcher.device().allocate_pinned(kLandingBytes)) {}
 
   void capture() override {
     require_capture(m_executor);
@@ -60,10 +63,16 @@ class HybridBinding final : public GraphBinding {
                    m_buffers.y, m_workspace);
   }
 
+  // A download to ordinary memory would hold up the driver's other threads while it waits for the GPU.
   template <typename T>
   std::vector<T> read(const T* address, size_t count) {
     std::vector<T> values(count);
-    m_stream.download(values.data(), address, count * sizeof(T));
+    constexpr size_t kMost = kLandingBytes / sizeof(T);
+    for (size_t at = 0; at < count; at += kMost) {
+      const size_t bytes = std::min(kMost, count - at) * sizeof(T);
+      m_stream.download(m_landing.get(), address + at, bytes);
+      std::memcpy(values.data() + at, m_landing.get(), bytes);
+    }
     return values;
   }
 
@@ -88,6 +97,7 @@ class HybridBinding final : public GraphBinding {
   Executor m_executor;
   HybridLayer m_layer;
   std::byte* m_workspace;
+  std::shared_ptr<std::byte> m_landing;
   int64_t m_on_device = 0;
   int64_t m_on_cpu = 0;
   bool m_outgrew_cache = false;
