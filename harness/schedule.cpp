@@ -246,7 +246,7 @@ class Schedule {
     for (Lane lane : lanes) {
       add_repeats(engine_repeats_track, 0, with_jobs(lane, is_handshake));
       // A further worker costs a fork and a context, where there is memory to spare for those.
-      const size_t spare = lane.may_fork ? std::min(2 * m_shares / 3, share_of_cores(4, 4)) : 0;
+      const size_t spare = lane.may_fork ? std::min(3 * m_shares / 4, share_of_cores(4, 4)) : 0;
       if (spare > 0) {
         // An executor's threads spin, so few may run at once: a stream that waits for one holds the GPU.
         add_shards(engines_track, 0, with_jobs(lane, uses_executor), spare);
