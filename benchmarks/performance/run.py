@@ -53,8 +53,10 @@ class Run:
         self._options, self._pythons, self._results = options, pythons, results
         self._scratch, self._logs = scratch, logs
         self._rehearsed: set[str] = set()
+        self._cold = [part for part in options.parts if part not in options.warm]
 
     def measure(self) -> None:
+        self._rehearse_the_host()
         self._prepare_and_time_peers()
         is_busy = self._options.allow_busy or not self._wait_until_the_gpu_has(0)
         if is_busy:
@@ -133,10 +135,16 @@ class Run:
             time.sleep(POLL_SECONDS)
         say("timing")
 
+    def _rehearse_the_host(self) -> None:
+        """Before the peers load, since on a busy GPU these checks would compile in a single worker."""
+        parts = [part for part in self._cold if part in CHECKS and not CHECKS[part].model]
+        with Processes(self._logs) as processes:
+            for part in ["freetoken"] if "freetoken" in parts else parts:
+                self._rehearse_check(part, processes)
+
     def _rehearsals(self, processes: Processes) -> Iterator[Task]:
-        cold = [part for part in self._options.parts if part not in self._options.warm]
-        for part in cold:
-            if part in CHECKS and not (part in WITHOUT_ENGINES and "freetoken" in cold):
+        for part in self._cold:
+            if part in CHECKS and CHECKS[part].model:
                 yield functools.partial(self._rehearse_check, part, processes)
             elif part == "bench" and "freetoken" in self._pythons:
                 yield functools.partial(self._rehearse_bench, processes)
