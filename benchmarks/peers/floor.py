@@ -43,11 +43,9 @@ if __name__ == "__main__":
     os.environ["HF_HUB_OFFLINE"] = "1"
     given = json.loads(sys.argv[1])
     torch.cuda.set_stream(torch.cuda.Stream())
-    # A collection in the middle of a capture could free GPU memory, which would end the capture.
     gc.freeze()
-    gc.disable()
     for index, one in enumerate(given["ranks"]):
-        run_rank(given["folder"], len(given["ranks"]), index, one)
         gc.collect()
+        run_rank(given["folder"], len(given["ranks"]), index, one)
     # The doctor's worker does not wait for torch to unload either.
     os._exit(0)

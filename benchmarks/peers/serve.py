@@ -140,8 +140,6 @@ if __name__ == "__main__":
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     # Dozens of these processes share the cores, and idle threads would spin while another peer is timed.
     torch.set_num_threads(1)
-    # A collection in the middle of a capture could free GPU memory, which would end the capture.
-    gc.disable()
     peer = Peer(**json.loads(sys.argv[1]))
     for line in sys.stdin:
         print(json.dumps(peer.answer(json.loads(line))), file=replies, flush=True)

@@ -80,7 +80,12 @@ class Processes:
         folders = [python.variables.get("PYTHONPATH"), str(ROOT / "benchmarks"), str(ROOT / "python")]
         path = os.pathsep.join(filter(None, folders))
         command = [python.executable, "-m", "peers", module, json.dumps(argument)]
-        return self.start(log, command, {**python.variables, "PYTHONPATH": path}, pipes)
+        programs = python.variables.get("PATH", os.defpath).split(os.pathsep)
+        # As for the doctor's workers: an engine builds with its environment's tools, such as ninja.
+        if (own := os.path.dirname(python.executable)) not in programs:
+            programs.insert(0, own)
+        variables = {**python.variables, "PYTHONPATH": path, "PATH": os.pathsep.join(programs)}
+        return self.start(log, command, variables, pipes)
 
     def stop(self) -> None:
         with self._lock:

@@ -138,9 +138,9 @@ class Run:
     def _rehearse_the_host(self) -> None:
         """Before the peers load, since on a busy GPU these checks would compile in a single worker."""
         parts = [part for part in self._cold if part in CHECKS and not CHECKS[part].model]
-        with Processes(self._logs) as processes:
-            for part in ["freetoken"] if "freetoken" in parts else parts:
-                self._rehearse_check(part, processes)
+        for part in ["freetoken"] if "freetoken" in parts else parts:
+            with Processes(self._logs) as processes:
+                self._prepare([functools.partial(self._rehearse_check, part, processes)])
 
     def _rehearsals(self, processes: Processes) -> Iterator[Task]:
         for part in self._cold:
@@ -153,8 +153,8 @@ class Run:
         check = CHECKS[part]
         code = self._doctor(check.engine, processes, f"rehearsed-{part}", True).run("check", *check.words)
         say(f"rehearsed {part}: exit {code}")
-        # One that was ended has been through only some of its kernels.
-        if processes.is_open:
+        # One that failed or was ended has been through only some of its kernels.
+        if code == 0:
             self._rehearsed.update([part, *WITHOUT_ENGINES * (part == "freetoken")])
         # By now the check's own checkpoint, which is as large, has left the disk.
         if check.model:
