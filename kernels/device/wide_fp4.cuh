@@ -149,7 +149,7 @@ struct WideFp4Rows : WideFormat {
       const bool present = first + 16 * fetch.thread % Width < pitch;
       FMOE_UNROLL
       for (int i = 0; i < offsets.kCount; ++i) {
-        if (i + 1 < offsets.kCount || fetch.thread < offsets.kPacks - i * kFetchingThreads)
+        if (i + 1 < offsets.kCount || fetch.thread <= (offsets.kPacks - 1) % kFetchingThreads)
           copy_pack(slots + 16 * fetch.thread + 16 * i * kFetchingThreads, array + first + offsets.bytes[i],
                     present);
       }
