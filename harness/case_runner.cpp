@@ -35,6 +35,7 @@ Message CaseRunner::request(const Message& message) {
   Deadline deadline(m_seconds_left);
   Message reply = ask_worker(m_worker, message, deadline, m_footprint);
   m_seconds_left = deadline.seconds_left();
+  m_has_crashed = m_has_crashed || reply_in(reply).status == Status::crash;
   return reply;
 }
 

@@ -23,6 +23,9 @@ class CaseRunner {
   void run(const Case& test, const Implementation& implementation, Trial& trial, CaseResult& result);
   // What that case was judged by.
   const reference::Rounding& rounding() const { return m_rounding; }
+  // After a GPU's fault the worker still answers, but can run nothing more. The case's status need not say
+  // so, since a wrong answer that came first stands.
+  bool has_crashed() const { return m_has_crashed; }
 
  private:
   struct Reply {
@@ -47,6 +50,7 @@ class CaseRunner {
   const Case* m_case = nullptr;
   reference::Rounding m_rounding;
   bool m_will_compile = false;
+  bool m_has_crashed = false;
   size_t m_most_calls = 1;  // That the worker can queue before it must wait for the device.
   // A handshake keeps the GPU from its first call to its last, or each call would wait for the others anew.
   std::optional<GpuTurns::Turn> m_handshakes_turn;

@@ -47,7 +47,6 @@ std::optional<CaseResult> LaneRunner::run(const Job& job, const TrialSource& tri
     meet_obstacle(job, "the host ran short (see ulimit -a): not enough memory for the reference", result);
   }
   result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
-  if (result.status == Status::crash) m_worker.reset();
   act_on(result);
   if (result.failed() && !m_lane.variant.empty() && suite_of(test.op).has_device_code)
     result.detail = m_lane.variant + ", " + result.detail;
@@ -103,9 +102,10 @@ void LaneRunner::attempt(const Job& job, const TrialSource& source, CaseResult& 
   const std::shared_ptr<Trial> trial = source();
   std::promise<void> lead;
   if (m_lane.is_python) lead = m_state.first_runs().lead_or_follow(result.id);
-  CaseRunner(*m_worker, m_resident_key, m_lane.timeout_seconds,
-             m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device), &results.footprint)
-      .run(*job.test, job.implementation, *trial, result);
+  CaseRunner runner(*m_worker, m_resident_key, m_lane.timeout_seconds,
+                    m_lane.emulated ? nullptr : &m_state.turns_on(m_lane.device), &results.footprint);
+  runner.run(*job.test, job.implementation, *trial, result);
+  if (runner.has_crashed()) m_worker.reset();
 }
 
 // Leaves no worker when it fails.

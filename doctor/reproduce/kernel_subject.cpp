@@ -62,12 +62,12 @@ class KernelSubject final : public FaultSubject {
         if (!result.failed()) result.status = lost.timed_out ? Status::timeout : Status::crash;
         stop();
       }
+      if (runner.has_crashed()) stop();
       m_visits[result.id] = {runner.rounding(), result.calls};
     } catch (const std::runtime_error& error) {
       result.detail = error.what();
       if (dynamic_cast<const UsageError*>(&error) == nullptr) stop();
     }
-    if (result.status == Status::crash) stop();
     return result;
   }
 

@@ -6,9 +6,19 @@ import pytest
 
 PLUGIN = """
 import os, torch
+from fmoe_worker.runtime.session import Session
 from neighbour import layer
 
-def experts_bf16(x, w1, w2, weights, ids):
+def faulted(session):
+    raise RuntimeError("an illegal memory access")
+
+def experts_bf16(x, w1, w2, weights, ids, seen=set()):
+    if len(x) == 8:
+        # A wrong answer, and then a fault that every later wait reports, as on a GPU.
+        if seen:
+            Session._synchronize = faulted
+        seen.add(8)
+        return torch.zeros_like(x)
     if len(x) == 2:
         raise NotImplementedError("not two")
     y = torch.zeros_like(x)
@@ -75,6 +85,12 @@ def test_faults_are_failures(doctor):
     assert wrong.startswith("fail: call 1: y[3]")
     assert crash.startswith("crash: the worker died of signal 6")
     assert f"--python {sys.executable} --plugin" in report["failures"][0]["reproduce"]
+
+
+def test_a_fault_in_a_retry_is_not_charged_to_the_next_case(doctor):
+    _, (wrong, right) = check(doctor, [8, 9], 1)
+    assert wrong.startswith("fail: call 1: y[0]")
+    assert right == "pass: "
 
 
 def test_a_failed_build_and_the_oom_killer_are_unverified(doctor):
