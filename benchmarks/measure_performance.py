@@ -62,6 +62,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.loaders < 1:
         parser.error("--loaders must be at least 1")
+    if min(options.prepare_seconds or 0, options.command_seconds or 0) < 0:
+        parser.error("--prepare-seconds and --command-seconds cannot be negative")
     if not shutil.which(options.program):
         parser.error(f"{options.program} is no program; build it, or pass --program")
     pythons = pythons_of(options, parser)
