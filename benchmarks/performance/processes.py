@@ -47,7 +47,7 @@ class Processes:
         self.logs = logs
         self._lock = threading.Lock()
         self._started: list[subprocess.Popen[str]] = []
-        self.is_open = True
+        self._is_open = True
 
     def __enter__(self) -> Processes:
         return self
@@ -59,7 +59,7 @@ class Processes:
         self, log: str, command: Sequence[str], variables: Mapping[str, str], pipes: bool = False
     ) -> subprocess.Popen[str]:
         with self._lock, open(self.logs / f"{log}.log", "a") as file:
-            if not self.is_open:
+            if not self._is_open:
                 raise Stopped
             process = subprocess.Popen(
                 command,
@@ -89,7 +89,7 @@ class Processes:
 
     def stop(self) -> None:
         with self._lock:
-            self.is_open = False
+            self._is_open = False
         end(self._started)
 
 
